@@ -1,0 +1,41 @@
+"""Errors, split by who has to act on them."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+
+class SpicegymError(Exception):
+    """The root of every error that spicegym raises on purpose."""
+
+
+class InputError(SpicegymError, ValueError):
+    """An argument or a file is wrong. The message names the cause and the fix."""
+
+
+class InfrastructureError(SpicegymError, RuntimeError):
+    """Something failed that the policy did not cause. It never becomes a reward."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """An optional part of spicegym is not installed."""
+
+
+class ContextOverflowError(InputError):
+    """A prompt leaves no room for a reply in the model's context."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raise one line with the install command unless all of `modules` can be imported."""
+    if any(importlib.util.find_spec(module) is None for module in modules):
+        raise MissingExtraError(
+            f"{purpose} needs the '{extra}' extra. In spicegym's folder, run: pip install \".[{extra}]\""
+        )
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a misspelt name, with the nearest right one."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name), names, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")

@@ -1,0 +1,9 @@
+"""Seeds that are the same in every process, and touch no global generator."""
+
+import hashlib
+
+
+def derive_seed(*parts: object) -> int:
+    """A 63-bit seed that depends only on the text of `parts`."""
+    text = "\x1f".join(map(str, parts)).encode("utf-8", "surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 1
