@@ -1,0 +1,5 @@
+"""Models, opened from a spec."""
+
+from spicegym.llm.specs import load
+
+__all__ = ["load"]

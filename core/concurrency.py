@@ -1,0 +1,127 @@
+"""Bridges between blocking code and coroutines."""
+
+import asyncio
+import contextlib
+import contextvars
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Blocking calls that end within this time cannot change which model calls share a batch, and
+# so cannot change a run's arithmetic. Slower ones are not waited for.
+GRACE_SECONDS = 0.5
+_QUIET_LOOP_TURNS = 20
+
+_home_loop = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("home_loop", default=None)
+_blocking_calls = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[asyncio.Future[Any], float]]()
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Finish a coroutine from blocking code: in a script, a `Worker` or a notebook."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        home = _home_loop.get()
+        if home is not None:
+            return asyncio.run_coroutine_threadsafe(coroutine, home).result()
+    else:
+        return _run_beside_this_loop(coroutine)
+    return _run_to_end(asyncio.new_event_loop(), coroutine)
+
+
+def _run_to_end(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, less its signal handling, which costs more than a rule-based step."""
+    try:
+        return loop.run_until_complete(coroutine)
+    finally:
+        try:
+            if unfinished := asyncio.all_tasks(loop):
+                for task in unfinished:
+                    task.cancel()
+                loop.run_until_complete(asyncio.gather(*unfinished, return_exceptions=True))
+        finally:
+            loop.close()
+
+
+def _run_beside_this_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+    loop = asyncio.new_event_loop()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(_run_to_end, loop, coroutine).result()
+        except KeyboardInterrupt:
+            with contextlib.suppress(RuntimeError):  # The loop may have closed just now.
+                loop.call_soon_threadsafe(loop.stop)
+            raise
+
+
+async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `asyncio.gather`, but the first error cancels the rest."""
+    tasks = [asyncio.ensure_future(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def settle(count_arrivals: Callable[[], int]) -> None:
+    """Return once nothing more is about to arrive: the loop is quiet and quick blocking calls have ended."""
+    calls = _blocking_calls.setdefault(asyncio.get_running_loop(), {})
+    latest = time.monotonic() + 4 * GRACE_SECONDS
+    while True:
+        before = count_arrivals()
+        waiting = {call: start + GRACE_SECONDS - time.monotonic() for call, start in calls.items()}
+        if waiting := {call: left for call, left in waiting.items() if left > 0}:
+            await asyncio.wait(waiting, timeout=max(waiting.values()))
+        for _ in range(_QUIET_LOOP_TURNS):
+            await asyncio.sleep(0)
+        now = time.monotonic()
+        expecting = any(now - start < GRACE_SECONDS for start in calls.values())
+        if now > latest or (count_arrivals() == before and not expecting):
+            return
+
+
+class Worker:
+    """A thread for one environment's blocking calls, which may hang or need to stay on one thread."""
+
+    def __init__(self) -> None:
+        self._jobs = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]()
+        # A daemon, so that a call that never returns cannot keep the process alive.
+        threading.Thread(target=self._serve, args=(self._jobs,), daemon=True).start()
+        self.stop = weakref.finalize(self, self._jobs.put, None)
+
+    def submit(self, function: Callable[[], T]) -> Future[T]:
+        result = Future[T]()
+        self._jobs.put((function, result))
+        return result
+
+    async def call(self, function: Callable[[], T]) -> T:
+        loop = asyncio.get_running_loop()
+        context = contextvars.Context()
+        context.run(_home_loop.set, loop)
+        call = asyncio.wrap_future(self.submit(lambda: context.run(function)))
+        calls = _blocking_calls.setdefault(loop, {})
+        calls[call] = time.monotonic()
+        try:
+            return await call
+        finally:
+            del calls[call]
+
+    @staticmethod
+    def _serve(jobs: "queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]") -> None:
+        while job := jobs.get():
+            function, result = job
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(function())
+                except (SystemExit, StopIteration) as error:  # Neither can cross into an event loop.
+                    result.set_exception(RuntimeError(f"the call raised {error!r}"))
+                except BaseException as error:
+                    result.set_exception(error)
+            del job, function, result

@@ -1,0 +1,179 @@
+"""The base class of every spicegym environment."""
+
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, get_args
+
+import gymnasium as gym
+import numpy as np
+
+from spicegym.arguments import check_choice, check_flag, check_whole
+from spicegym.concurrency import run_sync
+from spicegym.episodes import Episode
+from spicegym.errors import InfrastructureError, InputError
+from spicegym.spaces import MAX_TEXT_LENGTH, UnicodeText
+from spicegym.tasks import Split
+
+T = TypeVar("T")
+Start = tuple[str, dict[str, Any]]
+Step = tuple[str, float, bool, bool, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where an episode stands after an action."""
+
+    score: float
+    """The whole episode's score so far. A step pays the change, so no loop of actions farms reward."""
+    observation: str = ""
+    done: bool = True
+    success: bool | None = None
+    """By default, whether the episode is done with a score of 1 or more."""
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """The named parts of the reward. Keep one type for each key, as vector environments need."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Enough to replay an episode up to one moment."""
+
+    generator_state: Mapping[str, Any]
+    task: int
+    actions: tuple[str, ...]
+
+
+class TextEnv(gym.Env[str, str], ABC):
+    """An environment whose observations and actions are text.
+
+    A subclass writes `begin` and `respond`, either of which may be `async` in order to await a
+    model, and takes all its randomness from `self.np_random`.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012 - Gymnasium's convention
+    num_tasks: int | None = None
+    """How many tasks there are, or None if they are generated without end."""
+    hidden: str = ""
+    """What a critic may see in training and the policy never does, such as the answer."""
+    role: str = "agent"
+    tools: Sequence[dict[str, Any]] = ()
+    """JSON schemas, for the chat template's own tool format."""
+
+    def __init__(
+        self,
+        *,
+        split: str = "train",
+        max_turns: int = 10,
+        step_rewards: bool = True,
+        render_mode: None = None,
+    ) -> None:
+        self.split = check_choice("split", split, get_args(Split))
+        self.max_turns = check_whole("max_turns", max_turns, least=1)
+        self.step_rewards = check_flag("step_rewards", step_rewards)
+        self.render_mode = render_mode
+        self.observation_space = UnicodeText()
+        self.action_space = UnicodeText()
+        self._start: tuple[Mapping[str, Any], int] | None = None
+        self._running = False
+        self._actions: list[str] = []
+        self._paid = 0.0
+        self._children: list[Episode] = []
+
+    @abstractmethod
+    def begin(self, task: int) -> str | Awaitable[str]:
+        """Set up task number `task`, and return the whole prompt."""
+
+    @abstractmethod
+    def respond(self, action: str) -> Outcome | Awaitable[Outcome]:
+        """Judge an action, which may be any string."""
+
+    def expert_action(self) -> str:
+        """A correct next action."""
+        raise InputError(f"{type(self).__name__} has no expert. Give it an expert_action() method.")
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        task = self._choose_task(seed, options)
+        return self._opened(task, _call(self.begin, task))
+
+    async def areset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        task = self._choose_task(seed, options)
+        return self._opened(task, await _acall(self.begin, task))
+
+    def step(self, action: str) -> Step:
+        return self._paid_for(action, _call(self.respond, self._admit(action)))
+
+    async def astep(self, action: str) -> Step:
+        return self._paid_for(action, await _acall(self.respond, self._admit(action)))
+
+    def add_children(self, episodes: Sequence[Episode]) -> None:
+        """Keep episodes that another role played inside a step, for `take_children`."""
+        self._children.extend(episodes)
+
+    def take_children(self) -> list[Episode]:
+        children, self._children = self._children, []
+        return children
+
+    def snapshot(self) -> Snapshot:
+        if self._start is None:
+            raise gym.error.ResetNeeded("Call reset() before snapshot().")
+        return Snapshot(*self._start, tuple(self._actions))
+
+    def restore(self, state: Snapshot) -> None:
+        """Go back to a snapshot of this environment or an equal one, by replaying it."""
+        self.np_random.bit_generator.state = dict(state.generator_state)
+        self.reset(options={"task": state.task})
+        for action in state.actions:
+            self.step(action)
+        self._children = []
+
+    def _choose_task(self, seed: int | None, options: dict[str, Any] | None) -> int:
+        super().reset(seed=seed)
+        self._running = False
+        task = (options or {}).get("task")
+        if task is None:
+            task = int(self.np_random.integers(self.num_tasks or np.iinfo(np.int32).max))
+        task = check_whole("task", task, least=0, most=self.num_tasks and self.num_tasks - 1)
+        self._start = (self.np_random.bit_generator.state, task)
+        self._actions, self._paid, self._children = [], 0.0, []
+        return int(task)
+
+    def _opened(self, task: int, prompt: str) -> Start:
+        self._running = True
+        return prompt, {"task": task}
+
+    def _admit(self, action: str) -> str:
+        """What `respond` gets: an oversized action counts as silence."""
+        if not self._running:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+        if not isinstance(action, str):
+            raise InputError(f"An action is a string, not {type(action).__name__}.")
+        return str(action) if len(action) <= MAX_TEXT_LENGTH else ""
+
+    def _paid_for(self, action: str, outcome: Outcome) -> Step:
+        score, terminated = float(outcome.score), bool(outcome.done)
+        if not math.isfinite(score):
+            raise InfrastructureError(f"{type(self).__name__} gave the score {score}.")
+        self._actions.append(action)
+        truncated = not terminated and len(self._actions) >= self.max_turns
+        self._running = not (terminated or truncated)
+        reward = 0.0
+        if self.step_rewards or not self._running:
+            reward, self._paid = score - self._paid, score
+        observation = outcome.observation
+        if len(action) > MAX_TEXT_LENGTH:
+            notice = f"That action was not read: it is too long. The limit is {MAX_TEXT_LENGTH:,} characters."
+            observation = f"{notice}\n{observation}".strip()
+        success = terminated and score >= 1 if outcome.success is None else outcome.success
+        return observation, reward, terminated, truncated, {**outcome.info, "success": bool(success)}
+
+
+def _call(hook: Callable[[Any], T | Awaitable[T]], argument: object) -> T:
+    result = hook(argument)
+    return run_sync(result) if isinstance(result, Coroutine) else result  # type: ignore[return-value]
+
+
+async def _acall(hook: Callable[[Any], T | Awaitable[T]], argument: object) -> T:
+    result = hook(argument)
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,102 @@
+"""What was played: tokens, turns and episodes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from spicegym.errors import InfrastructureError
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A reply as it was sampled. Learners score these very ids."""
+
+    prompt: tuple[int, ...]
+    reply: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    temperature: float
+    version: int
+    """How many updates the weights had had."""
+    sampler: str
+    """Which model object drew them, so that a learner never trains on another's samples."""
+
+
+@dataclass
+class Turn:
+    """One observation, the action that answered it, and that step's reward."""
+
+    observation: str
+    action: str
+    reward: float
+    cut_off: bool = False
+    tokens: Tokens | None = field(default=None, repr=False)
+
+
+@dataclass
+class Episode:
+    """One attempt at one task. Episodes with the same `group` share a baseline."""
+
+    group: str = ""
+    role: str = "agent"
+    task: int | None = None
+    seed: int | None = None
+    turns: list[Turn] = field(default_factory=list)
+    last_observation: str = ""
+    truncated: bool = False
+    info: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    """Why the episode could not be scored. Such an episode has no reward."""
+    children: list["Episode"] = field(default_factory=list, repr=False)
+    """What other roles played inside this episode's steps."""
+    tools: list[dict[str, Any]] = field(default_factory=list, repr=False)
+
+    @property
+    def reward(self) -> float:
+        if self.error is not None:
+            raise InfrastructureError(f"An episode that failed has no reward: {self.error}")
+        return sum((turn.reward for turn in self.turns), 0.0)
+
+    @property
+    def success(self) -> bool:
+        return self.error is None and bool(self.info.get("success", False))
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether any reply ran into the token limit."""
+        return any(turn.cut_off for turn in self.turns)
+
+    @property
+    def version(self) -> int | None:
+        """The oldest weight version that played, if the model has weights."""
+        return min((turn.tokens.version for turn in self.turns if turn.tokens), default=None)
+
+    @property
+    def sampled_tokens(self) -> int:
+        return sum(len(turn.tokens.reply) for turn in self.turns if turn.tokens)
+
+    def record(self) -> dict[str, Any]:
+        """A line of episodes.jsonl. Children get lines of their own."""
+        return {
+            "group": self.group,
+            "role": self.role,
+            "task": self.task,
+            "seed": self.seed,
+            "version": self.version,
+            "reward": self.reward if self.error is None else None,
+            "success": self.success if self.error is None else None,
+            "truncated": self.truncated,
+            "error": self.error,
+            "turns": [
+                {"observation": t.observation, "action": t.action, "reward": t.reward, "cut_off": t.cut_off}
+                for t in self.turns
+            ],
+            "last_observation": self.last_observation,
+            "info": self.info,
+        }
+
+
+Group = list[Episode]
+
+
+def scored(group: Group) -> Group:
+    """The episodes that have a reward."""
+    return [episode for episode in group if episode.error is None]

@@ -1,0 +1,142 @@
+"""From an id, `file.py:Class`, `module:Class` or a callable to environments."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from spicegym.errors import InputError, unknown_name
+from spicegym.registry import registered_ids
+from spicegym.seeds import derive_seed
+
+Env = gym.Env[str, str]
+EnvSource = str | Callable[..., Env]
+
+
+class EnvFactory:
+    """Makes copies of one environment, and knows which arguments it takes."""
+
+    def __init__(self, source: EnvSource, arguments: Mapping[str, Any] | None = None) -> None:
+        self.source = source
+        self.name = env_name(source)
+        self._id = _registered_id(source)
+        self.creator = _find_creator(self._id or source)
+        self._parameters, self._takes_any = _parameters(self.creator)
+        self.arguments = dict(arguments or {})
+        for key in self.arguments:
+            if key not in self._parameters and not self._takes_any:
+                raise unknown_name(f"argument of {self.name}", key, self._parameters)
+        registered = gym.spec(self._id).kwargs if self._id else {}
+        for key, parameter in self._parameters.items():
+            if parameter.default is parameter.empty and key not in {**registered, **self.arguments}:
+                raise InputError(f"{self.name} needs the argument {key!r}. Pass it with --arg {key}=VALUE.")
+
+    def accepts(self, argument: str) -> bool:
+        return argument in self._parameters
+
+    def given(self, **optional: Any) -> "EnvFactory":
+        """A factory that also passes those of `optional` that the environment accepts."""
+        accepted = {key: value for key, value in optional.items() if self.accepts(key)}
+        return EnvFactory(self.source, {**self.arguments, **accepted})
+
+    def __call__(self) -> Env:
+        if self._id is None:
+            env = self.creator(**self.arguments)
+        else:
+            env = gym.make(self._id, disable_env_checker=True, **self.arguments)
+        if not isinstance(env, gym.Env):
+            raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a gymnasium.Env.")
+        # Our callers keep the order themselves, and a bare TextEnv can be awaited.
+        return env.env if type(env) is gym.wrappers.OrderEnforcing else env
+
+
+def env_name(source: EnvSource) -> str:
+    """The string that finds `source` again, where there is one."""
+    if isinstance(source, str):
+        return source
+    if isinstance(source, gym.Env) or not callable(source):
+        raise InputError(
+            "Pass an environment's id, its class or a function that makes it, not an instance: "
+            "episodes run side by side, each on its own copy."
+        )
+    return f"{source.__module__}:{getattr(source, '__qualname__', type(source).__name__)}"
+
+
+def _registered_id(source: EnvSource) -> str | None:
+    if not isinstance(source, str):
+        return None
+    module, _, name = source.rpartition(":")
+    if module:
+        _import(module)
+    return name if name in gym.registry else None
+
+
+def _find_creator(source: EnvSource) -> Callable[..., Env]:
+    if not isinstance(source, str):
+        return source
+    if source in gym.registry:
+        target = gym.spec(source).entry_point
+        assert target is not None
+        return load_env_creator(target) if isinstance(target, str) else target
+    module_name, _, name = source.rpartition(":")
+    if not module_name:
+        if source.endswith(".py"):
+            raise InputError(f"Name the class too, as in {source}:MyEnv.")
+        raise unknown_name("environment", source, registered_ids())
+    module = _import(module_name)
+    creator: Callable[..., Env] | None = getattr(module, name, None)
+    if not callable(creator):
+        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        raise unknown_name(f"class in {module_name}", name, classes)
+    return creator
+
+
+def _import(name: str) -> ModuleType:
+    if not name.lower().endswith(".py"):
+        try:
+            return importlib.import_module(name)
+        except (ImportError, TypeError) as error:
+            raise InputError(f"Cannot import {name!r}: {error}. For a file, use file.py:Class.") from error
+    path = Path(name).expanduser().resolve()
+    module_name = f"{path.stem}_{derive_seed(path):x}"
+    if module_name in sys.modules:
+        return sys.modules[module_name]
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"There is no Python file {name}.")
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # As when it runs as a script, it may import its neighbours.
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        del sys.modules[module_name]
+        raise InputError(f"{name} failed to load: {type(error).__name__}: {error}") from error
+    return module
+
+
+def _parameters(creator: Callable[..., Env]) -> tuple[dict[str, inspect.Parameter], bool]:
+    """Named parameters, followed up the base classes that `**kwargs` reach, and whether any name will do."""
+    if isinstance(creator, type):
+        bases = [base for base in creator.__mro__[:-1] if "__init__" in vars(base)]
+        lists = [list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:] for base in bases]
+    else:
+        lists = [list(inspect.signature(creator).parameters.values())]
+    named: dict[str, inspect.Parameter] = {}
+    takes_any = False
+    for depth, parameters in enumerate(lists):
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                # A subclass may fill in what its base requires.
+                named.setdefault(parameter.name, parameter.replace(default=None) if depth else parameter)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+        takes_any = True
+    return named, takes_any

@@ -1,0 +1,68 @@
+"""What spicegym asks of a model, whatever runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from spicegym.episodes import Tokens
+
+Message = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How replies are drawn. There is no top-p or top-k: the learner could not match their probabilities."""
+
+    max_new_tokens: int = 512
+    temperature: float = 1.0
+    system_prompt: str | None = None
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    stop: Sequence[str] = ()
+    max_context: int | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool = False
+    tokens: Tokens | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """A conversation that ends with an observation."""
+
+    messages: Sequence[Message]
+    sampling: Sampling
+    seed: int
+    tools: Sequence[dict[str, Any]] = ()
+    previous: Reply | None = None
+    """This conversation's last reply, whose ids the new prompt extends."""
+    expert: Callable[[], str] | None = None
+    """The environment's correct action. Only the `expert` model calls it."""
+
+    def chat(self) -> list[Message]:
+        """The messages, after the system prompt if there is one."""
+        system = self.sampling.system_prompt
+        opening = [] if system is None else [{"role": "system", "content": system}]
+        return opening + [dict(message) for message in self.messages]
+
+
+class Model(ABC):
+    """Anything that replies. Calls that are awaited together may be batched."""
+
+    name: str
+    sampling = Sampling()
+    """The settings for callers that have none of their own, such as an environment's second role."""
+
+    @abstractmethod
+    async def reply(self, request: Request) -> Reply: ...
+
+    async def ask(self, prompt: str, seed: int) -> Reply:
+        """One turn, with this model's own settings."""
+        return await self.reply(Request([{"role": "user", "content": prompt}], self.sampling, seed))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # Gymnasium deep-copies an environment's arguments; a model is shared, never copied.
+        return self

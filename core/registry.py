@@ -1,0 +1,45 @@
+"""Environment ids, ours and those of plug-ins. Registering one imports nothing."""
+
+import re
+import warnings
+from importlib.metadata import EntryPoint, entry_points
+
+import gymnasium as gym
+
+_BUNDLED = {
+    "SPICE-Corpus-v0": "spicegym.envs.spice:SpiceCorpusEnv",
+}
+
+_ids: list[str] = []
+
+
+def registered_ids() -> list[str]:
+    """The bundled ids, then those that plug-ins added."""
+    return list(_ids)
+
+
+def register_all() -> None:
+    for env_id, target in _BUNDLED.items():
+        gym.register(env_id, target)
+        _ids.append(env_id)
+    for plugin in entry_points(group="spicegym.envs"):
+        known = set(gym.registry)
+        try:
+            _register_plugin(plugin)
+        except Exception as error:  # One broken package must not take the others down.
+            warnings.warn(f"The spicegym plug-in {plugin.name!r} was skipped: {error!r}", stacklevel=2)
+        _ids.extend(env_id for env_id in gym.registry if env_id not in known)
+
+
+def _register_plugin(plugin: EntryPoint) -> None:
+    """`Name-v0 = "module:Class"` adds one id. Any other entry is a module or function that registers ids."""
+    if plugin.name in gym.registry:
+        raise ValueError("its id is taken")
+    if re.search(r"-v\d+$", plugin.name):
+        gym.register(plugin.name, f"{plugin.module}:{plugin.attr}")
+        return
+    target = plugin.load()
+    if isinstance(target, type):
+        gym.register(plugin.name, plugin.value)
+    elif callable(target):
+        target()
