@@ -1,0 +1,7 @@
+"""Documents in any common format, cut into passages."""
+
+from spicegym.corpus.index import Passage
+from spicegym.corpus.reader import Corpus, open_corpus
+from spicegym.corpus.splitter import sentences
+
+__all__ = ["Corpus", "Passage", "open_corpus", "sentences"]

@@ -1,0 +1,94 @@
+"""Keeping indexes on disk between processes."""
+
+import errno
+import logging
+import mmap
+import os
+import sqlite3
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from spicegym.corpus.index import DamagedIndexError, Index
+from spicegym.errors import InfrastructureError
+
+Writer = Callable[[IO[bytes], IO[bytes]], None]  # takes the index file and a scratch file
+
+_log = logging.getLogger("spicegym")
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("SPICEGYM_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "spicegym"
+
+
+def cached_index(key: str, fingerprint: str, write: Writer, *, rebuild: bool = False) -> Index:
+    """The stored index if it is current and whole; otherwise a new one, which replaces it."""
+    path = cache_folder() / "corpora" / f"{key}.index"
+    if not rebuild and (index := _load(path, fingerprint)):
+        return index
+    try:
+        try:
+            return _build_once(path, fingerprint, write, rebuild)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            _log.warning(
+                "Cannot write to the cache %s (%s), so each process has to index the corpus anew. "
+                "Set SPICEGYM_CACHE to a writable folder.",
+                cache_folder(),
+                error.strerror,
+            )
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as scratch:
+            write(out, scratch)
+            return _map(out)
+    except (OSError, sqlite3.OperationalError) as error:
+        raise InfrastructureError(
+            f"Cannot write the corpus index ({error}). It needs about as much room as the corpus's text. "
+            f"Free some in {cache_folder()} and {tempfile.gettempdir()}, or set SPICEGYM_CACHE to another folder."
+        ) from None
+
+
+def _build_once(path: Path, fingerprint: str, write: Writer, rebuild: bool) -> Index:
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not rebuild and (index := _load(path, fingerprint)):  # built while we waited
+            return index
+        # Under the lock one name is enough, and what a killed process left there is overwritten.
+        partial = path.with_suffix(".partial")
+        try:
+            path.unlink(missing_ok=True)
+            with (
+                open(partial, "w+b", buffering=1 << 20, opener=_private) as out,
+                tempfile.TemporaryFile(dir=path.parent) as scratch,
+            ):
+                write(out, scratch)
+                index = _map(out)
+                os.fsync(out.fileno())
+            partial.replace(path)
+            return index
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _private(path: str, flags: int) -> int:
+    """The index holds the documents' text, which others on this machine may not be allowed to read."""
+    return os.open(path, flags, 0o600)
+
+
+def _load(path: Path, fingerprint: str) -> Index | None:
+    with suppress(OSError, ValueError, DamagedIndexError), path.open("rb") as file:
+        index = _map(file)
+        if index.summary.fingerprint == fingerprint:
+            return index
+    return None
+
+
+def _map(file: IO[bytes]) -> Index:
+    file.flush()
+    return Index(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -1,0 +1,205 @@
+"""Finding files, and opening them however they were saved."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import stat
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from spicegym.errors import InputError
+
+MAX_LINE = 16_000_000  # characters in one line, row or document
+MAX_FILE = 256_000_000  # size of a JSON or PDF file, which has to be read whole
+MAX_GZIP_RATIO = 200  # how far a gzip file may expand, once past its first MAX_LINE bytes
+
+_HEAD = 8192
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_CONVERT = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), ("spreadsheet", "Save it as CSV.")),
+    **dict.fromkeys(
+        (".docx", ".doc", ".odt", ".rtf", ".pages", ".pptx", ".epub"),
+        ("office document", "Save it as text, HTML or PDF."),
+    ),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), ("archive", "Unpack it first.")),
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_DECLARED = re.compile(rb"<meta[^>]{0,200}charset=[\"']?([\w-]+)", re.IGNORECASE)
+
+
+class UnreadableError(InputError):
+    """A whole file is of no use. In a corpus folder it is skipped, and counted under `reason`."""
+
+    def __init__(self, message: str, reason: str = "unreadable") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    name: str  # relative to the folder that the user named
+    size: int
+    stamp: tuple[int, int]  # when its content and its entry last changed, in nanoseconds
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name.lower().removesuffix(".gz")).suffix
+
+
+def find_files(source: str, skipped: Counter[str]) -> list[File]:
+    """The file `source`, or the visible files under that folder in order of name."""
+    path = Path(source).expanduser()
+    try:
+        if source and path.is_dir():
+            return list(_walk(str(path), "", set(), skipped))
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise InputError(
+            f"{source}: no such file or folder. For a Hugging Face data set, write hf:NAME."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{error.filename or source}: cannot be read: {error.strerror}.") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{source!r} is not a regular file. Save its content to a file and name that.")
+    return [File(str(path), path.name, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))]
+
+
+def _walk(folder: str, prefix: str, seen: set[str], skipped: Counter[str]) -> Iterator[File]:
+    if (real := os.path.realpath(folder)) in seen:
+        return
+    seen.add(real)
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: _natural_order(entry.name))
+    for entry in entries:
+        try:
+            if entry.name.startswith((".", "~$")) or entry.name in ("__MACOSX", "__pycache__"):
+                skipped["hidden"] += 1
+            elif entry.is_dir():
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", seen, skipped)
+            elif entry.is_file():
+                status = entry.stat()
+                stamp = (status.st_mtime_ns, status.st_ctime_ns)
+                yield File(entry.path, prefix + entry.name, status.st_size, stamp)
+            else:
+                skipped["unreadable"] += 1
+        except OSError:
+            skipped["unreadable"] += 1
+
+
+def _natural_order(name: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name.casefold()), name
+
+
+class _BoundedGzip(io.RawIOBase):
+    def __init__(self, packed: IO[bytes], name: str) -> None:
+        self._packed, self._name = packed, name
+        self._stream = gzip.GzipFile(fileobj=packed)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count = self._stream.readinto(buffer)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(
+                f"{self._name}: the gzip file is truncated or damaged ({error}). Copy or download it again."
+            ) from None
+        if self._stream.tell() > MAX_LINE + MAX_GZIP_RATIO * self._packed.tell():
+            raise InputError(
+                f"{self._name}: the gzip file expands past the limit of {MAX_GZIP_RATIO} times its size. "
+                "If it is sound, unpack it first."
+            )
+        return count
+
+
+@contextmanager
+def open_bytes(file: File) -> Iterator[io.BufferedReader]:
+    """The file's content, unpacked if it is gzip. Known unreadable kinds are refused by name."""
+    if file.suffix in _CONVERT:
+        kind, fix = _CONVERT[file.suffix]
+        raise UnreadableError(f"{file.name}: a {file.suffix} {kind} cannot be read. {fix}", kind)
+    try:
+        packed = Path(file.path).open("rb", buffering=1 << 16)  # noqa: SIM115
+    except OSError as error:
+        raise UnreadableError(f"{file.name}: cannot be read: {error.strerror}.") from None
+    assert isinstance(packed, io.BufferedReader)
+    with packed:
+        stream: io.BufferedReader[Any] = packed
+        if packed.peek().startswith(b"\x1f\x8b"):
+            stream = io.BufferedReader(_BoundedGzip(packed, file.name), 1 << 16)
+        if stream.peek().startswith(b"version https://git-lfs"):
+            raise UnreadableError(
+                f"{file.name}: this is a Git LFS pointer, not the data. Run: git lfs pull", "Git LFS pointer"
+            )
+        yield stream
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("spicegym.cp1252", _as_windows_1252)
+
+
+def _encoding(head: bytes) -> str:
+    for mark, encoding in _BOMS.items():
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 20 and min(even, odd) < max(even, odd) / 4:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    if (declared := _DECLARED.search(head)) and "\ufffd" in head.decode(errors="replace")[:-1]:
+        try:
+            name = codecs.lookup(declared[1].decode()).name
+            head.decode(name, "replace")
+        except (LookupError, UnicodeError):
+            return "utf-8"
+        return "utf-8" if name.startswith(("utf", "ascii")) or name == "iso8859-1" else name
+    return "utf-8"
+
+
+def decode(stream: io.BufferedReader, name: str) -> io.TextIOWrapper:
+    """The stream as text with plain newlines. Bytes that are not UTF-8 are read as Windows-1252."""
+    head = stream.peek()[:_HEAD]
+    encoding = _encoding(head)
+    sample = head.decode(encoding, "replace")
+    if head.startswith(b"PK\x03\x04"):
+        raise UnreadableError(f"{name}: this is a zip or Office file. Save it as text or CSV.", "binary")
+    if len(_CONTROL.findall(sample)) > len(sample) / 100:
+        raise UnreadableError(f"{name}: this is a binary file, not text.", "binary")
+    # Western text has its accents one at a time; runs of unknown bytes are some other alphabet.
+    if sum(map(len, re.findall("\ufffd{3,}", sample))) > max(5, len(sample) / 20):
+        raise UnreadableError(
+            f"{name}: the encoding is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.",
+            "unknown encoding",
+        )
+    return io.TextIOWrapper(stream, encoding, "spicegym.cp1252" if "utf-8" in encoding else "replace")
+
+
+def too_large(where: str, what: str, limit: int, fix: str) -> str:
+    return f"{where}: the {what} is past the limit of {limit // 1_000_000} million characters. {fix}"
+
+
+def read_lines(text: IO[str], name: str, first: int = 1) -> Iterator[str]:
+    number = first
+    while line := text.readline(MAX_LINE + 1):
+        if len(line) > MAX_LINE:
+            raise InputError(too_large(f"{name}, line {number}", "line", MAX_LINE, "Split it into several."))
+        yield line
+        number += 1

@@ -1,0 +1,116 @@
+"""Reading tasks from a file, a folder or a Hugging Face data set."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spicegym.errors import InputError
+from spicegym.tasks.columns import Columns, as_text, is_blank
+from spicegym.tasks.files import find_files
+from spicegym.tasks.json_files import Rows
+from spicegym.tasks.records import HUB_PREFIX, TABLE_SUFFIXES, file_rows, hub_rows, source_name
+
+_log = logging.getLogger("spicegym")
+_METADATA_FILES = ("dataset_info.json", "dataset_infos.json")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One row of a task file."""
+
+    fields: dict[str, Any]
+    """The requested values by canonical name. An optional one that is blank is left out."""
+    row: dict[str, Any]
+    """The whole record, as the file has it."""
+    where: str
+    """Its place, such as "tasks.csv, line 7", for error messages."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.fields
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.fields.get(name, default)
+
+    def text(self, name: str) -> str:
+        """The value as text: "" if there is none, and the first entry of a list."""
+        return as_text(self.fields.get(name))
+
+
+def read_tasks(
+    source: str | os.PathLike[str],
+    *,
+    required: Sequence[str] = ("question", "answer"),
+    optional: Sequence[str] = (),
+    columns: Mapping[str, str] | str | None = None,
+) -> list[Task]:
+    """Every task in `source`, in file order.
+
+    `source` is a JSON Lines, JSON, SQuAD, CSV, TSV or Parquet file (gzipped or not), a folder of them, or
+    `hf:NAME[:CONFIG][@SPLIT]`. Columns are found by their usual names; `columns` names others.
+    """
+    name = source_name(source)
+    wanted = Columns(required, optional, columns)
+    tasks, unanswerable = [], 0
+    for row, where in _rows(name, wanted):
+        if all(map(is_blank, row.values())):
+            continue
+        found = wanted.require(row, where)
+        fields = {field: row[column] for field, column in found.items()}
+        if (accepted := _squad_answers(fields.get("answer"), row)) is not None:
+            if not accepted:
+                unanswerable += 1
+                continue
+            fields["answer"] = accepted
+        fields = {field: value for field, value in fields.items() if not is_blank(value)}
+        for field in required:
+            if field not in fields:
+                raise InputError(f"{where}: {found[field]!r} is empty. Fill it in, or remove the row.")
+        tasks.append(Task(fields, row, where))
+    if not tasks:
+        cause = f": all {unanswerable} questions are unanswerable" if unanswerable else ""
+        raise InputError(f"{name} holds no tasks{cause}. Each row needs: {', '.join(required)}.")
+    if unanswerable:
+        _log.warning("%s: left out %d unanswerable question(s).", name, unanswerable)
+    return tasks
+
+
+def _rows(source: str, columns: Columns) -> Rows:
+    if source.startswith(HUB_PREFIX):
+        yield from hub_rows(source)
+        return
+    skipped: Counter[str] = Counter()
+    files = find_files(source, skipped)
+    if Path(source).expanduser().is_dir():
+        tables = [
+            file for file in files if file.suffix in TABLE_SUFFIXES and file.name not in _METADATA_FILES
+        ]
+        others = sorted({file.name for file in files} - {file.name for file in tables})
+        if files and not tables:
+            raise InputError(
+                f"{source} holds no task files ({', '.join(TABLE_SUFFIXES)}), only: {', '.join(others[:5])}."
+            )
+        if unread := len(others) + skipped["unreadable"]:
+            _log.warning("%s: skipped %d file(s) that are not task files: %s", source, unread, others[:5])
+        files = tables
+    for file in files:
+        yield from file_rows(file, columns)
+
+
+def _squad_answers(answer: Any, row: dict[str, Any]) -> list[str] | None:
+    """The accepted strings of an answer in either SQuAD shape; None for any other answer."""
+    if row.get("is_impossible") is True or (answer == [] and "context" in row):
+        return []
+    if isinstance(answer, dict) and isinstance(answer.get("text"), list):
+        texts = answer["text"]
+    elif isinstance(answer, list) and answer and all(isinstance(a, dict) and "text" in a for a in answer):
+        texts = [entry["text"] for entry in answer]
+    else:
+        return None
+    return list(dict.fromkeys(filter(None, map(as_text, texts))))

@@ -1,0 +1,100 @@
+"""Rows from any supported source, each with the place that it came from."""
+
+import functools
+import io
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from spicegym.errors import InputError, require_extra
+from spicegym.tasks.columns import Columns
+from spicegym.tasks.delimited import read_delimited
+from spicegym.tasks.files import MAX_FILE, File, UnreadableError, decode, open_bytes
+from spicegym.tasks.json_files import Rows, read_json
+
+HUB_PREFIX = "hf:"
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".parquet", ".pq")
+
+_BATCH = 64
+
+
+def source_name(source: object) -> str:
+    if not isinstance(source, str | os.PathLike) or not os.fspath(source):
+        raise InputError(f"Expected the path of a file or folder, or hf:NAME, but got {source!r:.60}.")
+    return os.fsdecode(source)
+
+
+def file_rows(file: File, columns: Columns) -> Rows:
+    with open_bytes(file) as stream:
+        if stream.peek().startswith(b"PAR1") or file.suffix in (".parquet", ".pq"):
+            yield from _parquet_rows(stream, file.name)
+            return
+        opening = stream.peek()[:256].lstrip(b"\xef\xbb\xbf\xfe\xff\x00 \t\r\n")
+        text = decode(stream, file.name)
+        if file.suffix in (".jsonl", ".ndjson"):
+            yield from read_json(text, file.name, columns, by_line=True)
+        elif file.suffix == ".json" or (file.suffix not in TABLE_SUFFIXES and opening[:1] in (b"{", b"[")):
+            yield from read_json(text, file.name, columns, by_line=False)
+        else:
+            yield from read_delimited(text, file.name, columns)
+
+
+def _parquet_rows(stream: io.BufferedReader, name: str) -> Rows:
+    import pyarrow
+    import pyarrow.parquet
+
+    source = stream if stream.seekable() else io.BytesIO(stream.read(MAX_FILE))
+    try:
+        table = pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        batches = table.iter_batches(_BATCH, use_threads=False)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield row, f"{name}, row {number}"
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise InputError(
+            f"{name}: the Parquet file is truncated or damaged ({error}). Copy or download it again."
+        ) from None
+
+
+def parse_hub_source(source: str) -> tuple[str, str | None, str | None]:
+    """The parts of hf:NAME[:CONFIG][@SPLIT]."""
+    name, split, config = source.removeprefix(HUB_PREFIX), "", ""
+    folder, slash, last = name.rpartition("/")
+    last, _, split = last.partition("@")
+    last, _, config = last.partition(":")
+    return folder + slash + last, config or None, split or None
+
+
+def load_hub_dataset(source: str) -> Any:
+    name = parse_hub_source(source)[0]
+    # A local folder may change under us; asking the Hub again for each environment would be slow.
+    return _load.__wrapped__(source) if Path(name).is_dir() else _load(source)
+
+
+@functools.lru_cache(maxsize=8)
+def _load(source: str) -> Any:
+    require_extra("data", f"Reading {source}", "datasets")
+    import datasets
+
+    name, config, split = parse_hub_source(source)
+    saved = any((Path(name) / marker).is_file() for marker in ("dataset_dict.json", "state.json"))
+    try:
+        loaded = datasets.load_from_disk(name) if saved else datasets.load_dataset(name, config, split=split)
+    except Exception as error:  # datasets passes on the errors of many other libraries
+        raise UnreadableError(
+            f"{source}: cannot load the data set: {error.__cause__ or error} "
+            "(The form is hf:NAME[:CONFIG][@SPLIT].)"
+        ) from error
+    if not isinstance(loaded, dict):
+        return loaded
+    split = split or (str(next(iter(loaded))) if len(loaded) == 1 else "train")
+    if split not in loaded:
+        raise InputError(f"{source}: name one of its splits ({', '.join(map(str, loaded))}) with @SPLIT.")
+    if len(loaded) > 1:
+        logging.getLogger("spicegym").info("%s: reading its %r split; @SPLIT names another.", source, split)
+    return loaded[split]
+
+
+def hub_rows(source: str) -> Rows:
+    for number, row in enumerate(load_hub_dataset(source), 1):
+        yield row, f"{source}, row {number}"
