@@ -25,9 +25,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "spicegym"
 
 
+def index_folder() -> Path:
+    return cache_folder() / "corpora"
+
+
 def cached_index(key: str, fingerprint: str, write: Writer, *, rebuild: bool = False) -> Index:
     """The stored index if it is current and whole; otherwise a new one, which replaces it."""
-    path = cache_folder() / "corpora" / f"{key}.index"
+    path = index_folder() / f"{key}.index"
     if not rebuild and (index := _load(path, fingerprint)):
         return index
     try:
@@ -48,7 +52,7 @@ def cached_index(key: str, fingerprint: str, write: Writer, *, rebuild: bool = F
     except (OSError, sqlite3.OperationalError) as error:
         raise InfrastructureError(
             f"Cannot write the corpus index ({error}). It needs about as much room as the corpus's text. "
-            f"Free some in {cache_folder()} and {tempfile.gettempdir()}, or set SPICEGYM_CACHE to another folder."
+            f"Free some in {cache_folder()} and the temporary folder, or point SPICEGYM_CACHE elsewhere."
         ) from None
 
 

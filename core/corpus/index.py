@@ -1,7 +1,8 @@
 """The index: every passage of a corpus in one block of bytes, read in place.
 
-Layout: the magic line; a record for each passage (checksum, length, document name, NUL, text); the
-records' offsets as 64-bit integers, once for each of all, train and test; a JSON summary; its checksum and length.
+Layout: the magic line; a record for each passage (checksum, length, document name, NUL, text);
+the records' offsets as 64-bit integers, once for each of all, train and test; a JSON summary; and that
+summary's checksum and length.
 """
 
 import json

@@ -136,7 +136,7 @@ def markdown_paragraphs(source: str) -> Iterator[str]:
         return f"\ue000{len(formulas) - 1}\ue001"
 
     # Markdown would take a formula's _ and * for emphasis, and eat its backslashes.
-    source = FORMULA.sub(set_aside, _FRONT_MATTER.sub("", source).replace("\ue000", ""))
+    source = FORMULA.sub(set_aside, _FRONT_MATTER.sub("", source).replace("\ue000", "").replace("\0", ""))
     page = _markdown().render(_FOOTNOTE_MARK.sub("", source))
     restored = dict(enumerate(map(html.escape, formulas)))
     return html_paragraphs(_PLACEHOLDER.sub(lambda number: restored.get(int(number[1]), ""), page))

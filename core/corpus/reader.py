@@ -18,6 +18,7 @@ from spicegym.tasks.records import HUB_PREFIX, source_name
 from spicegym.tasks.splits import check_split, no_split
 
 _KEPT_OPEN = 16
+_REGROUP = ' If it is a table whose rows all have one title or source, columns="document=" parts them.'
 _SLOW_LISTING = 0.05  # seconds
 
 
@@ -41,7 +42,7 @@ class Corpus:
         check_split(split)
         tables = self._index.summary.tables
         if split != "all" and not tables["test"][1]:
-            raise no_split(split, f"The corpus {self._source.location} has")
+            raise no_split(split, f"The corpus {self._source.location} has", _REGROUP)
         return _Passages(self, split, range(tables[split][1]))
 
     def _passage(self, split: str, number: int) -> Passage:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+import os
 import time
 from collections import Counter
 from contextlib import closing
@@ -11,13 +12,13 @@ from pathlib import Path
 from typing import IO
 
 from spicegym.corpus.building import Builder
-from spicegym.corpus.cache import cached_index
+from spicegym.corpus.cache import cached_index, index_folder
 from spicegym.corpus.documents import file_documents, row_documents
 from spicegym.corpus.index import Index, Summary
 from spicegym.errors import InputError
 from spicegym.tasks.columns import Columns
 from spicegym.tasks.files import File, UnreadableError, find_files
-from spicegym.tasks.records import HUB_PREFIX, hub_rows, load_hub_dataset, parse_hub_source
+from spicegym.tasks.records import HUB_PREFIX, hub_dataset, hub_rows, parse_hub_source
 
 IN_MEMORY_BELOW = 1_000_000  # bytes of files
 _ANNOUNCE_ABOVE = 50_000_000
@@ -50,9 +51,11 @@ class Listing:
         self._from_hub = source.location.startswith(HUB_PREFIX)
         path = parse_hub_source(source.location)[0] if self._from_hub else source.location
         if self._from_hub and not Path(path).is_dir():
-            self.fingerprint = _digest(load_hub_dataset(source.location).cache_files)
+            self.fingerprint = _digest(hub_dataset(source.location).cache_files)
             return
-        self.files = find_files(path, Counter() if self._from_hub else self._skipped)
+        found = find_files(path, Counter() if self._from_hub else self._skipped)
+        own = str(index_folder().absolute()) + os.sep  # which may lie inside the corpus
+        self.files = [file for file in found if not file.path.startswith(own)]
         self.fingerprint = _digest(
             ([(file.name, file.size, file.stamp) for file in self.files], self._skipped)
         )

@@ -54,7 +54,7 @@ def sentences(text: str) -> list[str]:
 
 def sentence_ends(text: str) -> list[int]:
     """The offset after each sentence and the space that follows it. The last is the length of the text."""
-    ends = []
+    ends: list[int] = []
     if "$" in text or "\\" in text:
         text, ends = _mask_formulas(text)
     for stop in _STOP.finditer(text):

@@ -88,7 +88,7 @@ class Columns:
         spelt = {_plain(column): column for column in reversed(header) if column}
         found = {}
         for name, column in self.chosen.items():
-            if _plain(column) in spelt:
+            if column and _plain(column) in spelt:
                 found[name] = column if column in header else spelt[_plain(column)]
         for name in self.names:
             if name in self.chosen:

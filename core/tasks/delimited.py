@@ -70,7 +70,7 @@ def _rows(
     )
     first = 0
     for cells in reader:
-        yield first, reader.line_num, [cell.strip() for cell in cells]
+        yield first, reader.line_num, [cell.strip().rstrip("\0") for cell in cells]
         first = reader.line_num
 
 

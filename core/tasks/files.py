@@ -181,7 +181,7 @@ def decode(stream: io.BufferedReader, name: str) -> io.TextIOWrapper:
     sample = head.decode(encoding, "replace")
     if head.startswith(b"PK\x03\x04"):
         raise UnreadableError(f"{name}: this is a zip or Office file. Save it as text or CSV.", "binary")
-    if len(_CONTROL.findall(sample)) > len(sample) / 100:
+    if len(_CONTROL.findall(sample)) > max(2, len(sample) / 50):
         raise UnreadableError(f"{name}: this is a binary file, not text.", "binary")
     # Western text has its accents one at a time; runs of unknown bytes are some other alphabet.
     if sum(map(len, re.findall("\ufffd{3,}", sample))) > max(5, len(sample) / 20):

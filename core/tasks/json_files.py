@@ -32,7 +32,10 @@ def read_json(text: IO[str], name: str, columns: Columns, *, by_line: bool) -> R
         values = _parse(line, name, number)
         line = ""  # A long line is not kept while its text is being cut.
         for value in values:
-            yield from _unwrap(value, name, f"{name}, line {number}", columns)
+            if by_line and isinstance(value, dict) and columns.fits(value):
+                yield value, f"{name}, line {number}"
+            else:
+                yield from _unwrap(value, f"{name}, line {number}", columns)
         line, number = next(lines, ""), number + 1
 
 
@@ -54,7 +57,7 @@ def _read_whole(start: str, text: IO[str], name: str, columns: Columns) -> Rows:
             raise InputError(too_large(name, "JSON file", MAX_FILE, "Save it as JSON Lines."))
     values = _parse("".join(parts), name, 1)
     parts.clear()
-    yield from _unwrap(values[0] if len(values) == 1 else values, name, name, columns)
+    yield from _unwrap(values[0] if len(values) == 1 else values, name, columns)
 
 
 def _parse(text: str, name: str, first_line: int) -> list[Any]:
@@ -65,10 +68,10 @@ def _parse(text: str, name: str, first_line: int) -> list[Any]:
             values.append(value)
     except json.JSONDecodeError as error:
         last_line = text.rstrip().count("\n")
+        near = text[max(0, error.pos - 20) : error.pos + 20].strip()
         raise InputError(
             f"{name}, line {first_line + min(error.lineno - 1, last_line)}: this is not valid JSON "
-            f"({error.msg.removesuffix(' at')}, near {text[max(0, error.pos - 20) : error.pos + 20].strip()!r}). "
-            "Mend or remove it."
+            f"({error.msg.removesuffix(' at')}, near {near!r}). Mend or remove it."
         ) from None
     except (ValueError, RecursionError):
         raise InputError(
@@ -77,15 +80,15 @@ def _parse(text: str, name: str, first_line: int) -> list[Any]:
     return values
 
 
-def _unwrap(value: Any, name: str, where: str, columns: Columns) -> Rows:
+def _unwrap(value: Any, where: str, columns: Columns) -> Rows:
     if isinstance(value, dict) and not _is_squad_article(value):
         value = _table_inside(value, where, columns)
     if not isinstance(value, list):
-        yield from _record(value, name, where, columns)
+        yield from _record(value, where, columns)
         return
     for number, item in enumerate(value, 1):
         place = where.removesuffix(", line 1")
-        yield from _record(item, name, f"{place}, item {number}", columns)
+        yield from _record(item, f"{place}, item {number}", columns)
 
 
 def _table_inside(value: dict[str, Any], where: str, columns: Columns) -> Any:
@@ -117,10 +120,11 @@ def _is_table(value: Any) -> bool:
 
 
 def _is_squad_article(value: dict[str, Any]) -> bool:
-    return _is_table(value.get("paragraphs")) and "context" in value["paragraphs"][0]
+    paragraphs = value.get("paragraphs")
+    return _is_table(paragraphs) and not {"context", "qas"}.isdisjoint(value["paragraphs"][0])
 
 
-def _record(value: Any, name: str, where: str, columns: Columns) -> Rows:
+def _record(value: Any, where: str, columns: Columns) -> Rows:
     if isinstance(value, str) and len(columns.required) == 1:
         yield {columns.required[0]: value}, where
     elif not isinstance(value, dict):
@@ -133,7 +137,7 @@ def _record(value: Any, name: str, where: str, columns: Columns) -> Rows:
 
 def _flatten_squad(article: dict[str, Any], where: str, *, questions: bool) -> Rows:
     paragraphs = article["paragraphs"]
-    title = as_text(article.get("title")) or as_text(paragraphs[0]["context"])[:60]
+    title = as_text(article.get("title")) or as_text(paragraphs[0].get("context"))[:60]
     for number, paragraph in enumerate(paragraphs, 1):
         place = f"{where}, paragraph {number}"
         asked = (paragraph.get("qas") or []) if isinstance(paragraph, dict) else None

@@ -2,15 +2,16 @@
 
 import functools
 import io
-import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from spicegym.errors import InputError, require_extra
 from spicegym.tasks.columns import Columns
 from spicegym.tasks.delimited import read_delimited
-from spicegym.tasks.files import MAX_FILE, File, UnreadableError, decode, open_bytes
+from spicegym.tasks.files import MAX_FILE, File, decode, open_bytes
 from spicegym.tasks.json_files import Rows, read_json
 
 HUB_PREFIX = "hf:"
@@ -58,43 +59,53 @@ def _parquet_rows(stream: io.BufferedReader, name: str) -> Rows:
 
 def parse_hub_source(source: str) -> tuple[str, str | None, str | None]:
     """The parts of hf:NAME[:CONFIG][@SPLIT]."""
-    name, split, config = source.removeprefix(HUB_PREFIX), "", ""
-    folder, slash, last = name.rpartition("/")
+    folder, slash, last = source.removeprefix(HUB_PREFIX).rpartition("/")
     last, _, split = last.partition("@")
     last, _, config = last.partition(":")
+    if not (folder or last):
+        raise InputError(f"{source!r} names no data set. The form is hf:NAME[:CONFIG][@SPLIT].")
     return folder + slash + last, config or None, split or None
 
 
-def load_hub_dataset(source: str) -> Any:
-    name = parse_hub_source(source)[0]
-    # A local folder may change under us; asking the Hub again for each environment would be slow.
-    return _load.__wrapped__(source) if Path(name).is_dir() else _load(source)
-
-
 @functools.lru_cache(maxsize=8)
-def _load(source: str) -> Any:
+def hub_dataset(source: str) -> Any:
+    """A data set from the Hub, which is asked once in a process however many environments want it."""
+    return _load(source, streaming=False)
+
+
+def hub_rows(source: str) -> Rows:
+    # A local folder is streamed, since the cache of `datasets` can outlive a change to its files.
+    is_local = Path(parse_hub_source(source)[0]).is_dir()
+    dataset = _load(source, streaming=True) if is_local else hub_dataset(source)
+    with _named_errors(source):
+        for number, row in enumerate(dataset, 1):
+            yield row, f"{source}, row {number}"
+
+
+def _load(source: str, *, streaming: bool) -> Any:
     require_extra("data", f"Reading {source}", "datasets")
     import datasets
 
     name, config, split = parse_hub_source(source)
-    saved = any((Path(name) / marker).is_file() for marker in ("dataset_dict.json", "state.json"))
-    try:
-        loaded = datasets.load_from_disk(name) if saved else datasets.load_dataset(name, config, split=split)
-    except Exception as error:  # datasets passes on the errors of many other libraries
-        raise UnreadableError(
-            f"{source}: cannot load the data set: {error.__cause__ or error} "
-            "(The form is hf:NAME[:CONFIG][@SPLIT].)"
-        ) from error
+    with _named_errors(source):
+        if any((Path(name) / marker).is_file() for marker in ("dataset_dict.json", "state.json")):
+            loaded = datasets.load_from_disk(name)
+        else:
+            loaded = datasets.load_dataset(name, config, streaming=streaming)
     if not isinstance(loaded, dict):
         return loaded
     split = split or (str(next(iter(loaded))) if len(loaded) == 1 else "train")
     if split not in loaded:
         raise InputError(f"{source}: name one of its splits ({', '.join(map(str, loaded))}) with @SPLIT.")
-    if len(loaded) > 1:
-        logging.getLogger("spicegym").info("%s: reading its %r split; @SPLIT names another.", source, split)
     return loaded[split]
 
 
-def hub_rows(source: str) -> Rows:
-    for number, row in enumerate(load_hub_dataset(source), 1):
-        yield row, f"{source}, row {number}"
+@contextmanager
+def _named_errors(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # datasets passes on the errors of many other libraries
+        raise InputError(
+            f"{source}: cannot load the data set: {error.__cause__ or error} "
+            "(The form is hf:NAME[:CONFIG][@SPLIT].)"
+        ) from error

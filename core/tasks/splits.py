@@ -30,10 +30,10 @@ def cutoff(lowest: int, highest: int) -> int:
     return min(max(_FIFTH_OF_RANKS, lowest + 1), highest)
 
 
-def no_split(split: str, subject: str) -> NoSplitError:
+def no_split(split: str, subject: str, hint: str = "") -> NoSplitError:
     return NoSplitError(
         f"{subject} only one distinct document, so there is no {split!r} side. "
-        'Use split="all", or add documents.'
+        f'Use split="all", or add documents.{hint}'
     )
 
 
