@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from spicegym.corpus.index import DamagedIndexError, Index
+from spicegym.corpus.index import DamagedIndexError, FileBytes, Index
 from spicegym.errors import InfrastructureError
 
 Writer = Callable[[IO[bytes], IO[bytes]], None]  # takes the index file and a scratch file
@@ -48,7 +48,7 @@ def cached_index(key: str, fingerprint: str, write: Writer, *, rebuild: bool = F
             )
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as scratch:
             write(out, scratch)
-            return _map(out)
+            return _open_index(out)
     except (OSError, sqlite3.OperationalError) as error:
         raise InfrastructureError(
             f"Cannot write the corpus index ({error}). It needs about as much room as the corpus's text. "
@@ -72,7 +72,7 @@ def _build_once(path: Path, fingerprint: str, write: Writer, rebuild: bool) -> I
                 tempfile.TemporaryFile(dir=path.parent) as scratch,
             ):
                 write(out, scratch)
-                index = _map(out)
+                index = _open_index(out)
                 os.fsync(out.fileno())
             partial.replace(path)
             return index
@@ -87,12 +87,14 @@ def _private(path: str, flags: int) -> int:
 
 def _load(path: Path, fingerprint: str) -> Index | None:
     with suppress(OSError, ValueError, DamagedIndexError), path.open("rb") as file:
-        index = _map(file)
+        index = _open_index(file)
         if index.summary.fingerprint == fingerprint:
             return index
     return None
 
 
-def _map(file: IO[bytes]) -> Index:
+def _open_index(file: IO[bytes]) -> Index:
     file.flush()
+    if hasattr(os, "pread"):
+        return Index(FileBytes(file))
     return Index(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

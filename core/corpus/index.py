@@ -7,14 +7,20 @@ summary's checksum and length.
 
 import json
 import mmap
+import os
 import struct
+import weakref
 import zlib
 from dataclasses import asdict, dataclass
+from typing import IO
 
 # Raise the number whenever the layout, or the passages that a file gives, changes.
 MAGIC = b"spicegym corpus index 1\n"
 FRAME = struct.Struct("<II")
 _OFFSET = struct.Struct("<q")
+# A damaged length must not make us read a whole index into memory.
+_LONGEST_SUMMARY = 1 << 20
+_LONGEST_RECORD = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -46,25 +52,44 @@ def pack_record(content: bytes, offset: int) -> bytes:
     return FRAME.pack(zlib.crc32(content, offset & 0xFFFFFFFF), len(content)) + content
 
 
+class FileBytes:
+    """Slices of an open file. No position is shared, so threads and forks can read at once.
+
+    A memory map would serve too, but every page that it touched would count as the process's memory.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._descriptor = os.dup(file.fileno())
+        self._size = os.fstat(self._descriptor).st_size
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self._size)
+        return os.pread(self._descriptor, max(0, stop - start), start)
+
+
 class Index:
-    def __init__(self, data: bytes | mmap.mmap) -> None:
-        if data[: len(MAGIC)] != MAGIC:
-            raise DamagedIndexError
-        checksum, length = FRAME.unpack(data[-FRAME.size :])
-        content = data[-FRAME.size - length : -FRAME.size] if 0 < length < 1 << 20 else None
-        if content is None or zlib.crc32(content) != checksum:
-            raise DamagedIndexError
+    def __init__(self, data: bytes | FileBytes | mmap.mmap) -> None:
         self.data = data
+        checksum, length = self._numbers(FRAME, data[-FRAME.size :])
+        content = data[-FRAME.size - min(length, _LONGEST_SUMMARY) : -FRAME.size]
+        if data[: len(MAGIC)] != MAGIC or not content or zlib.crc32(content) != checksum:
+            raise DamagedIndexError
         self.summary = Summary(**json.loads(content))
 
     def passage(self, split: str, number: int) -> Passage:
-        try:
-            (offset,) = _OFFSET.unpack_from(self.data, self.summary.tables[split][0] + number * _OFFSET.size)
-            checksum, length = FRAME.unpack_from(self.data, offset)
-        except (struct.error, OverflowError):
-            raise DamagedIndexError from None
-        content = self.data[offset + FRAME.size : offset + FRAME.size + min(length, 1 << 27)]
+        entry = self.summary.tables[split][0] + number * _OFFSET.size
+        (offset,) = self._numbers(_OFFSET, self.data[entry : entry + _OFFSET.size])
+        start = offset + FRAME.size
+        checksum, length = self._numbers(FRAME, self.data[offset:start])
+        content = self.data[start : start + min(length, _LONGEST_RECORD)]
         if zlib.crc32(content, offset & 0xFFFFFFFF) != checksum:
             raise DamagedIndexError
         document, _, text = content.decode().partition("\0")
         return Passage(text, document)
+
+    @staticmethod
+    def _numbers(layout: struct.Struct, packed: bytes) -> tuple[int, ...]:
+        if len(packed) != layout.size:
+            raise DamagedIndexError
+        return layout.unpack(packed)

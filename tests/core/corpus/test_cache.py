@@ -108,6 +108,12 @@ def test_a_damaged_index_is_built_again(large, cache, builds, damage):
     assert builds() == 2
 
 
+def test_an_index_that_is_cut_short_while_open_is_built_again(large, cache):
+    corpus = open_corpus(large)
+    os.truncate(next(cache.rglob("*.index")), 100)
+    assert texts(corpus) == TEXTS
+
+
 def read_all(path):
     return texts(open_corpus(path))
 
