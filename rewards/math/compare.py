@@ -1,0 +1,336 @@
+"""Which rule applies to a pair of trees."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from spicegym.rewards.math.arithmetic import Undefined
+from spicegym.rewards.math.equations import same_equation
+from spicegym.rewards.math.expressions import same_expression
+from spicegym.rewards.math.lists import as_items, is_list, match_up
+from spicegym.rewards.math.names import align_arguments, is_name, split_name, stem
+from spicegym.rewards.math.quantities import approximates, same_quantity
+from spicegym.rewards.math.regions import is_condition, is_region, same_region
+from spicegym.rewards.math.shapes import is_declaration
+from spicegym.rewards.math.texts import same_labels, same_words
+from spicegym.rewards.math.tree import (
+    SETS,
+    Node,
+    difference,
+    has,
+    is_equation,
+    literal,
+    node,
+    number,
+    relation,
+    substitute,
+    symbol,
+    symbols,
+    walk,
+)
+from spicegym.rewards.math.verdict import Undecided, Verdict, decided, every
+
+_KINDS = decided(False, "kinds of object")
+_OBJECTS = SETS | {"matrix", "bracket", "cases"}
+_MAX_HEDGES = 8
+
+
+def compare(gold: Node, answer: Node) -> Verdict:
+    return _attempt(_compare, gold, answer)
+
+
+def _attempt(rule: Callable[[Node, Node], Verdict], gold: Node, answer: Node) -> Verdict:
+    try:
+        return rule(gold, answer)
+    except Undecided as reason:
+        return Verdict(None, str(reason))
+    except Undefined:
+        return Verdict(None, "a part of it is undefined")
+
+
+def _compare(gold: Node, answer: Node) -> Verdict:
+    if gold == answer:
+        return decided(True, "parsed forms")
+    if _is_chain(answer):
+        results = _results(answer)
+        return compare(gold, results[0]) if results else Verdict(False, "its steps do not agree")
+    if _is_chain(gold):
+        return _best([compare(result, answer) for result in _results(gold) or [gold.args[-1]]])
+    if "label" in (gold.op, answer.op):
+        verdict = compare(*(tree.args[0] if tree.op == "label" else tree for tree in (gold, answer)))
+        if verdict and gold.op == answer.op and not same_labels(gold.text, answer.text):
+            return Verdict(None, "the values agree, but the words around them may not")
+        return verdict
+    if "where" in (gold.op, answer.op):
+        return _qualified(gold, answer)
+    if gold.op == answer.op == "words":
+        return same_words(gold.text, answer.text)
+    if is_region(gold) or is_region(answer):
+        return _regions(gold, answer)
+    if is_list(gold) or is_list(answer):
+        return _lists(gold, answer)
+    if is_equation(gold) or is_equation(answer):
+        return _equations(gold, align_arguments(gold, answer))
+    if "words" in (gold.op, answer.op):
+        return Verdict(None, "one is text and the other is not")
+    return _values(gold, answer)
+
+
+def _best(verdicts: Sequence[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda verdict: (verdict.equivalent is True, verdict.equivalent is None))
+
+
+def _in_order(gold: Sequence[Node], answer: Sequence[Node]) -> Verdict:
+    return every(map(compare, gold, answer)) if len(gold) == len(answer) else decided(False, "lengths")
+
+
+def _is_chain(tree: Node) -> bool:
+    """`x = 1/2 = 0.5`, `π ≈ 3.14` or `3 + 4 = 7`: steps that end on a value."""
+    if tree.op != "relation":
+        return tree.op == "chain"
+    return tree.text == "≈" or (tree.text == "=" and not symbols(tree) and not is_name(tree.args[0]))
+
+
+def _results(chain: Node) -> list[Node]:
+    """What a chain arrives at, the exact form first, or nothing if its steps are false."""
+    members = list(chain.args)
+    name = (
+        members.pop(0) if is_name(members[0]) or (symbols(members[0]) and not symbols(members[-1])) else None
+    )
+    results = [members[-1]]
+    for earlier in reversed(members[:-1]):
+        if symbols(earlier) != symbols(results[0]) or has(earlier, "apply"):
+            break
+        if (
+            compare(earlier, results[0]).equivalent is False
+            or has(results[0], "number")
+            and _is_rounding(results[0], earlier)
+        ):
+            if symbols(earlier):
+                raise Undecided("it joins several equations")
+            if not approximates(results[0], earlier):
+                return []
+            results.insert(0, earlier)
+    return results if name is None else [relation(name, "=", result) for result in results]
+
+
+def _is_rounding(decimal: Node, exact: Node) -> bool:
+    return decimal.op == "number" and "." in decimal.text and not same_expression(exact, decimal)
+
+
+def _qualified(gold: Node, answer: Node) -> Verdict:
+    """A value with a condition after it. One that only declares a variable may be left out."""
+    bodies = [tree.args[0] if tree.op == "where" else tree for tree in (gold, answer)]
+    conditions = [tree.args[1] for tree in (gold, answer) if tree.op == "where"]
+    if len(conditions) == 2:
+        alike = _alike(gold, answer)
+    elif is_declaration(conditions[0]) and not any(body.op in SETS or is_region(body) for body in bodies):
+        alike = compare(*bodies)
+    elif (
+        is_declaration(conditions[0])
+        and (verdict := compare(*bodies))
+        and not _restricts(conditions[0], bodies[0])
+    ):
+        alike = verdict
+    else:
+        alike = Verdict(None, "only one has a condition")
+    if alike:
+        return alike
+    as_sets = _attempt(same_region, gold, answer)
+    return as_sets if as_sets.equivalent is not None else alike
+
+
+def _restricts(declaration: Node, body: Node) -> bool:
+    """Whether it changes the body, as `n ∈ ℤ` changes `n < 5`."""
+    return symbols(declaration) >= symbols(body) and any(
+        p.op == "domain" and p.text != "R" for p in walk(declaration)
+    )
+
+
+def _alike(gold: Node, answer: Node) -> Verdict:
+    """The same structure with equivalent parts, whatever one bound variable is called."""
+    if gold.op != answer.op or gold.text != answer.text or not gold.args:
+        return Verdict(None, "the sets cannot be compared")
+    if gold.op in ("builder", "where"):
+        ours, theirs = symbols(gold.args[1]) - symbols(answer), symbols(answer.args[1]) - symbols(gold)
+        if len(ours) == len(theirs) == 1:
+            answer = substitute(answer, {theirs.pop(): symbol(ours.pop())})
+    if gold.op in ("union", "intersect", "and", "or", "list"):
+        verdict = match_up(gold.args, answer.args, compare)
+    elif gold.op == "relation":
+        verdict = every(map(_same_side, gold.args, answer.args))
+    else:
+        verdict = _in_order(gold.args, answer.args)
+    return verdict or Verdict(None, "the sets cannot be compared")
+
+
+def _same_side(gold: Node, answer: Node) -> Verdict:
+    """A side of an inequality is exact: 30 does not stand for 30° there."""
+    return compare(gold, answer) if has(gold, *_OBJECTS) else _attempt(same_expression, gold, answer)
+
+
+def _regions(gold: Node, answer: Node) -> Verdict:
+    for tree, other in ((gold, answer), (answer, gold)):
+        name, value = split_name(tree)
+        if name is not None and (value.op in _OBJECTS or is_region(value)):
+            return compare(value, other) if tree is gold else compare(other, value)
+    units = [{part.text for part in walk(tree) if part.op == "unit"} for tree in (gold, answer)]
+    if all(units) and units[0] != units[1]:
+        raise Undecided("units inside an inequality are not converted")
+    if alike := _alike(gold, answer):
+        return alike
+    for tree, other in ((gold, answer), (answer, gold)):
+        if tree.text == "∈" and is_name(tree.args[0]) and not is_condition(other):
+            return compare(tree.args[1], other) if tree is gold else compare(other, tree.args[1])
+    return same_region(gold, answer)
+
+
+def _lists(gold: Node, answer: Node) -> Verdict:
+    for tree, other in ((gold, answer), (answer, gold)):
+        name, value = split_name(tree)
+        if (
+            name is not None
+            and value.op in ("set", "bracket")
+            and is_list(other)
+            and not has(value, "plusminus")
+        ):
+            if value.op == "bracket" and name.op == "bracket" and len(name.args) == len(value.args):
+                value = node(
+                    "list", *(relation(a, "=", b) for a, b in zip(name.args, value.args, strict=True))
+                )
+            return compare(value, other) if tree is gold else compare(other, value)
+    ours, theirs = as_items(gold), as_items(answer)
+    if any(item.op == "dots" for item in (*ours, *theirs)):
+        return _in_order(ours, theirs) or Verdict(None, "the dots cannot be filled in")
+    if len(ours) == 1 and ours[0].op == "bracket" and theirs and theirs[0].op != "bracket":
+        return _tuple_and_list(ours[0], answer, lambda: _in_order(ours[0].args, theirs))
+    if len(theirs) == 1 and theirs[0].op == "bracket" and ours and ours[0].op != "bracket":
+        return _tuple_and_list(theirs[0], gold, lambda: _in_order(ours, theirs[0].args))
+    if len(ours) == 1 < len(theirs):
+        if len(theirs) <= _MAX_HEDGES and (verdict := every(compare(ours[0], item) for item in theirs)):
+            return verdict
+        return Verdict(False, "it gives several candidate answers")
+    if _names_differ(ours) != _names_differ(theirs) and "set" not in (gold.op, answer.op):
+        # x = 1, y = 2 is "1, 2" and not "2, 1".
+        verdict = _in_order(ours, theirs)
+        if verdict.equivalent is False and _names_differ(theirs) and match_up(ours, theirs, compare):
+            return Verdict(None, "the values agree, but their order may matter")
+        return verdict
+    return match_up(ours, theirs, compare, repeats_count="set" not in (gold.op, answer.op))
+
+
+def _names_differ(items: Sequence[Node]) -> bool:
+    names = [split_name(item)[0] for item in items]
+    return (
+        None not in names
+        and len({stem(name) if name and name.op == "symbol" else name for name in names}) > 1
+    )
+
+
+def _tuple_and_list(bracket: Node, listed: Node, in_order: Callable[[], Verdict]) -> Verdict:
+    if listed.op not in ("list", "and") or bracket.text not in ("()", "[]", "⟨⟩"):
+        return _KINDS
+    verdict = in_order()
+    ends = [literal(end) for end in bracket.args]
+    descending = len(ends) == 2 and ends[0] is not None and ends[1] is not None and ends[0] >= ends[1]
+    if verdict and len(ends) == 2 and not descending and not _names_differ(listed.args):
+        return Verdict(None, "the pair may be an interval")
+    return verdict
+
+
+def _equations(gold: Node, answer: Node) -> Verdict:
+    (our_name, ours), (their_name, theirs) = split_name(gold), split_name(answer)
+    if not is_equation(answer):
+        if our_name is not None:
+            return compare(ours, answer)
+        return compare(gold.args[1], answer) if _reports_value(gold) and len(symbols(gold)) == 1 else _KINDS
+    if not is_equation(gold):
+        if their_name is None and _reports_value(answer):
+            theirs = answer.args[1]
+        return _KINDS if is_equation(theirs) else compare(gold, theirs)
+    if our_name is not None and their_name is not None:
+        if _same_name(our_name, their_name) or (ours.op in _OBJECTS or has(ours, "matrix", "cases")):
+            verdict = compare(ours, theirs)
+            if verdict or not symbols(our_name) & symbols(ours, theirs) - symbols(*our_name.args):
+                return verdict
+    if has(gold, "matrix", "bracket") or has(answer, "matrix", "bracket"):
+        return _best([_in_order(gold.args, sides) for sides in (answer.args, answer.args[::-1])]) or Verdict(
+            None, "matrix equations are compared side by side"
+        )
+    verdict = same_equation(gold, answer)
+    if (
+        verdict
+        and our_name is not None
+        and their_name is None
+        and not symbols(ours)
+        and not _is_one_step(answer)
+    ):
+        return Verdict(None, "the equation has the right solution, but is not solved")
+    return verdict
+
+
+def _same_name(ours: Node, theirs: Node) -> bool:
+    if ours.op == theirs.op == "symbol":
+        return ours == theirs or (stem(ours) == stem(theirs) and stem(ours) in (ours.text, theirs.text))
+    if {ours.op, theirs.op} == {"symbol", "apply"}:
+        return bool({ours.text, theirs.text} <= {"y", "f"})
+    return ours == theirs
+
+
+def _reports_value(equation: Node) -> bool:
+    """`3m + n = 58` or `sin x = 1/2` reports a value. `2x + 3 = 7` and `x + y = 0` are only equations."""
+    left, right = equation.args
+    if symbols(right) or literal(right) == 0:
+        return False
+    if left.op == "call":
+        return all(part.op == "symbol" for part in left.args)
+    return len(symbols(left)) > 1 and not (left.op == "add" and any(not symbols(term) for term in left.args))
+
+
+def _is_one_step(equation: Node) -> bool:
+    """`x - 3 = 0` and `2x = 6` are ways to write a line. `2x + 3 = 7` is a task."""
+    terms = [term for side in equation.args for term in (side.args if side.op == "add" else (side,))]
+    simple = not has(equation, "pow", "call") or not any(
+        symbols(p) for p in walk(equation) if p.op in ("pow", "call")
+    )
+    return (
+        simple
+        and sum(literal(term) != 0 for term in terms) <= 2
+        and sum(has(term, "add") for term in terms) == 0
+    )
+
+
+def _values(gold: Node, answer: Node) -> Verdict:
+    if gold.op == answer.op == "bracket":
+        closed = {"()", "[]", "⟨⟩"}
+        vectors = {gold.text, answer.text} <= closed and (
+            len(gold.args) > 2 or "⟨⟩" in (gold.text, answer.text)
+        )
+        return (
+            _in_order(gold.args, answer.args)
+            if vectors or gold.text == answer.text
+            else decided(False, "brackets")
+        )
+    for tree, other in ((gold, answer), (answer, gold)):
+        if tree.op == "bracket" and tree.text in ("(]", "[)"):
+            return _KINDS
+        if tree.op == "bracket" and other.op == "matrix" and len(other.args) == 1:
+            return _in_order(*((tree.args, other.args[0].args)[:: 1 if tree is gold else -1]))
+    if gold.op == answer.op == "ratio":
+        return _in_order(
+            *([node("div", term, tree.args[0]) for term in tree.args] for tree in (gold, answer))
+        )
+    if (constants := [_constant_of_integration(tree) for tree in (gold, answer)])[0] and constants[1]:
+        gap = difference(
+            *(substitute(t, {c or "": number(0)}) for t, c in zip((gold, answer), constants, strict=True))
+        )
+        if "x" in symbols(gap) and (
+            verdict := _attempt(same_expression, gap, substitute(gap, {"x": symbol("#")}))
+        ):
+            return verdict
+    return same_quantity(gold, answer)
+
+
+def _constant_of_integration(tree: Node) -> str | None:
+    last = tree.args[-1] if tree.op == "add" else tree
+    alone = last.op == "symbol" and last.text not in symbols(*tree.args[:-1])
+    return last.text if alone and tree.op == "add" and re.fullmatch("[CK]", last.text) else None

@@ -1,0 +1,74 @@
+"""The grader's entry points."""
+
+import re
+from decimal import Decimal
+from numbers import Real
+
+from spicegym.errors import InputError
+from spicegym.rewards.math.extract import final_answer, reference_answer
+from spicegym.rewards.math.pool import POOL
+from spicegym.rewards.math.verdict import Verdict, decided
+
+TIMEOUT = 5.0
+MAX_ANSWER_LENGTH = 4000
+_MAX_PROBLEM_LENGTH = 20_000
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]{1,5})?")
+
+
+def equivalent(gold: str | float, answer: str | float, *, timeout: float = TIMEOUT) -> bool | None:
+    """Whether `answer` is the same mathematical object as `gold`, or None if the rules cannot decide."""
+    return explain(gold, answer, bare=True, timeout=timeout).equivalent
+
+
+def grade(gold: str | float, reply: str, *, problem: str = "", timeout: float = TIMEOUT) -> bool | None:
+    """`equivalent` for the final answer of a whole reply. An answer copied from `problem` is False."""
+    return explain(gold, reply, problem=problem, timeout=timeout).equivalent
+
+
+def explain(
+    gold: str | float, reply: str | float, *, bare: bool = False, problem: str = "", timeout: float = TIMEOUT
+) -> Verdict:
+    """`grade` with its reason and the answer that it found. With `bare=True`, `equivalent` with its reason."""
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
+        raise InputError(f"timeout must be a number of seconds above 0 and up to a day, not {timeout!r}.")
+    return assess(
+        _text("gold", gold), _text("the answer", reply), _text("problem", problem), timeout, bare=bare
+    )
+
+
+def assess(
+    gold: str, reply: str, problem: str, timeout: float = TIMEOUT, *, bare: bool = False, solved: bool = False
+) -> Verdict:
+    """With `solved`, an answer that leaves work undone is False even if it is equivalent."""
+    gold = reference_answer(gold)
+    answer = reply.strip() if bare else final_answer(reply)
+    if not answer:
+        return Verdict(False, "there is no final answer")
+    if not bare and answer != gold and _repeats(reply, problem):
+        return Verdict(False, "the reply repeats the problem", answer)
+    if not gold:
+        verdict = Verdict(None, "the reference is empty")
+    elif max(len(gold), len(answer)) > MAX_ANSWER_LENGTH:
+        verdict = Verdict(None, f"an answer of more than {MAX_ANSWER_LENGTH:,} characters is not read")
+    elif gold == answer:
+        verdict = decided(True, "texts")
+    elif _PLAIN_NUMBER.fullmatch(gold) and _PLAIN_NUMBER.fullmatch(answer):
+        verdict = decided(Decimal(gold) == Decimal(answer), "numbers")
+    else:
+        request = {"gold": gold, "answer": answer, "problem": problem[:_MAX_PROBLEM_LENGTH], "solved": solved}
+        verdict = POOL.compare(request, timeout)
+    return Verdict(verdict.equivalent, verdict.reason, answer)
+
+
+def _repeats(reply: str, problem: str) -> bool:
+    """Whether the reply is a stretch of the problem, and longer than an answer that the problem might name."""
+    words = reply.split() if len(reply) <= 2 * len(problem) else []
+    return len(words) > 4 and " ".join(words) in " ".join(problem.split())
+
+
+def _text(name: str, value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Real | Decimal):
+        return format(Decimal(str(value)), "f") if isinstance(value, float) else str(value)
+    raise InputError(f"{name} must be a string or a number, not {type(value).__name__}.")

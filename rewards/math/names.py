@@ -1,0 +1,115 @@
+"""Names that answers give their values, as in `x = 3` or `f(t) = t²`, and spellings of one variable."""
+
+import re
+
+from spicegym.rewards.math.tree import (
+    Node,
+    is_equation,
+    node,
+    number,
+    rewrite,
+    substitute,
+    symbol,
+    symbols,
+    walk,
+)
+
+_IDENTITY = re.compile(r"(?:\\mathbb)?I(?:_(\d)(?:×\d)?)?")
+
+
+def is_name(tree: Node) -> bool:
+    """Whether it could stand on the left of a definition: `x`, `f(x)`, `AB`, `|v|` or `(a, b)`."""
+    if tree.op == "symbol":
+        return tree.text not in "π∞"
+    if tree.op == "pow":
+        return is_name(tree.args[0]) and (tree.args[0].op == "apply" or tree.args[0].text.isupper())
+    if tree.op == "mul":
+        return all(
+            part.op in ("symbol", "pow") and is_name(part) and part.text[:1].upper() == part.text[:1]
+            for part in tree.args
+        )
+    if tree.op == "bracket" or (tree.op == "call" and tree.text in ("abs", "det", "max", "min")):
+        return all(map(is_name, tree.args))
+    return tree.op == "apply"
+
+
+def split_name(tree: Node) -> tuple[Node | None, Node]:
+    """The name that a tree defines, if it does, and its value."""
+    if is_equation(tree):
+        left, right = tree.args
+        if is_name(left) and (
+            left.op != "symbol" or left.text not in symbols(right) or right.op == "builder"
+        ):
+            return left, right
+        if right.op == "symbol" and symbols(right) and not symbols(left):
+            return right, left
+    return None, tree
+
+
+def stem(name: Node) -> str:
+    """The x of `x_1`."""
+    return name.text.partition("_")[0]
+
+
+def align_arguments(gold: Node, answer: Node) -> Node:
+    """The answer with the gold's letters for a function's arguments: `f(t) = t²` for `f(x) = …`."""
+    (ours, _), (theirs, _) = split_name(gold), split_name(answer)
+    if (
+        ours is None
+        or theirs is None
+        or not ours.op == theirs.op == "apply"
+        or len(ours.args) != len(theirs.args)
+    ):
+        return answer
+    old, new = symbols(theirs), symbols(ours)
+    plain = all(part.op == "symbol" for part in (*ours.args, *theirs.args))
+    if not plain or old == new or len(old) != len(new) or (new - old) & symbols(answer):
+        return answer
+    return substitute(answer, {a.text: b for a, b in zip(theirs.args, ours.args, strict=True)})
+
+
+def unify(gold: Node, answer: Node) -> tuple[Node, Node]:
+    """Spell alike what means the same in both: y′ and dy/dx, y(x) and y, I and the identity matrix."""
+    parts = list(walk(gold, answer))
+    names = {part.text for part in parts if part.op == "symbol"}
+    spellings: dict[str, Node] = {}
+    for name in sorted(names):
+        function, _, by = name.partition(";")
+        if by:
+            variables = by.split(",")
+            if len(set(variables)) == 1:
+                spellings.setdefault(function + "'" * len(variables), symbol(name))
+            spellings[f"{function}_{''.join(variables)}"] = symbol(name)
+    matrix = next((part for part in parts if part.op == "matrix"), None)
+    for name in names if matrix else ():
+        identity = _IDENTITY.fullmatch(name)
+        entries = symbols(*(part for part in parts if part.op == "matrix"))
+        if (
+            matrix
+            and identity
+            and name not in entries
+            and name not in (t.args[0].text for t in (gold, answer) if is_equation(t))
+        ):
+            size = range(int(identity[1] or 0) or len(matrix.args))
+            spellings[name] = node("matrix", *(node("row", *(number(i == j) for j in size)) for i in size))
+    applied = {part.text for part in parts if part.op == "apply"}
+    if not applied & (names | spellings.keys()) and not spellings.keys() & names:
+        return gold, answer
+
+    def respell(part: Node) -> Node:
+        if part.op == "apply" and (part.text in names or part.text in spellings) and part.text != "f":
+            arguments = {other.args for other in parts if other.op == "apply" and other.text == part.text}
+            if len(arguments) == 1 and part.args[0].op == "symbol" and not _is_factor(part, parts):
+                part = symbol(part.text)
+            elif len(part.args) == 1 and part.text in names:
+                return node("mul", symbol(part.text), *part.args)
+        return spellings.get(part.text, part) if part.op == "symbol" else part
+
+    return rewrite(gold, respell), rewrite(answer, respell)
+
+
+def _is_factor(application: Node, parts: list[Node]) -> bool:
+    """Whether `a(x)` is a times x: the letter is neither being defined nor has a derivative."""
+    function = application.text.rstrip("'")
+    defined = any(is_equation(part) and part.args[0].text == application.text for part in parts)
+    return not defined and not any(part.text.startswith((f"{function}'", f"{function};")) for part in parts)

@@ -1,0 +1,43 @@
+"""The grader as a reward function for other libraries' trainers. An undecided answer earns 0."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from spicegym.errors import InputError
+from spicegym.rewards.math.grader import grade
+
+Text = str | Sequence[Mapping[str, Any]]
+_GOLD_COLUMNS = ("answer", "ground_truth", "solution")
+
+
+def trl_reward(
+    completions: Sequence[Text], prompts: Sequence[Text] | None = None, **columns: Any
+) -> list[float]:
+    """For `GRPOTrainer(reward_funcs=trl_reward)`. The data set has `answer`, `ground_truth` or `solution`."""
+    golds = next((columns[name] for name in _GOLD_COLUMNS if name in columns), None)
+    if golds is None:
+        raise InputError(f"trl_reward needs a data set column named one of: {', '.join(_GOLD_COLUMNS)}.")
+    return [
+        float(grade(gold, _last(completion, "assistant"), problem=_last(prompt, "user")) is True)
+        for gold, completion, prompt in zip(golds, completions, prompts or [""] * len(golds), strict=True)
+    ]
+
+
+def verl_reward(
+    data_source: str,
+    solution_str: str,
+    ground_truth: str,
+    extra_info: Mapping[str, Any] | None = None,
+    **_: Any,
+) -> float:
+    """For verl's `custom_reward_function`."""
+    return float(grade(ground_truth, solution_str, problem=(extra_info or {}).get("question") or "") is True)
+
+
+def _last(text: Text, role: str) -> str:
+    if isinstance(text, str):
+        return text
+    content = next((message.get("content") for message in reversed(text) if message.get("role") == role), "")
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content)
+    return content or ""
