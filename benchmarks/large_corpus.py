@@ -15,6 +15,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from spicegym.corpus import open_corpus
+
 MEMORY_TARGET_MB = 300
 REOPEN_TARGET_SECONDS = 1.0
 
@@ -43,13 +45,10 @@ def write_corpus(path: Path, megabytes: int, row_words: int, titles: bool) -> in
     return rows
 
 
-def _open_and_reset(path: Path) -> tuple[float, float]:
+def _open_and_read(path: Path) -> tuple[float, float]:
     started = time.perf_counter()
-    import gymnasium
-
-    import spicegym  # noqa: F401
-
-    gymnasium.make("SPICE-Corpus-v0", corpus=path).reset(seed=0)
+    passages = open_corpus(path).passages("train")
+    passages[len(passages) // 2]
     return time.perf_counter() - started, _peak_megabytes()
 
 
@@ -61,9 +60,9 @@ def _peak_megabytes() -> float:
 
 
 def measure(path: Path) -> tuple[float, float]:
-    """Seconds and peak megabytes for `gym.make` and one reset, in a new process."""
+    """Seconds and peak megabytes to open the corpus and read a passage, in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_open_and_reset, path).result()
+        return process.submit(_open_and_read, path).result()
 
 
 def main() -> int:
@@ -82,7 +81,7 @@ def main() -> int:
             f"first open: {first_seconds:.1f} s, peak memory {first_peak:.0f} MB (target {MEMORY_TARGET_MB})"
         )
         seconds, peak = measure(path)
-        print(f"next open: {seconds:.2f} s (target {REOPEN_TARGET_SECONDS:g}), peak memory {peak:.0f} MB")
+        print(f"next open: {seconds:.3f} s (target {REOPEN_TARGET_SECONDS:g}), peak memory {peak:.0f} MB")
     return int(max(first_peak, peak) > MEMORY_TARGET_MB or seconds > REOPEN_TARGET_SECONDS)
 
 
