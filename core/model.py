@@ -21,6 +21,10 @@ class Sampling:
     stop: Sequence[str] = ()
     max_context: int | None = None
 
+    def until_stop(self, text: str) -> str:
+        """`text` up to its first stop string."""
+        return text[: min((text.index(stop) for stop in self.stop if stop in text), default=None)]
+
 
 @dataclass(frozen=True)
 class Reply:

@@ -24,9 +24,7 @@ class FunctionModel(Model):
             raise InfrastructureError(f"The model {self.name} raised {error!r}") from error
         if not isinstance(text, str):
             raise InputError(f"The model {self.name} must return a string, not {type(text).__name__}.")
-        for stop in request.sampling.stop:
-            text = text.partition(stop)[0]
-        return Reply(text)
+        return Reply(request.sampling.until_stop(text))
 
 
 class Expert(Model):

@@ -1,0 +1,107 @@
+"""Attention for tokens packed into one row, plugged into transformers' attention interface.
+
+The rest of a transformer treats each token alone, so packing needs nothing else but positions.
+"""
+
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from spicegym.llm.local.prefix_tree import PrefixTree
+
+IMPLEMENTATION = "spicegym_packed"
+_BLOCK_NODES = 192
+
+
+class UnsupportedAttentionError(Exception):
+    """This architecture's attention does something that the packed form does not."""
+
+
+class Layout(Protocol):
+    """Knows which packed tokens may see which."""
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """Inputs are [heads, tokens, width]; the result is [tokens, heads, width]."""
+
+
+def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    """Attention on [batch, heads, tokens, width], where several query heads may share a key head."""
+    if query.is_cpu:
+        return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
+    # CUDA's fused kernels take a mask or grouped heads, not both.
+    repeats = query.shape[1] // key.shape[1]
+    key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
+    return scaled_dot_product_attention(query, key, value, mask, scale=scale)
+
+
+class TreeLayout:
+    """Each node of a prefix tree sees its ancestors.
+
+    Nodes are taken in blocks. In depth-first order, a block needs only itself and the ancestors of
+    its first node, so the cost does not grow with the rest of the tree.
+    """
+
+    def __init__(self, tree: PrefixTree, device: torch.device) -> None:
+        self._tree = tree
+        self._device = device
+        self._blocks: dict[int | None, list[tuple[Tensor, Tensor]]] = {}
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        if window not in self._blocks:
+            starts = range(0, len(self._tree), _BLOCK_NODES)
+            self._blocks[window] = [self._block(start, window) for start in starts]
+        dtype = query.dtype
+        if query.is_cpu and torch.is_grad_enabled():
+            # On a CPU, the backward pass of attention is faster in fp32 than in bf16.
+            query, key, value = query.float(), key.float(), value.float()
+        outputs = []
+        for queries, (seen, mask) in zip(query.split(_BLOCK_NODES, 1), self._blocks[window], strict=True):
+            keys, values = key.index_select(1, seen), value.index_select(1, seen)
+            outputs.append(masked_attention(queries[None], keys[None], values[None], mask, scale)[0])
+        return torch.cat([output.transpose(0, 1) for output in outputs]).to(dtype)
+
+    def _block(self, start: int, window: int | None) -> tuple[Tensor, Tensor]:
+        """The nodes that a block can see, and which of its own nodes sees which."""
+        ends, positions = self._tree.ends, self._tree.positions
+        nodes = np.arange(start, min(start + _BLOCK_NODES, len(ends)))
+        seen = np.concatenate([np.flatnonzero(ends[:start] > start), nodes])
+        mask = (seen <= nodes[:, None]) & (nodes[:, None] < ends[seen])
+        if window:
+            mask &= positions[nodes, None] - positions[seen] < window
+        used = mask.any(axis=0)
+        seen, mask = seen[used], np.ascontiguousarray(mask[:, used])
+        return torch.as_tensor(seen, device=self._device), torch.as_tensor(mask, device=self._device)
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    packed_layout: Layout | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if packed_layout is None:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    if any(options.get(extra) is not None for extra in ("softcap", "s_aux", "position_bias")):
+        raise UnsupportedAttentionError
+    if "sliding_window" not in options and getattr(module.config, "sliding_window", None):
+        raise UnsupportedAttentionError  # Its window lives only in the mask that we replace.
+    scale, window = options.get("scaling"), options.get("sliding_window")
+    return packed_layout.attend(id(module), query[0], key[0], value[0], scale, window)[None], None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention)
+AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)

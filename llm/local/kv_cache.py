@@ -1,0 +1,116 @@
+"""The key-value cache for sampling, in which the samples of one prompt share one copy of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from spicegym.llm.local.attention import TreeLayout
+from spicegym.llm.local.prefix_tree import Ids, PrefixTree
+
+MAX_SEATS = 8
+_STEPS_AHEAD = 16
+_PROMPT, _EMPTY = -1, -2
+
+
+class LaneCache:
+    """A lane holds one prompt, then the tokens of up to `MAX_SEATS` samples, interleaved step by step.
+
+    Use it as the layout of one pass over `tree`, then call `advance` before each further pass.
+    """
+
+    def __init__(self, prompts: Sequence[Ids], device: torch.device) -> None:
+        lanes: list[Ids] = []
+        places: list[tuple[int, int]] = []
+        for row, prompt in enumerate(prompts):
+            joins = row > 0 and prompt == lanes[-1] and places[-1][1] + 1 < MAX_SEATS
+            if not joins:
+                lanes.append(prompt)
+            places.append((len(lanes) - 1, places[-1][1] + 1 if joins else 0))
+        self._lane_of, self._seat_of = np.array(places).T
+        self._seats = int(self._seat_of.max()) + 1
+        self._device = device
+
+        self.tree = PrefixTree(lanes)
+        self.last_nodes = [int(self.tree.paths[lane][-1]) for lane in self._lane_of]
+        """For each sample, the node that predicts its first token."""
+        self._prefill: TreeLayout | None = TreeLayout(self.tree, device)
+        self._used = max(map(len, lanes))
+        nodes = np.stack([np.pad(path, (0, self._used - len(path))) for path in self.tree.paths])
+        lengths = np.array([len(prompt) for prompt in lanes])
+        self._prompt_nodes = self._tensor(nodes)
+        self._owners = np.where(np.arange(self._used) < lengths[:, None], _PROMPT, _EMPTY)
+        self._slot_positions = self.tree.positions[nodes]
+        self._next_positions = lengths
+        self._stored: dict[int, list[Tensor]] = {}
+        self._masks: dict[int | None, Tensor] = {}
+
+    def advance(self, rows: Sequence[int]) -> np.ndarray:
+        """Make room for one more token from each of `rows`, and return those tokens' positions."""
+        self._prefill = None
+        self._drop_finished_lanes(np.unique(self._lane_of[rows]))
+        lanes, seats = self._lane_of[rows], self._seat_of[rows]
+        owners = np.full((len(self._owners), self._seats), _EMPTY)
+        owners[lanes, seats] = seats
+        positions = np.repeat(self._next_positions[:, None], self._seats, axis=1)
+        self._owners = np.hstack([self._owners, owners])
+        self._slot_positions = np.hstack([self._slot_positions, positions])
+        self._next_positions = self._next_positions + 1
+        self._lanes_now, self._seats_now = self._tensor(lanes), self._tensor(seats)
+        self._slots_now = self._seats_now + self._used
+        self._used += self._seats
+        self._masks.clear()
+        return positions[lanes, seats]
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        if self._prefill is not None:
+            self._stored[layer] = [part[:, self._prompt_nodes].transpose(0, 1) for part in (key, value)]
+            return self._prefill.attend(layer, query, key, value, scale, window)
+        keys, values = self._store(layer, key, value)
+        lanes, key_heads = keys.shape[:2]
+        heads, rows, width = query.shape
+        repeats = heads // key_heads
+        # Heads that share a key head line up as extra queries, so each key is read once.
+        queries = query.new_zeros(lanes, key_heads, self._seats, repeats, width)
+        queries[self._lanes_now, :, self._seats_now] = query.transpose(0, 1).unflatten(1, (key_heads, -1))
+        if window not in self._masks:
+            self._masks[window] = self._mask(window, repeats, query.dtype)
+        output = scaled_dot_product_attention(
+            queries.flatten(2, 3), keys, values, self._masks[window], scale=scale
+        )
+        output = output.unflatten(2, (self._seats, repeats))[self._lanes_now, :, self._seats_now]
+        return output.reshape(rows, heads, -1)
+
+    def _store(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
+        stored = self._stored[layer]
+        if stored[0].shape[2] < self._used:
+            spare = max(_STEPS_AHEAD * self._seats, self._used // 8)
+            stored[:] = [pad(part, (0, 0, 0, spare)).contiguous() for part in stored]
+        for part, new in zip(stored, (key, value), strict=True):
+            part[self._lanes_now, :, self._slots_now] = new.transpose(0, 1)
+        return [part[:, :, : self._used] for part in stored]
+
+    def _mask(self, window: int | None, repeats: int, dtype: torch.dtype) -> Tensor:
+        owners = self._owners[:, None, :]
+        visible = (owners == _PROMPT) | (owners == np.arange(self._seats)[:, None])
+        if window:
+            visible &= (self._next_positions[:, None] - 1 - self._slot_positions < window)[:, None, :]
+        blocked = self._tensor(~visible.repeat(repeats, axis=1))[:, None]
+        return torch.zeros_like(blocked, dtype=dtype).masked_fill(blocked, torch.finfo(dtype).min)
+
+    def _drop_finished_lanes(self, live: np.ndarray) -> None:
+        if len(live) > len(self._owners) * 2 // 3:
+            return  # Not yet worth the copy.
+        kept = self._tensor(live)
+        for stored in self._stored.values():
+            stored[:] = [part[kept] for part in stored]
+        self._owners, self._slot_positions = self._owners[live], self._slot_positions[live]
+        self._next_positions = self._next_positions[live]
+        self._lane_of = np.searchsorted(live, self._lane_of)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self._device)

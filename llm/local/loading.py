@@ -1,0 +1,79 @@
+"""Choosing a device and a precision, and opening a Hugging Face name or folder."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from spicegym.arguments import check_choice
+from spicegym.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device {name!r} is not available here. Try device=auto.") from error
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """`auto` is bf16 only where the hardware has instructions for it; emulation is slower than fp32."""
+    if check_choice("precision", precision, ("auto", "bf16", "fp32")) != "auto":
+        return precision
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return "bf16" if native else "fp32"
+
+
+def open_module(name: str, precision: str) -> Any:
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    with _explaining_failure(name), quietly():
+        module, report = AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, output_loading_info=True, trust_remote_code=False
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"The model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}.")
+    return module
+
+
+def open_tokenizer(name: str) -> Any:
+    with _explaining_failure(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if not tokenizer.encode("Hello", add_special_tokens=False):
+        raise InputError(f"The model {name!r} has no tokenizer files. Save its tokenizer beside it.")
+    return tokenizer
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Without transformers' own progress bars, which would break into ours."""
+    previous = transformers_logging.set_tqdm_hook(
+        lambda factory, args, kwargs: factory(*args, **{**kwargs, "disable": True})
+    )
+    try:
+        yield
+    finally:
+        transformers_logging.set_tqdm_hook(previous)
+
+
+@contextlib.contextmanager
+def _explaining_failure(name: str) -> Iterator[None]:
+    folder = Path(name)
+    if folder.exists() and not (folder / "config.json").is_file():
+        hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
+        raise InputError(f"{name} is not a model folder: it has no config.json.{hint}")
+    if not folder.exists() and (name.startswith((".", "/")) or name.count("/") > 1):
+        raise InputError(f"There is no model folder {name}.")
+    try:
+        yield
+    except Exception as error:  # The hub, JSON and safetensors each raise their own kinds.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise InputError(f"Cannot open the model {name!r}, as a folder or on Hugging Face: {cause}") from error

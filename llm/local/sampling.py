@@ -1,0 +1,133 @@
+"""Drawing replies, many at once."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from spicegym.errors import InfrastructureError
+from spicegym.llm.local.kv_cache import MAX_SEATS, LaneCache
+from spicegym.llm.local.network import Network
+from spicegym.llm.local.prefix_tree import Ids
+
+
+@dataclass
+class Draft:
+    """A reply being drawn. It has its own generator, so its neighbours in a batch do not affect it."""
+
+    prompt: Ids
+    seed: int
+    temperature: float
+    limit: int
+    has_ended: Callable[[Sequence[int]], bool]
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    ended: bool = False
+
+    def __post_init__(self) -> None:
+        self.generator = random.Random(self.seed)
+
+    @property
+    def finished(self) -> bool:
+        return self.ended or len(self.ids) >= self.limit
+
+
+def sample(network: Network, drafts: Sequence[Draft]) -> Iterator[list[int]]:
+    """Fill in `drafts`, yielding after each token the indices of those that it finished."""
+    draw = _draw_sharing_prompts if network.shares_prefixes else _draw_plainly
+    for batch in _batches(drafts, on_cpu=network.device.type == "cpu"):
+        for finished in draw(network, [drafts[index] for index in batch]):
+            yield [batch[row] for row in finished]
+
+
+def _batches(drafts: Sequence[Draft], on_cpu: bool) -> Iterator[list[int]]:
+    """Like prompts go together, in an order that does not depend on when each call came."""
+    max_rows, max_prompt_tokens = (128, 8192) if on_cpu else (256, 65536)
+    batch: list[int] = []
+    lanes = longest = seats = 0
+    for index in sorted(range(len(drafts)), key=lambda i: (drafts[i].prompt, drafts[i].seed)):
+        prompt = drafts[index].prompt
+        if not batch or prompt != drafts[batch[-1]].prompt or seats == MAX_SEATS:
+            too_long = (lanes + 1) * max(longest, len(prompt)) > max_prompt_tokens
+            if batch and (too_long or len(batch) >= max_rows):
+                yield batch
+                batch, lanes, longest = [], 0, 0
+            lanes, longest, seats = lanes + 1, max(longest, len(prompt)), 0
+        batch.append(index)
+        seats += 1
+    if batch:
+        yield batch
+
+
+@torch.inference_mode()
+def _draw_sharing_prompts(network: Network, drafts: Sequence[Draft]) -> Iterator[list[int]]:
+    cache = LaneCache([draft.prompt for draft in drafts], network.device)
+    hidden = network.hidden(cache.tree.tokens, cache.tree.positions, cache)[cache.last_nodes]
+    live = list(range(len(drafts)))
+    while True:
+        _extend([drafts[row] for row in live], network.logits(hidden))
+        yield [row for row in live if drafts[row].finished]
+        live = [row for row in live if not drafts[row].finished]
+        if not live:
+            return
+        tokens = np.array([drafts[row].ids[-1] for row in live])
+        hidden = network.hidden(tokens, cache.advance(live), cache)
+
+
+@torch.inference_mode()
+def _draw_plainly(network: Network, drafts: Sequence[Draft]) -> Iterator[list[int]]:
+    """Any architecture: transformers keeps the cache, and we choose each token. No row is padded."""
+    for length in sorted({len(draft.prompt) for draft in drafts}):
+        rows = [row for row, draft in enumerate(drafts) if len(draft.prompt) == length]
+        _generate(network, [drafts[row] for row in rows])
+        yield rows
+
+
+def _generate(network: Network, drafts: Sequence[Draft]) -> None:
+    def choose(_: Tensor, logits: Tensor) -> Tensor:
+        live = [row for row, draft in enumerate(drafts) if not draft.finished]
+        _extend([drafts[row] for row in live], logits[live].float())
+        chosen = torch.tensor([draft.ids[-1:] for draft in drafts], device=logits.device)
+        return torch.zeros_like(logits).scatter(1, chosen, 1.0)
+
+    def finished(ids: Tensor, *_: Any, **__: Any) -> Tensor:
+        return torch.tensor([draft.finished for draft in drafts], device=ids.device)
+
+    prompts = torch.tensor([draft.prompt for draft in drafts], device=network.device)
+    # The model's own defaults may hold penalties, which would change the logits that we see.
+    network.module.generation_config = GenerationConfig()
+    network.module.generate(
+        prompts,
+        attention_mask=torch.ones_like(prompts),
+        max_new_tokens=max(draft.limit for draft in drafts),
+        logits_processor=[choose],
+        stopping_criteria=[finished],
+    )
+
+
+def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
+    """Add one token to each draft. Log-probabilities are after temperature, or raw when it is 0."""
+    if any(draft.temperature not in (0, 1) for draft in drafts):
+        logits = logits / logits.new_tensor([[draft.temperature or 1.0] for draft in drafts])
+    logprobs = logits.log_softmax(-1)
+    greedy = [draft.temperature == 0 for draft in drafts]
+    if all(greedy):
+        tokens = logprobs.argmax(-1, keepdim=True)
+    else:
+        cumulative = logprobs.exp().cumsum(-1)
+        points = logits.new_tensor([[1 - draft.generator.random()] for draft in drafts]) * cumulative[:, -1:]
+        tokens = torch.searchsorted(cumulative, points).clamp_max(logits.shape[-1] - 1)
+        if any(greedy):
+            tokens[greedy] = logprobs[greedy].argmax(-1, keepdim=True)
+    chosen = logprobs.gather(-1, tokens)
+    if not chosen.isfinite().all():
+        raise InfrastructureError("The model's output is not finite. Lower learning_rate or use precision=fp32.")
+    for draft, (token,), (logprob,) in zip(drafts, tokens.tolist(), chosen.tolist(), strict=True):
+        draft.ids.append(token)
+        draft.logprobs.append(logprob)
+        draft.ended = draft.has_ended(draft.ids)

@@ -1,0 +1,64 @@
+"""Log-probabilities of given replies, with gradients."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from spicegym.episodes import Tokens
+from spicegym.llm.local.network import Network
+from spicegym.llm.local.prefix_tree import Ids, PrefixTree, partition
+
+LOGITS_AT_ONCE = 2**24
+
+
+def micro_batches(network: Network, samples: Sequence[Tokens], budget: int) -> Iterator[list[int]]:
+    """Indices of `samples` in sets that are each worth one forward and backward pass."""
+    if network.shares_prefixes:
+        yield from partition([_inputs(sample) for sample in samples], budget)
+    else:
+        yield from ([index] for index in range(len(samples)))
+
+
+def score(network: Network, samples: Sequence[Tokens]) -> list[Tensor]:
+    """Each reply token's log-probability, at the temperature that it was sampled with."""
+    if not network.shares_prefixes:
+        return [score_plainly(network, sample) for sample in samples]
+    tree = PrefixTree([_inputs(sample) for sample in samples])
+    lengths = [len(sample.reply) for sample in samples]
+    nodes = np.concatenate([path[-length:] for path, length in zip(tree.paths, lengths, strict=True)])
+    temperatures = np.repeat([sample.temperature or 1.0 for sample in samples], lengths)
+    targets = np.concatenate([sample.reply for sample in samples])
+    # Replies that begin alike also share those positions' logits.
+    rows, row_of = np.unique(np.stack([nodes, temperatures], axis=1), axis=0, return_inverse=True)
+    hidden = network.tree_hidden(tree)[rows[:, 0].astype(np.int64)]
+
+    def chunk_logprobs(states: Tensor, start: int, wanted: np.ndarray) -> Tensor:
+        logits = network.logits(states)
+        if (scale := rows[start : start + len(states), 1:]).min() != 1 or scale.max() != 1:
+            logits = logits / logits.new_tensor(scale)
+        return logits.log_softmax(-1)[row_of[wanted] - start, targets[wanted]]
+
+    size = max(1, LOGITS_AT_ONCE // network.config.vocab_size)
+    if len(rows) <= size:
+        return list(chunk_logprobs(hidden, 0, np.arange(len(targets))).split(lengths))
+    # Each chunk's logits are dropped at once, and computed again in the backward pass.
+    wanted = [np.flatnonzero(row_of // size == index) for index in range(-(-len(rows) // size))]
+    pieces = [
+        checkpoint(chunk_logprobs, states, index * size, wanted[index], use_reentrant=False)
+        for index, states in enumerate(hidden.split(size))
+    ]
+    return list(torch.cat(pieces)[np.argsort(np.concatenate(wanted))].split(lengths))
+
+
+def score_plainly(network: Network, sample: Tokens) -> Tensor:
+    logits = network.plain_logits(_inputs(sample))[-len(sample.reply) :].float()
+    targets = torch.tensor(sample.reply, device=network.device)[:, None]
+    return (logits / (sample.temperature or 1.0)).log_softmax(-1).gather(-1, targets)[:, 0]
+
+
+def _inputs(sample: Tokens) -> Ids:
+    """The last token is only predicted, so it is never run."""
+    return sample.prompt + sample.reply[:-1]
