@@ -8,6 +8,7 @@ import gymnasium as gym
 
 _BUNDLED = {
     "SPICE-Corpus-v0": "spicegym.envs.spice:SpiceCorpusEnv",
+    "Principia-Math-v0": "spicegym.envs.principia:PrincipiaMathEnv",
 }
 
 _ids: list[str] = []

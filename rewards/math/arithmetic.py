@@ -15,7 +15,7 @@ from spicegym.rewards.math.verdict import Undecided
 Number = Any
 """A `Fraction`, or an mpmath real or complex number."""
 
-PRECISIONS = (256, 4096)
+PRECISIONS = (256, 2048)
 """In bits. A comparison that is `Imprecise` at the first is done again at the second."""
 MAX_EXACT_BITS = 300_000
 _MAX_MAGNITUDE = 2**48

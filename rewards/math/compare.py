@@ -1,6 +1,5 @@
 """Which rule applies to a pair of trees."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from spicegym.rewards.math.arithmetic import Undefined
@@ -8,6 +7,7 @@ from spicegym.rewards.math.equations import same_equation
 from spicegym.rewards.math.expressions import same_expression
 from spicegym.rewards.math.lists import as_items, is_list, match_up
 from spicegym.rewards.math.names import align_arguments, is_name, split_name, stem
+from spicegym.rewards.math.probes import COORDINATES
 from spicegym.rewards.math.quantities import approximates, same_quantity
 from spicegym.rewards.math.regions import is_condition, is_region, same_region
 from spicegym.rewards.math.shapes import is_declaration
@@ -133,7 +133,7 @@ def _qualified(gold: Node, answer: Node) -> Verdict:
         alike = verdict
     else:
         alike = Verdict(None, "only one has a condition")
-    if alike:
+    if alike or (len(conditions) == 2 and not all(map(is_declaration, conditions))):
         return alike
     as_sets = _attempt(same_region, gold, answer)
     return as_sets if as_sets.equivalent is not None else alike
@@ -176,7 +176,9 @@ def _regions(gold: Node, answer: Node) -> Verdict:
     units = [{part.text for part in walk(tree) if part.op == "unit"} for tree in (gold, answer)]
     if all(units) and units[0] != units[1]:
         raise Undecided("units inside an inequality are not converted")
-    if alike := _alike(gold, answer):
+    # ln(x²) > 0 and 2 ln x > 0 have equal sides but not equal solutions.
+    to_solve = gold.op == "relation" and len(symbols(gold)) == 1 and not any(map(is_name, gold.args))
+    if not to_solve and (alike := _alike(gold, answer)):
         return alike
     for tree, other in ((gold, answer), (answer, gold)):
         if tree.text == "∈" and is_name(tree.args[0]) and not is_condition(other):
@@ -215,7 +217,13 @@ def _lists(gold: Node, answer: Node) -> Verdict:
         if verdict.equivalent is False and _names_differ(theirs) and match_up(ours, theirs, compare):
             return Verdict(None, "the values agree, but their order may matter")
         return verdict
-    return match_up(ours, theirs, compare, repeats_count="set" not in (gold.op, answer.op))
+    return match_up(ours, theirs, _same_member, repeats_count="set" not in (gold.op, answer.op))
+
+
+def _same_member(gold: Node, answer: Node) -> Verdict:
+    """As an answer {1} may stand for 1, but not as a member."""
+    ops = {gold.op, answer.op}
+    return _KINDS if "set" in ops and not ops <= SETS | {"relation", "label"} else compare(gold, answer)
 
 
 def _names_differ(items: Sequence[Node]) -> bool:
@@ -319,18 +327,26 @@ def _values(gold: Node, answer: Node) -> Verdict:
         return _in_order(
             *([node("div", term, tree.args[0]) for term in tree.args] for tree in (gold, answer))
         )
-    if (constants := [_constant_of_integration(tree) for tree in (gold, answer)])[0] and constants[1]:
-        gap = difference(
-            *(substitute(t, {c or "": number(0)}) for t, c in zip((gold, answer), constants, strict=True))
-        )
-        if "x" in symbols(gap) and (
-            verdict := _attempt(same_expression, gap, substitute(gap, {"x": symbol("#")}))
-        ):
-            return verdict
-    return same_quantity(gold, answer)
+    ours, theirs = _without_constant(gold), _without_constant(answer)
+    if ours is not None and theirs is not None:
+        return _antiderivatives(ours, theirs)
+    verdict = _attempt(same_quantity, gold, answer)
+    if verdict.equivalent is None and gold.op == answer.op == "cases":
+        return match_up(gold.args, answer.args, _alike) or verdict
+    return verdict
 
 
-def _constant_of_integration(tree: Node) -> str | None:
-    last = tree.args[-1] if tree.op == "add" else tree
-    alone = last.op == "symbol" and last.text not in symbols(*tree.args[:-1])
-    return last.text if alone and tree.op == "add" and re.fullmatch("[CK]", last.text) else None
+def _antiderivatives(gold: Node, answer: Node) -> Verdict:
+    """They may differ by a constant."""
+    verdict, gap = same_quantity(gold, answer), difference(gold, answer)
+    if verdict.equivalent is False and symbols(gap) == {"x"} and not same_expression(gap, node("neg", gap)):
+        return _attempt(same_expression, gap, substitute(gap, {"x": symbol("#")})) or verdict
+    return verdict
+
+
+def _without_constant(tree: Node) -> Node | None:
+    """The rest of an antiderivative that ends on `+ C`."""
+    if tree.op != "add" or tree.args[-1] not in (symbol("C"), symbol("K")):
+        return None
+    rest = node("add", *tree.args[:-1])
+    return rest if symbols(rest) & COORDINATES and tree.args[-1].text not in symbols(rest) else None

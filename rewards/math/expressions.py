@@ -44,13 +44,21 @@ def _compare(gold: Node, answer: Node) -> Verdict:
     for real in (True, False):
         drawn = (space.draw(turn if real else 0) for turn in range(_ATTEMPTS))
         at_random = _count_agreeing(gold, answer, drawn, real, same_domain, enough=wanted)
-        edges = space.boundaries() if real else ()
+        edges = list(space.boundaries()) if real and at_random is not None else []
         at_edges = None if at_random is None else _count_agreeing(gold, answer, edges, real, same_domain)
         if at_random is None or at_edges is None:
             return _verdict(False, gold, answer)
         if at_random + at_edges >= (1 if has(gold, "cases") else _POINTS):
+            _require_every_branch(gold, answer, [*edges, *map(space.draw, range(_POINTS))])
             return decided(True, "values")
     raise Undecided("no point was found at which both have a value")
+
+
+def _require_every_branch(gold: Node, answer: Node, points: list[Point]) -> None:
+    for cases in (part for part in walk(gold, answer) if part.op == "cases"):
+        for _, test in (row.args for row in cases.args):
+            if test.op != "otherwise" and not any(Evaluator(point).holds(test) for point in points):
+                raise Undecided("no point was found in one of the branches")
 
 
 def _count_agreeing(

@@ -39,7 +39,7 @@ def call(name: str, values: Sequence[Number], real: bool) -> Number:
             return abs(x)
         case "re" | "im" | "conj", [x]:
             part = x.real if name == "re" else x.imag if name == "im" else x.conjugate()
-            return Fraction(part) if isinstance(part, int) or not part else part
+            return part or ZERO
         case "sign", [x]:
             return Fraction(compare(x, ZERO))
         case "floor", [x]:
@@ -112,6 +112,8 @@ def _smooth(name: str, value: Number, real: bool) -> Number:
     size = mp.mag(x) if x else 0
     if size > 20 and (name not in ("sin", "cos", "ln", "atan", "acot", "arg") or not is_real(x)):
         raise TooLarge
+    if name == "gamma" and mp.prec > arithmetic.PRECISIONS[0]:
+        raise TooLarge  # mpmath would take seconds to prepare its tables.
     saturates = (
         name in ("tanh", "coth", "erf", "erfc") and abs(x) ** (2 if "erf" in name else 1) > mp.prec / 6
     )

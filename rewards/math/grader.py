@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from fractions import Fraction
 from numbers import Real
 
 from spicegym.errors import InputError
@@ -12,7 +13,10 @@ from spicegym.rewards.math.verdict import Verdict, decided
 TIMEOUT = 5.0
 MAX_ANSWER_LENGTH = 4000
 _MAX_PROBLEM_LENGTH = 20_000
-_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]{1,5})?")
+_PLAIN_NUMBER = re.compile(
+    r"(-?)(?:((?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]{1,5})?)"
+    r"|\\[dt]?frac\{([0-9]+)\}\{([1-9][0-9]*)\})"
+)
 
 
 def equivalent(gold: str | float, answer: str | float, *, timeout: float = TIMEOUT) -> bool | None:
@@ -50,14 +54,25 @@ def assess(
         verdict = Verdict(None, "the reference is empty")
     elif max(len(gold), len(answer)) > MAX_ANSWER_LENGTH:
         verdict = Verdict(None, f"an answer of more than {MAX_ANSWER_LENGTH:,} characters is not read")
-    elif gold == answer:
+    elif gold.strip("$ ") == answer.strip("$ ") != "":
         verdict = decided(True, "texts")
-    elif _PLAIN_NUMBER.fullmatch(gold) and _PLAIN_NUMBER.fullmatch(answer):
-        verdict = decided(Decimal(gold) == Decimal(answer), "numbers")
+    elif (equal := _same_plain_number(gold, answer, solved)) is not None:
+        verdict = decided(equal, "numbers")
     else:
         request = {"gold": gold, "answer": answer, "problem": problem[:_MAX_PROBLEM_LENGTH], "solved": solved}
         verdict = POOL.compare(request, timeout)
     return Verdict(verdict.equivalent, verdict.reason, answer)
+
+
+def _same_plain_number(gold: str, answer: str, solved: bool) -> bool | None:
+    """Most answers are numerals or simple fractions, which need no worker."""
+    matches = [match for text in (gold, answer) if (match := _PLAIN_NUMBER.fullmatch(text.strip("$ ")))]
+    if len(matches) < 2 or (solved and matches[1][3]) or sum("," in match[0] for match in matches) > 1:
+        return None
+    if any(match[3] for match in matches) and "." in gold + answer:
+        return None  # The decimal may be a rounding.
+    ours, theirs = (Fraction(m[1] + (m[2].replace(",", "") if m[2] else f"{m[3]}/{m[4]}")) for m in matches)
+    return ours == theirs
 
 
 def _repeats(reply: str, problem: str) -> bool:

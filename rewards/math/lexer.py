@@ -261,11 +261,22 @@ def _join_words(tokens: list[Lexeme]) -> list[Lexeme]:
     return joined
 
 
+def _is_braced_argument(last: list[Lexeme], second: bool) -> bool:
+    if len(last) < 3 or last[1] != ("BRACE", "{") or last[2][0] not in ("NUMBER", "SYMBOL"):
+        return False
+    return second or last[0][0] in ("_CARET", "_FRAC", "_SQRT", "_BINOM")
+
+
 def _tidy(tokens: list[Lexeme]) -> list[Lexeme]:
     """Drop the punctuation that only decorates rows and lists."""
     tidy: list[Lexeme] = []
+    unbraced = -1
     for token in tokens:
         kind = token[0]
+        if token == ("_UNBRACE", "}") and _is_braced_argument(tidy[-3:], second=unbraced == len(tidy) - 2):
+            del tidy[-2]  # Each pair of braces costs the parser a climb through every rule.
+            unbraced = len(tidy)
+            continue
         while tidy and (
             (tidy[-1][0] == "_COMMA" and kind in _BREAKS - {"_COMMA"})
             or (tidy[-1][0] in ("_ROW", "_CELL") and kind in ("_END", "_ROW"))

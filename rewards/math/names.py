@@ -80,6 +80,10 @@ def unify(gold: Node, answer: Node) -> tuple[Node, Node]:
             if len(set(variables)) == 1:
                 spellings.setdefault(function + "'" * len(variables), symbol(name))
             spellings[f"{function}_{''.join(variables)}"] = symbol(name)
+    tested = [row.args[1] for part in parts if part.op == "cases" for row in part.args]
+    tested += [part for part in parts if part.text in ("<", "≤") and part.op == "relation"]
+    if symbol("i") in (side for part in walk(*tested) if part.op == "relation" for side in part.args):
+        spellings["i"] = symbol("index i")
     matrix = next((part for part in parts if part.op == "matrix"), None)
     for name in names if matrix else ():
         identity = _IDENTITY.fullmatch(name)

@@ -98,6 +98,7 @@ _SIGN_RULES = rules(
     (r"^∀ ?([^,:]+)[,:](.+)", r"\2 where \1"),
     (r",? ?∀ ?\w$", ""),
     (r"∀", " where "),
+    (r"^([^\\]+ if [^\\]+) else ([^,]+)$", r"\1, \2 otherwise"),
     (r"¤ ?(-? ?(?:[\d.,]*\d|\\frac\{\d+\}\{\d+\})(?: × \d+)?)(?: ?§?(?:dollars?|USD)\b)?", r"\1 §dollars "),
     (r"¤", " §dollars "),
     (r"^(?:Matrix|(?:np\.)?array)\((\[.*\])\)$", r"\1"),

@@ -31,7 +31,7 @@ class Space:
         """Expressions at whose whole values something changes."""
         self.whole: set[str] = set()
         self.signed = {name for name in self.names if name in _SIGNED or len(self.names) == 1}
-        self.has_imaginary = False
+        self._complex: set[str] = set()
         self._is_region = is_region
         self._random = random.Random(0)
         restricted: set[str] = set()
@@ -42,16 +42,14 @@ class Space:
 
     def _note(self, part: Node, restricted: set[str]) -> None:
         op, name, args = part.op, part.text, part.args
-        if op == "symbol":
-            self.has_imaginary |= name == "i"
-        elif op == "relation":
+        if op == "relation":
             self.edges.append(difference(*args))
         elif op == "integer":
             self.steps.append(args[0])
         elif op == "div" or (op == "pow" and (literal(args[1]) or Fraction(1, 2)).denominator > 1):
             base = args[op == "div"]
             restricted |= symbols(base)
-            if op == "pow" or self._is_region:
+            if self._is_region or (op == "pow" and len(self.names) <= 2):
                 self.edges.append(base)
             if op == "pow" and (literal(base) or 0) < 0:
                 self.whole |= symbols(args[1])
@@ -77,9 +75,11 @@ class Space:
             self.signed |= symbols(*args)
             gaps = [difference(a, b) for index, a in enumerate(args) for b in args[:index]]
             self.edges += gaps or args
+        elif name in ("re", "im", "conj", "arg") and not self._is_region:
+            self._complex |= symbols(*args)
         elif name == "ln":
             restricted |= symbols(*args)
-            self.edges.append(args[0])
+            self.edges += args if self._is_region or len(self.names) <= 2 else ()
         elif name in ("asin", "acos", "atanh", "acosh"):
             self.edges += [difference(args[0], number(end)) for end in (1, -1)]
         elif self._is_region and name in ("tan", "sec", "cot", "csc"):
@@ -87,7 +87,7 @@ class Space:
 
     def draw(self, turn: int) -> dict[str, Number]:
         """Turn 0 is all positive and turn 1 as negative as allowed. Later ones mix signs and sizes."""
-        point = {}
+        point: dict[str, Number] = {}
         for name in self.names:
             if name in self.whole:
                 point[name] = Fraction(self._random.randint(1, 12 + turn))
@@ -95,11 +95,13 @@ class Space:
             size = Fraction(self._random.randrange(101, 1000 if turn % 3 == 0 else 5000), 1009)
             negative = name in self.signed and (turn == 1 or (turn > 1 and self._random.random() < 0.5))
             point[name] = -size if negative else size
+            if name in self._complex:
+                point[name] = arithmetic.inexact(point[name]) + arithmetic.mp.j * self._random.uniform(-3, 3)
         return point
 
     def boundaries(self, with_complex: bool = False) -> Iterator[Point]:
         """Along one variable this is every kind of point. Among several, it walks from edge to edge."""
-        moving = sorted(symbols(*self.edges, *self.steps) & set(self.names))
+        moving = sorted(symbols(*self.edges, *self.steps) & set(self.names) - self._complex)
         for turn in range(_WALKS if len(self.names) > 1 else 1) if moving else ():
             point = self.draw(turn)
             for name in moving * min(len(moving), 2):

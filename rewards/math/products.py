@@ -101,6 +101,8 @@ def _continues_argument(factor: Node) -> bool:
 
 
 def _call(name: str, arguments: Sequence[Node], index: Node | None) -> Node:
+    if not arguments:
+        raise Undecided("a function has no argument")
     if name == "log" and len(arguments) == 2 and index is None:
         arguments, index = arguments[:1], arguments[1]
     if name == "lg" or (name == "log" and index is not None):

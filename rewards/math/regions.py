@@ -1,8 +1,12 @@
 """Whether two inequalities, intervals or sets cover the same points, boundaries included."""
 
+from fractions import Fraction
 from itertools import chain
 
+from spicegym.rewards.math.arithmetic import Undefined, compare, is_real
+from spicegym.rewards.math.equations import constant_factor
 from spicegym.rewards.math.evaluate import Evaluator
+from spicegym.rewards.math.expressions import same_expression
 from spicegym.rewards.math.membership import contains, lower
 from spicegym.rewards.math.probes import Space
 from spicegym.rewards.math.shapes import is_declaration
@@ -10,7 +14,9 @@ from spicegym.rewards.math.tree import (
     CONDITIONS,
     SETS,
     Node,
+    difference,
     has,
+    number,
     is_equation,
     literal,
     node,
@@ -47,9 +53,15 @@ def same_region(gold: Node, answer: Node) -> Verdict:
     gold, answer = _quantified(gold), _quantified(answer)
     conditions = [tree for tree in (gold, answer) if is_condition(tree)]
     element = _element(gold, answer, conditions)
+    inequalities = all(tree.op == "relation" and tree.text in "<≤" for tree in (gold, answer))
+    inequalities = inequalities and not any(has(tree, "plusminus") for tree in (gold, answer))
+    if inequalities and len(symbols(gold, answer)) > 1 and (verdict := _by_factor(gold, answer)) is not None:
+        return verdict
     tests = [_as_condition(tree, element) for tree in (gold, answer)]
     complex_plane = any(part.text in ("C", "i", *_COMPLEX_PARTS) for part in walk(gold, answer))
-    if complex_plane and any(part.text in ("<", "≤", *_COMPLEX_PARTS) for part in walk(*tests)):
+    if complex_plane and any(
+        part.text in ("<", "≤", *_COMPLEX_PARTS) or part.op == "real" for part in walk(*tests)
+    ):
         tests, complex_plane = _in_real_and_imaginary_parts(tests, element), False
     space = Space(*tests, is_region=True)
     if not space.names:
@@ -57,19 +69,49 @@ def same_region(gold: Node, answer: Node) -> Verdict:
     if element is not None:
         # Beside the element's own coordinates, a letter is a constant such as a radius.
         space.signed = {name for name in space.names if name.partition(".")[0] in symbols(element)}
-    inside = 0
+    inside = violated = 0
     for point in chain(space.boundaries(complex_plane), map(space.draw, range(_RANDOM_POINTS))):
         at = Evaluator(point, real=not complex_plane)
         holds = at.holds(tests[0])
         if holds != at.holds(tests[1]):
             return decided(False, "sets of points")
         inside += holds
+        if inequalities and len(signs := _signs(tests, at)) == 2:
+            violated += max(signs) > 0
+            if signs[0] != signs[1] and len(symbols(gold, answer)) > 1:
+                return decided(False, "cases of equality")
+    if inequalities and not violated:
+        # Two inequalities that always hold are not thereby the same claim.
+        return _by_factor(gold, answer) or Verdict(None, "both hold wherever they are defined")
     on_a_line = len(space.names) == 1 or (element is not None and element.op == "symbol")
     if not on_a_line and (not inside or any(has(test, "integer") for test in tests)):
         raise Undecided("the sets could not be searched in full")
     if not inside and (len(space.names) > 1 or not any(tree == node("set") for tree in (gold, answer))):
         raise Undecided("no point was found in either set")
     return decided(True, "sets of points")
+
+
+def _by_factor(gold: Node, answer: Node) -> Verdict | None:
+    """The verdict on two inequalities, if one is a constant multiple of the other once moved to one side."""
+    left, right = difference(*gold.args), difference(*answer.args)
+    space = Space(left, right)
+    factor = constant_factor(left, right, space)
+    if factor is None or not is_real(factor):
+        return None
+    if space.edges or space.steps:
+        exact = Fraction(float(factor)).limit_denominator(10**6) if abs(factor) < 10**9 else Fraction(0)
+        if not same_expression(left, node("mul", number(exact), right)):
+            return None
+    return decided(factor > 0 and gold.text == answer.text, "inequalities")
+
+
+def _signs(tests: list[Node], at: Evaluator) -> list[int]:
+    """How the sides of each inequality compare at a point, if they are defined there."""
+    inequalities = [next(part for part in walk(test) if part.text in ("<", "≤")) for test in tests]
+    try:
+        return [compare(*map(at.number, inequality.args)) for inequality in inequalities]
+    except Undefined:
+        return []
 
 
 def _quantified(tree: Node) -> Node:
@@ -185,9 +227,7 @@ def _in_real_and_imaginary_parts(tests: list[Node], element: Node | None) -> lis
         if part.op != "real" and part.text not in ("<", "≤"):
             return part
         sides = [side for side in part.args if side.op != "call" and symbols(side)]
-        on_axis = (
-            node("relation", node("call", side, text="im"), Node("number"), text="=") for side in sides
-        )
+        on_axis = (node("relation", node("call", side, text="im"), number(0), text="=") for side in sides)
         return node("and", part, *on_axis)
 
     return [rewrite(substitute(test, parts), with_real_axis) for test in tests]

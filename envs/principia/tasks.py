@@ -1,0 +1,74 @@
+"""Where problems come from: the generators, or a user's file."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+
+from spicegym.envs.principia.matrices import MATRICES
+from spicegym.envs.principia.piecewise import PIECEWISE
+from spicegym.envs.principia.problem import Dice, Problem
+from spicegym.envs.principia.relations import EQUATIONS, INEQUALITIES
+from spicegym.envs.principia.sets import INTERVALS, SETS
+from spicegym.envs.principia.starters import STARTERS
+from spicegym.errors import InputError
+from spicegym.rewards.math.extract import reference_answer
+from spicegym.seeds import derive_seed
+from spicegym.tasks import Task, pick_split, read_tasks
+
+KINDS = {
+    "equation": EQUATIONS,
+    "inequality": INEQUALITIES,
+    "interval": INTERVALS,
+    "set": SETS,
+    "matrix": MATRICES,
+    "piecewise": PIECEWISE,
+}
+# A line of GSM8K's Socratic form: a question, then a calculation whose result is marked.
+_SOCRATIC_STEP = re.compile(r"(?m)^([^\n*]+\?) \*\* [^\n]*=(-?[\d.]+)>>[^\n<]*$")
+
+Source = str | os.PathLike[str]
+
+
+def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem:
+    """Problem number `task` of one side. A hash of its text fixes a problem's side, so the sides share none."""
+    kinds = [(name, kind) for name in types for kind in (STARTERS if level == 1 else KINDS)[name]]
+    name, kind = kinds[derive_seed("principia", task) % len(kinds)]
+    for attempt in count():
+        problem = kind(Dice(derive_seed("principia", level, task, attempt), level))
+        side = "test" if derive_seed("side", problem.question) % 5 == 0 else "train"
+        if split in (side, "all") and problem.answer not in problem.question:
+            break
+    return replace(problem, type=name)
+
+
+def read_problems(source: Source, columns: Mapping[str, str] | str | None, split: str) -> Sequence[Problem]:
+    """The copies of an environment share one reading of a file, until the file changes."""
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    if path is None or not os.path.isfile(path) or not isinstance(columns, str | None):  # noqa: PTH113
+        return _read(source, columns, split)
+    status = path.stat()
+    return _read_once(source, columns, split, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=2)
+def _read_once(source: Source, columns: str | None, split: str, version: object) -> Sequence[Problem]:
+    return _read(source, columns, split)
+
+
+def _read(source: Source, columns: Mapping[str, str] | str | None, split: str) -> Sequence[Problem]:
+    problems = [_as_problem(task) for task in read_tasks(source, optional=("type",), columns=columns)]
+    return pick_split(problems, split, key=lambda problem: " ".join(problem.question.split()))
+
+
+def _as_problem(task: Task) -> Problem:
+    solution = task.text("answer")
+    answer = reference_answer(solution)
+    if not answer:
+        raise InputError(f"{task.where}: the solution ends without an answer. Put one after its ####.")
+    steps = _SOCRATIC_STEP.findall(solution.rpartition("####")[0].rstrip().rpartition("\n")[0])
+    kind = next((name for name in KINDS if name in task.text("type").lower().split()), "other")
+    return Problem(task.text("question"), answer, steps, kind)
