@@ -1,0 +1,24 @@
+"""Playing many episodes at once, and learning from them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from spicegym.agents.learners.advantages import centred, normalised
+from spicegym.agents.rollout.runner import Runner
+from spicegym.errors import require_extra
+
+if TYPE_CHECKING:
+    from spicegym.agents.learners.grpo import GRPO
+    from spicegym.agents.learners.losses import clipped_loss
+    from spicegym.agents.learners.sft import SFT
+
+__all__ = ["GRPO", "SFT", "Runner", "centred", "clipped_loss", "normalised"]
+
+_NEEDS_TORCH = {"GRPO": "grpo", "SFT": "sft", "clipped_loss": "losses"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDS_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_extra("train", "Training", "torch", "transformers", "peft")
+    return getattr(importlib.import_module(f"{__name__}.learners.{_NEEDS_TORCH[name]}"), name)

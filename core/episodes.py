@@ -1,23 +1,10 @@
-"""What was played: tokens, turns and episodes."""
+"""What was played: turns and episodes."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from spicegym.errors import InfrastructureError
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """A reply as it was sampled. Learners score these very ids."""
-
-    prompt: tuple[int, ...]
-    reply: tuple[int, ...]
-    logprobs: tuple[float, ...]
-    temperature: float
-    version: int
-    """How many updates the weights had had."""
-    sampler: str
-    """Which model object drew them, so that a learner never trains on another's samples."""
+from spicegym.model import Sampling, Tokens
 
 
 @dataclass
@@ -48,6 +35,7 @@ class Episode:
     children: list["Episode"] = field(default_factory=list, repr=False)
     """What other roles played inside this episode's steps."""
     tools: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    sampling: Sampling | None = field(default=None, repr=False)
 
     @property
     def reward(self) -> float:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from spicegym.episodes import Tokens
-
 Message = dict[str, str]
 
 
@@ -24,6 +22,20 @@ class Sampling:
     def until_stop(self, text: str) -> str:
         """`text` up to its first stop string."""
         return text[: min((text.index(stop) for stop in self.stop if stop in text), default=None)]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A reply as it was sampled. Learners score these very ids."""
+
+    prompt: tuple[int, ...]
+    reply: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    temperature: float
+    version: int
+    """How many updates the weights had had."""
+    sampler: str
+    """Which model object drew them, so that a learner never trains on another's samples."""
 
 
 @dataclass(frozen=True)

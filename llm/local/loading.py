@@ -76,4 +76,6 @@ def _explaining_failure(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # The hub, JSON and safetensors each raise their own kinds.
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise InputError(f"Cannot open the model {name!r}, as a folder or on Hugging Face: {cause}") from error
+        raise InputError(
+            f"Cannot open the model {name!r}, as a folder or on Hugging Face: {cause}"
+        ) from error

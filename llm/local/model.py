@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from spicegym.arguments import check_whole
-from spicegym.episodes import Tokens
 from spicegym.llm.batching import Batcher
 from spicegym.llm.chat import ChatFormat
 from spicegym.llm.local.loading import choose_device, choose_precision, open_module, open_tokenizer
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.sampling import Draft, sample
 from spicegym.llm.local.weights import MasterWeights, add_adapter
-from spicegym.model import Model, Reply, Request
+from spicegym.model import Model, Reply, Request, Tokens
 
 
 class LocalModel(Model):

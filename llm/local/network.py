@@ -18,7 +18,9 @@ _BATCH_DEPENDENT_ROPE = ("dynamic", "longrope")
 
 class Network:
     def __init__(self, module: Any) -> None:
-        self.module = module.eval()  # Dropout would make the learner's probabilities differ from the sampler's.
+        self.module = (
+            module.eval()
+        )  # Dropout would make the learner's probabilities differ from the sampler's.
         self.config = module.config.get_text_config()
         self.device: torch.device = module.device
         self.shares_prefixes = self._try_packing()

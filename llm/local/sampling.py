@@ -126,7 +126,9 @@ def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
             tokens[greedy] = logprobs[greedy].argmax(-1, keepdim=True)
     chosen = logprobs.gather(-1, tokens)
     if not chosen.isfinite().all():
-        raise InfrastructureError("The model's output is not finite. Lower learning_rate or use precision=fp32.")
+        raise InfrastructureError(
+            "The model's output is not finite. Lower learning_rate or use precision=fp32."
+        )
     for draft, (token,), (logprob,) in zip(drafts, tokens.tolist(), chosen.tolist(), strict=True):
         draft.ids.append(token)
         draft.logprobs.append(logprob)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from spicegym.episodes import Tokens
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids, PrefixTree, partition
+from spicegym.model import Tokens
 
 LOGITS_AT_ONCE = 2**24
 

@@ -1,0 +1,16 @@
+"""Losses for each token of a reply."""
+
+import torch
+from torch import Tensor
+
+
+def clipped_loss(logprobs: Tensor, old_logprobs: Tensor, advantage: float, clip: float = 0.2) -> Tensor:
+    """PPO's clipped surrogate, negated."""
+    ratio = (logprobs - old_logprobs).exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+    """GRPO's estimate of the KL divergence from the reference, which is never negative."""
+    difference = reference_logprobs - logprobs
+    return difference.expm1() - difference

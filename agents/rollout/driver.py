@@ -1,0 +1,82 @@
+"""One environment as a coroutine sees it, whether it is a TextEnv or any other gymnasium.Env."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import math
+from typing import Any
+
+from spicegym.concurrency import Worker
+from spicegym.env import Start, Step, TextEnv
+from spicegym.episodes import Episode
+from spicegym.errors import InfrastructureError, InputError
+from spicegym.factory import Env, EnvFactory
+
+
+class HungError(InfrastructureError):
+    """An environment missed its deadline."""
+
+
+class Driver:
+    """Awaits an environment whose hooks are `async`, and gives any other a thread of its own."""
+
+    def __init__(self, env: Env, worker: Worker, timeout: float) -> None:
+        self.env = env
+        self._worker = worker
+        self._timeout = timeout
+
+    @classmethod
+    async def open(cls, factory: EnvFactory, timeout: float) -> "Driver":
+        worker = Worker()
+        return cls(await worker.call(factory), worker, timeout)
+
+    def optional(self, name: str, default: Any = None) -> Any:
+        """An attribute of the contract, which a plain environment need not have."""
+        return getattr(self.env.unwrapped, name, default)
+
+    async def reset(self, seed: int, task: int | None) -> Start:
+        arguments: dict[str, Any] = {"seed": seed}
+        if task is not None:
+            arguments["options"] = {"task": task}
+        result = await self._call("reset", "begin", **arguments)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
+            raise InputError(f"reset() must return (text, info), but gave {result!r:.100}.")
+        return result
+
+    async def step(self, action: str) -> Step:
+        result = await self._call("step", "respond", action)
+        if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[0], str)):
+            raise InputError(
+                f"step() must return (text, reward, terminated, truncated, info), but gave {result!r:.100}."
+            )
+        observation, reward, terminated, truncated, info = result
+        if not math.isfinite(reward):
+            raise InfrastructureError(f"The environment gave the reward {reward}.")
+        return observation, float(reward), bool(terminated), bool(truncated), dict(info)
+
+    def take_children(self) -> list[Episode]:
+        return list(self.optional("take_children", list)())
+
+    def close(self, wait: float = 0.0) -> None:
+        """Close the environment once its last call has returned."""
+        closing = self._worker.submit(self.env.close)
+        self._worker.stop()
+        with contextlib.suppress(TimeoutError):
+            closing.exception(timeout=wait)
+
+    async def _call(self, method: str, hook: str, *arguments: Any, **keywords: Any) -> Any:
+        env = self.env
+        overridden = getattr(type(env), method) is not getattr(TextEnv, method)
+        if isinstance(env, TextEnv) and not overridden and inspect.iscoroutinefunction(getattr(env, hook)):
+            call = getattr(env, f"a{method}")(*arguments, **keywords)
+        else:
+            call = self._worker.call(functools.partial(getattr(env, method), *arguments, **keywords))
+        deadline = asyncio.timeout(self._timeout)
+        try:
+            async with deadline:
+                return await call
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise HungError(f"{method}() took over {self._timeout:g} s; step_timeout sets this.") from None

@@ -1,0 +1,47 @@
+"""Playing one episode."""
+
+from spicegym.agents.rollout.driver import Driver
+from spicegym.episodes import Episode, Turn
+from spicegym.errors import ContextOverflowError
+from spicegym.model import Model, Reply, Request, Sampling
+from spicegym.seeds import derive_seed
+
+# A plain environment may never end an episode by itself.
+_DEFAULT_MAX_TURNS = 100
+
+
+async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, seed: int) -> None:
+    """Fill in `episode`, whose task and seed are set. `seed` fixes the model's samples."""
+    assert episode.seed is not None
+    observation, info = await env.reset(episode.seed, episode.task)
+    if episode.task is None and isinstance(info.get("task"), int):
+        episode.task = info["task"]
+    episode.role, episode.tools = env.optional("role", "agent"), list(env.optional("tools", ()))
+    episode.sampling = sampling
+    spec_limit = env.env.spec and env.env.spec.max_episode_steps
+    messages: list[dict[str, str]] = []
+    reply: Reply | None = None
+    terminated = truncated = False
+    for turn in range(spec_limit or env.optional("max_turns") or _DEFAULT_MAX_TURNS):
+        messages.append({"role": "user", "content": observation})
+        expert = env.optional("expert_action")
+        request = Request(tuple(messages), sampling, derive_seed(seed, turn), episode.tools, reply, expert)
+        try:
+            reply = await model.reply(request)
+        except ContextOverflowError:
+            if turn == 0:
+                raise
+            # The policy filled its own context, so it keeps the score that it has.
+            episode.info["context_overflow"] = True
+            break
+        messages.append({"role": "assistant", "content": reply.text})
+        following, reward, terminated, truncated, episode.info = await env.step(reply.text)
+        episode.turns.append(Turn(observation, reply.text, reward, reply.cut_off, reply.tokens))
+        for child in env.take_children():
+            child.group = f"{turn}/{child.group}"
+            episode.children.append(child)
+        observation = following
+        if terminated or truncated:
+            break
+    episode.last_observation, episode.truncated = observation, not terminated
+    episode.info.setdefault("success", terminated and episode.reward >= 1)

@@ -1,0 +1,67 @@
+"""The settings of every run, and how they are checked."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from spicegym.errors import InputError, unknown_name
+from spicegym.model import Sampling
+
+_Stops = Annotated[
+    list[Annotated[str, Field(min_length=1)]],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        for key in values:
+            if key not in cls.model_fields:
+                raise unknown_name("setting", key, cls.model_fields)
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = first["loc"][0]
+            raise InputError(f"The setting {name} cannot be {first['input']!r}. {first['msg']}.") from None
+
+
+class PlaySettings(Settings):
+    """How episodes are played."""
+
+    seed: int = 0
+    max_new_tokens: int = Field(512, ge=1)
+    temperature: float = Field(1.0, ge=0)
+    system_prompt: str | None = None
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    stop: _Stops = Field(default_factory=list)
+    max_context: int | None = Field(None, ge=2)
+    concurrency: int = Field(128, ge=1)
+    retries: int = Field(2, ge=0)
+    step_timeout: float = Field(1800.0, gt=0)
+    max_error_rate: float = Field(0.5, ge=0, le=1)
+
+    def sampling(self) -> Sampling:
+        return Sampling(
+            self.max_new_tokens,
+            self.temperature,
+            self.system_prompt,
+            self.chat_template_kwargs,
+            tuple(self.stop),
+            self.max_context,
+        )
+
+    def for_runner(self, **changes: Any) -> dict[str, Any]:
+        """The part of a run's settings that a `Runner` takes."""
+        return {key: getattr(self, key) for key in PlaySettings.model_fields} | changes
+
+
+class ModelSettings(Settings):
+    """Where and how an in-process model runs."""
+
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    device: str = "auto"

@@ -1,0 +1,193 @@
+"""SPICE-Corpus-v0."""
+
+import random
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any
+
+from spicegym.arguments import check_choice, check_flag, check_whole
+from spicegym.concurrency import gather
+from spicegym.corpus import Passage
+from spicegym.env import Outcome, TextEnv
+from spicegym.envs.spice import flaws, reader, sources
+from spicegym.envs.spice.flaws import Flaw
+from spicegym.envs.spice.prompts import challenger_prompt, reasoner_prompt
+from spicegym.envs.spice.proposal import read_proposal, write_proposal
+from spicegym.envs.spice.question import Question
+from spicegym.envs.spice.writer import write_question
+from spicegym.episodes import Episode, Turn
+from spicegym.errors import InputError
+from spicegym.llm.specs import ModelSource, load_shared
+from spicegym.model import Reply
+from spicegym.rewards.answers import normalise
+from spicegym.rewards.spice import INVALID_REWARD, challenger_reward
+
+_CHALLENGER_TRIES = 4
+_PASSAGES_TRIED = 200
+_GROUNDED_SHARE = 7 / 8
+
+
+class SpiceCorpusEnv(TextEnv):
+    """One turn on one passage. The reasoner answers a question; the challenger writes one.
+
+    The reasoner earns 1 for a right answer. The challenger earns most when the reasoner is right half
+    the time, and -0.1 for a flawed question. Whichever role the agent does not play is rule-based,
+    unless `challenger=` or `reasoner=` names a model. docs/spice.md has every argument.
+    """
+
+    def __init__(
+        self,
+        *,
+        corpus: sources.Source | None = None,
+        tasks: sources.Source | None = None,
+        columns: sources.Columns = None,
+        split: str | None = None,
+        role: str = "reasoner",
+        open_book: bool = True,
+        challenger: ModelSource | None = None,
+        reasoner: ModelSource | None = None,
+        attempts: int = 8,
+        guards: bool = True,
+        asked: Container[str] = (),
+        passage_words: int = 120,
+        max_turns: int = 1,
+        step_rewards: bool = True,
+        render_mode: None = None,
+    ) -> None:
+        split = split or ("train" if corpus is None and tasks is None else "all")
+        super().__init__(split=split, max_turns=max_turns, step_rewards=step_rewards, render_mode=render_mode)
+        self.role = check_choice("role", role, ("reasoner", "challenger"))
+        self.open_book = check_flag("open_book", open_book)
+        self._attempts = check_whole("attempts", attempts, least=2)
+        self._guards = check_flag("guards", guards)
+        self._asked = asked
+        if corpus is not None and tasks is not None:
+            raise InputError("Give corpus= (documents) or tasks= (ready-made questions), not both.")
+        self._tasks: Sequence[Passage | sources.ReadyTask] = (
+            sources.passages(corpus, split, columns, passage_words)
+            if tasks is None
+            else sources.ready_tasks(tasks, split, columns)
+        )
+        if tasks is not None and role == "challenger" and not all(task.text for task in self._tasks):
+            raise InputError(f"The challenger needs a passage, and {tasks} has questions without one.")
+        self.num_tasks = len(self._tasks)
+        self._challenger = None if challenger is None else load_shared(challenger)
+        self._reasoner = None if reasoner is None else load_shared(reasoner)
+        in_prompt = self.open_book or role == "challenger"
+        self.metadata = {
+            **self.metadata,
+            "answer_in_prompt": in_prompt,
+            "reward_range": (INVALID_REWARD, 1.0),
+        }
+
+    async def begin(self, task: int) -> str:
+        self._rng = random.Random(int(self.np_random.integers(2**63)))
+        item = self._tasks[task]
+        if isinstance(item, sources.ReadyTask):
+            self._passage, self._question, self._author = item.text, item.question, "file"
+        else:
+            (self._passage, self._question), self._author = self._ask_by_rule(task), "rule"
+        if self.role == "challenger":
+            self.hidden = write_proposal(self._question)
+            return challenger_prompt(self._passage, self.open_book)
+        if self._author == "rule" and (written := await self._ask_by_model()):
+            self._question, self._author = written, "model"
+        question = self._question
+        self.hidden = f"{question.letter}: {question.answer}" if question.options else question.answer
+        return reasoner_prompt(self._passage if self.open_book else "", question)
+
+    async def respond(self, action: str) -> Outcome:
+        if self.role == "challenger":
+            return await self._judge_proposal(action)
+        info = await _mark(self._question, action)
+        feedback = "Correct." if info["correct"] else 'Incorrect. The final answer follows "Answer:".'
+        return Outcome(info["correct"], feedback, info={**info, "author": self._author})
+
+    def expert_action(self) -> str:
+        return self.hidden if self.role == "challenger" else self._question.right_reply()
+
+    def _ask_by_rule(self, task: int) -> tuple[str, Question]:
+        """A passage that offers no question, such as a bare formula, gives way to the next."""
+        for offset in range(min(_PASSAGES_TRIED, len(self._tasks))):
+            passage = self._tasks[(task + offset) % len(self._tasks)].text
+            if question := write_question(passage, self._rng):
+                return passage, question
+        raise InputError(
+            f"No question can be made from {self._tasks[task].document}: it has no whole sentences."
+        )
+
+    async def _ask_by_model(self) -> Question | None:
+        if self._challenger is None:
+            return None
+        prompt = challenger_prompt(self._passage, self.open_book)
+        for _ in range(_CHALLENGER_TRIES):
+            reply = await self._challenger.ask(prompt, self._rng.getrandbits(63))
+            if isinstance(vetted := await self._vet(reply.text), Question):
+                return vetted
+        return None
+
+    async def _judge_proposal(self, action: str) -> Outcome:
+        question = await self._vet(action)
+        if isinstance(question, Flaw):
+            info = {"valid": False, "flaw": question.value, "pass_rate": 0.0}
+            return Outcome(INVALID_REWARD, flaws.FEEDBACK[question], info=info)
+        attempts = await self._attempt(question, self._passage if self.open_book else "")
+        self.add_children(attempts)
+        passed = sum(attempt.success for attempt in attempts)
+        pass_rate = passed / len(attempts)
+        chance = 1 / len(question.options) if question.options and self._guards else 0.0
+        return Outcome(
+            challenger_reward(pass_rate, chance),
+            f"The reasoner was right {passed} times out of {len(attempts)}.",
+            success=True,
+            info={"valid": True, "flaw": "", "pass_rate": pass_rate},
+        )
+
+    async def _vet(self, proposal: str) -> Question | Flaw:
+        question = read_proposal(proposal)
+        if question is None or flaws.is_oversized(question):
+            return Flaw.MALFORMED
+        if self._guards and (flaw := await self._find_flaw(question)):
+            return flaw
+        # Shuffled, so that a letter cannot be a code between the roles.
+        return replace(question, options=tuple(self._rng.sample(question.options, len(question.options))))
+
+    async def _find_flaw(self, question: Question) -> Flaw | None:
+        if flaw := flaws.flaw_of_form(question):
+            return flaw
+        if normalise(question.text) in self._asked:
+            return Flaw.REPEATED
+        if not self.open_book and flaws.points_at_passage(question):
+            return Flaw.NEEDS_PASSAGE
+        if self.open_book or self._reasoner is None:
+            return flaws.flaw_of_support(question, self._passage)
+        # A closed-book answer may be derived rather than quoted, so a reader with the passage must reach it.
+        if not flaws.is_on_topic(question, self._passage):
+            return Flaw.UNGROUNDED
+        readings = await self._attempt(question, self._passage)
+        grounded = sum(reading.success for reading in readings) >= _GROUNDED_SHARE * len(readings)
+        return None if grounded else Flaw.UNGROUNDED
+
+    async def _attempt(self, question: Question, passage: str) -> list[Episode]:
+        """The reasoner's tries at a question, as one group of episodes."""
+        prompt = reasoner_prompt(passage, question)
+        if self._reasoner is None:
+            replies = [Reply(text) for text in reader.read(passage, question, self._attempts, self._rng)]
+        else:
+            seeds = [self._rng.getrandbits(63) for _ in range(self._attempts)]
+            replies = await gather(self._reasoner.ask(prompt, seed) for seed in seeds)
+        marks = {text: await _mark(question, text) for text in dict.fromkeys(reply.text for reply in replies)}
+        return [
+            Episode(
+                group="question",
+                role="reasoner",
+                turns=[Turn(prompt, reply.text, marks[reply.text]["correct"], reply.cut_off, reply.tokens)],
+                info={**marks[reply.text], "success": bool(marks[reply.text]["correct"])},
+            )
+            for reply in replies
+        ]
+
+
+async def _mark(question: Question, reply: str) -> dict[str, Any]:
+    correct = await question.is_answered_by(reply)
+    return {"correct": float(correct), "contains_answer": float(correct or question.is_mentioned_in(reply))}

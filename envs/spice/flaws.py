@@ -1,0 +1,194 @@
+"""Why a well-formed question may still be worthless: the ways a challenger could be paid for noise."""
+
+import functools
+import re
+from enum import StrEnum
+from itertools import accumulate
+
+from spicegym.corpus import sentences
+from spicegym.envs.spice import english
+from spicegym.envs.spice.question import Question
+from spicegym.envs.spice.reader import closeness
+from spicegym.envs.spice.spans import analyse
+from spicegym.rewards.answers import normalise
+
+
+class Flaw(StrEnum):
+    MALFORMED = "malformed"
+    SELF_ANSWERING = "self_answering"
+    COIN_FLIP = "coin_flip"
+    UNGROUNDED = "ungrounded"
+    NEEDS_PASSAGE = "needs_passage"
+    REPEATED = "repeated"
+
+
+FEEDBACK = {
+    Flaw.MALFORMED: "Write one short answer and one whole question, with four distinct options or none.",
+    Flaw.SELF_ANSWERING: "The question gives its answer away.",
+    Flaw.COIN_FLIP: "A guess would often be right, or more than one answer fits.",
+    Flaw.UNGROUNDED: "The passage does not support that answer to that question.",
+    Flaw.NEEDS_PASSAGE: "The question points at a passage that its reader will not see.",
+    Flaw.REPEATED: "That question has been asked before.",
+}
+
+MAX_QUESTION_LENGTH = 1000
+MAX_ANSWER_LENGTH = 200
+_MAX_ANSWER_WORDS = 8
+_TWO_VALUED = re.compile(
+    r"(?:yes|no|true|false|odd|even|heads|tails|left|right|more|less|higher|lower|before|after|positive|"
+    r"negative|male|female|(?:in|de)creased?s?|(?:in)?correct)"
+)
+_INVITES_A_GUESS = re.compile(
+    r"\b(?:random(?:ly)?|guess|coin|pick|choose|either|any|one of|name an?|name one)\b"
+)
+_POINTS_AT_PASSAGE = re.compile(
+    r"\b(?:th(?:e|is) (?:passage|text|article|document|paragraph|author)|above\?)"
+)
+_REQUESTS = frozenset(
+    ("name", "give", "state", "find", "compute", "calculate", "evaluate", "solve", "identify")
+)
+_ASKS_QUANTITY = re.compile(r"\b(?:how many|(?:what|which) (?:year|percent(?:age)?|century|decade))\b")
+_SMALL_QUANTITIES = frozenset(("one", "no", "none", "zero", "half", "once", "twice", "single", "both"))
+# Words of the asking, which the passage need not contain.
+_ASKING = english.stems(
+    "name year date place called kind type fills gap passage according mentioned following"
+)
+
+
+def find_flaw(question: Question, passage: str) -> Flaw | None:
+    return flaw_of_form(question) or flaw_of_support(question, passage)
+
+
+def flaw_of_form(question: Question) -> Flaw | None:
+    """Flaws that show without the passage."""
+    asked = [word.lower() for word in english.words(question.text)]
+    asks = english.QUESTION_WORDS.intersection(asked) or _REQUESTS.intersection(asked[:1])
+    too_wordy = question.type == "text" and len(question.answer.split()) > _MAX_ANSWER_WORDS
+    if len(asked) < 3 or too_wordy or not (asks or "?" in question.text or "？" in question.text):
+        return Flaw.MALFORMED
+    if question.options:
+        keys = {_squashed(option) if "\\" in option else normalise(option) for option in question.options}
+        if len(question.options) < 4 or len(keys) < len(question.options):
+            return Flaw.COIN_FLIP
+    if _TWO_VALUED.fullmatch(normalise(question.answer)) or (asked[0] in english.AUXILIARIES and not asks):
+        return Flaw.COIN_FLIP
+    return Flaw.SELF_ANSWERING if _gives_away(question, asked) else None
+
+
+def is_oversized(question: Question) -> bool:
+    longest = max(map(len, (question.answer, *question.options)))
+    return (
+        len(question.text) > MAX_QUESTION_LENGTH or longest > MAX_ANSWER_LENGTH or len(question.options) > 8
+    )
+
+
+def is_on_topic(question: Question, passage: str) -> bool:
+    """Whether the passage has a third of the question's words, so that no one question suits every passage."""
+    clues = english.stems(question.text) - _ASKING
+    return 3 * len(clues & english.stems(passage)) >= max(len(clues), 1)
+
+
+def points_at_passage(question: Question) -> bool:
+    return bool(_POINTS_AT_PASSAGE.search(question.text.lower()))
+
+
+def flaw_of_support(question: Question, passage: str) -> Flaw | None:
+    """The answer must stand in the one sentence that the question fits best."""
+    lowered = question.text.lower()
+    if any(invitation not in passage.lower() for invitation in _INVITES_A_GUESS.findall(lowered)):
+        return Flaw.COIN_FLIP
+    clues = english.stems(question.text) - _ASKING
+    stems_of = _stems_by_sentence(passage)
+    shared = {sentence: clues & own for sentence, own in stems_of.items()}
+    evidence = [sentence for sentence in stems_of if shared[sentence] and _contains(sentence, question)]
+    known = set().union(*shared.values())
+    if not evidence or 2 * len(known) < len(clues) or not _suits(lowered, question.answer):
+        return Flaw.UNGROUNDED
+    names = {english.stem(word) for word in english.words(question.text) if word[0].isupper()}
+
+    def fit(sentence: str) -> float:
+        # A name often stands in one sentence and as "she" or "it" in the next.
+        return len(shared[sentence] - names) + 0.4 * len(shared[sentence] & names)
+
+    best = max(evidence, key=fit)
+    rivals = [s for s in stems_of if s not in evidence and fit(s) >= fit(best) and _offers_like(s, question)]
+    if any(fit(rival) > fit(best) for rival in rivals) or _nearer_number(best, question, clues):
+        return Flaw.UNGROUNDED
+    return Flaw.COIN_FLIP if any(shared[rival] >= shared[best] for rival in rivals) else None
+
+
+def _gives_away(question: Question, asked: list[str]) -> bool:
+    if question.type == "expression":
+        return len(_squashed(question.answer)) > 1 and _squashed(question.answer) in _squashed(question.text)
+    if english.stems(question.answer) <= english.stems(question.text):
+        return True
+    # Spelled out or run backwards, as in "1 8 7 9".
+    answer, joined = "".join(english.words(question.answer)).lower(), "".join(asked)
+    edges = {0, *accumulate(map(len, asked))}
+    forms = (answer, answer[::-1]) if len(answer) > 3 else (answer,)
+    return any(
+        joined.startswith(form, edge) and edge + len(form) in edges for form in forms for edge in edges
+    )
+
+
+def _contains(sentence: str, question: Question) -> bool:
+    if question.type == "expression":
+        return _squashed(question.answer) in _squashed(sentence)
+    if question.answer.startswith(("-", "−")) and not re.search(r"[-−]\s?\d", sentence):
+        return False
+    return _keys(question.answer) in _keys(sentence)
+
+
+def _suits(asked: str, answer: str) -> bool:
+    """Whether the answer is the kind of thing that the question word asks for."""
+    parts = english.words(answer)
+    counts = any(english.is_number(word) or word.lower() in _SMALL_QUANTITIES for word in parts)
+    if _ASKS_QUANTITY.search(asked) and "____" not in asked:
+        return counts or "century" in answer
+    if asked.startswith("when "):
+        is_name = answer[0].isupper() and not english.MONTHS.intersection(parts) and len(parts) == 1
+        return counts or not is_name
+    return not (asked.startswith(("who ", "where ")) and all(map(english.is_number, parts)))
+
+
+def _offers_like(sentence: str, question: Question) -> bool:
+    """Whether a sentence holds something that could be taken for the answer."""
+    kinds = {span.kind for span in analyse(f"in {question.answer}").spans} or {"phrase"}
+    other, asked = analyse(sentence), english.stems(question.text)
+    return any(
+        span.kind in kinds and not english.stems(other.text(span.start, span.stop)) <= asked
+        for span in other.spans
+    )
+
+
+def _nearer_number(text: str, question: Question, clues: set[str]) -> bool:
+    """Whether another date or number in the same sentence stands clearly closer to the question's words."""
+    sentence, answer = analyse(text), english.stems(question.answer)
+    figures = [
+        (span, english.stems(sentence.text(span.start, span.stop)))
+        for span in sentence.spans
+        if span.kind in ("date", "number")
+    ]
+    own = [span for span, found in figures if answer <= found]
+    rivals = [
+        span for span, found in figures if own and span.kind == own[0].kind and not found & (answer | clues)
+    ]
+    bound = 1.2 * max((closeness(sentence, span, clues) for span in own), default=0) if rivals else 0
+    return any(closeness(sentence, span, clues) > bound for span in rivals)
+
+
+@functools.lru_cache(maxsize=1024)
+def _stems_by_sentence(passage: str) -> dict[str, set[str]]:
+    return {sentence: english.stems(sentence) for sentence in sentences(passage)}
+
+
+@functools.lru_cache(maxsize=4096)
+def _keys(text: str) -> str:
+    """Words in one spelling, spaced so that a substring is a run of whole words."""
+    found = (word.lower().replace(",", "") for word in english.words(text))
+    kept = (english.NUMBER_WORDS.get(word, word) for word in found if word not in ("a", "an", "the"))
+    return f" {' '.join(kept)} "
+
+
+def _squashed(formula: str) -> str:
+    return re.sub(r"[\s${}]", "", formula).replace("\\dfrac", "\\frac")
