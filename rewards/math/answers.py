@@ -4,7 +4,7 @@ import re
 
 from spicegym.rewards.math.arithmetic import PRECISIONS, Imprecise, mp
 from spicegym.rewards.math.compare import compare
-from spicegym.rewards.math.names import unify
+from spicegym.rewards.math.names import split_name, unify
 from spicegym.rewards.math.notation import normalise
 from spicegym.rewards.math.parser import parse
 from spicegym.rewards.math.phrases import rephrase
@@ -15,7 +15,7 @@ from spicegym.rewards.math.verdict import Undecided, Verdict, decided
 
 _LETTERS = re.compile(r"[^\W\d_]{2,}(?:[ '-]+[^\W\d_]+)*")
 _CLOCK = re.compile(r"(?i)0?(1?\d|2[0-3]) ?: ?([0-5]\d)(?: ?([ap])\.? ?m\.?)?")
-_OPERATION = re.compile(r".[-+*/^·×÷=<>≤≥∪∩∖!]|\\(?!frac|begin|end)")
+_OPERATION = re.compile(r".[-+*/^·×÷=<>≤≥∪∩∖!]|\\[a-z]")
 
 
 def compare_answers(gold: str, answer: str, problem: str = "", solved: bool = False) -> Verdict:
@@ -26,11 +26,7 @@ def compare_answers(gold: str, answer: str, problem: str = "", solved: bool = Fa
         if _compact(gold) == _compact(answer):
             return decided(True, "texts")
         verdict = _as_text(gold, answer)
-        if verdict is None:
-            verdict = _as_mathematics(gold, answer, solved)
-        if verdict.equivalent is not False and problem and _is_copied(answer, gold, normalise(problem)):
-            return Verdict(False, "the answer repeats the problem")
-        return verdict
+        return _as_mathematics(gold, answer, problem, solved) if verdict is None else verdict
     except Undecided as reason:
         return Verdict(None, str(reason))
     except RecursionError:
@@ -43,14 +39,12 @@ def _compact(text: str) -> str:
 
 
 def _is_copied(answer: str, gold: str, problem: str) -> bool:
-    """Whether the answer is an expression of the problem's, and one with work in it that the reference lacks."""
-    answer, gold, problem = (re.sub("[{}]", "", _compact(text)) for text in (answer, gold, problem))
-    return (
-        bool(_OPERATION.search(answer))
-        and answer in problem
-        and gold not in problem
-        and gold not in answer.split("=")[1:]
+    """Whether the answer is an expression from the problem, while the reference is not."""
+    answer, gold, problem = (
+        re.sub("[{}]", "", _compact(text)) for text in (answer, gold, normalise(problem))
     )
+    copied = re.search(rf"(?<!\d){re.escape(answer)}(?!\d)", problem)
+    return bool(copied and _OPERATION.search(answer) and (gold not in problem or gold.isalnum()))
 
 
 def _as_text(gold: str, answer: str) -> Verdict | None:
@@ -75,7 +69,7 @@ def _as_text(gold: str, answer: str) -> Verdict | None:
     return None
 
 
-def _as_mathematics(gold: str, answer: str, solved: bool) -> Verdict:
+def _as_mathematics(gold: str, answer: str, problem: str, solved: bool) -> Verdict:
     try:
         ours = _read("reference", rephrase(gold, answer, is_gold=True))
         theirs = _read("answer", rephrase(answer, gold, is_gold=False))
@@ -90,6 +84,9 @@ def _as_mathematics(gold: str, answer: str, solved: bool) -> Verdict:
                 verdict = compare(ours, theirs)
         except Imprecise:
             continue
+        restated = split_name(ours)[1] != split_name(theirs)[1] and verdict.equivalent is not False
+        if problem and restated and _is_copied(answer, gold, problem):
+            return Verdict(False, "the answer repeats the problem")
         if solved and verdict.equivalent is not False and leaves_work(ours, theirs):
             return Verdict(False, "the answer is not in solved form")
         return verdict

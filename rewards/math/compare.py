@@ -10,6 +10,7 @@ from spicegym.rewards.math.names import align_arguments, is_name, split_name, st
 from spicegym.rewards.math.probes import COORDINATES
 from spicegym.rewards.math.quantities import approximates, same_quantity
 from spicegym.rewards.math.regions import is_condition, is_region, same_region
+from spicegym.rewards.math.roots import is_linear_in
 from spicegym.rewards.math.shapes import is_declaration
 from spicegym.rewards.math.texts import same_labels, same_words
 from spicegym.rewards.math.tree import (
@@ -20,7 +21,6 @@ from spicegym.rewards.math.tree import (
     is_equation,
     literal,
     node,
-    number,
     relation,
     substitute,
     symbol,
@@ -100,10 +100,8 @@ def _results(chain: Node) -> list[Node]:
     for earlier in reversed(members[:-1]):
         if symbols(earlier) != symbols(results[0]) or has(earlier, "apply"):
             break
-        if (
-            compare(earlier, results[0]).equivalent is False
-            or has(results[0], "number")
-            and _is_rounding(results[0], earlier)
+        if compare(earlier, results[0]).equivalent is False or (
+            has(results[0], "number") and _is_rounding(results[0], earlier)
         ):
             if symbols(earlier):
                 raise Undecided("it joins several equations")
@@ -250,6 +248,12 @@ def _equations(gold: Node, answer: Node) -> Verdict:
     if not is_equation(answer):
         if our_name is not None:
             return compare(ours, answer)
+        if (
+            symbols(gold) - symbols(answer) == {"y"}
+            and symbols(answer) == {"x"}
+            and is_linear_in(difference(*gold.args), "y")
+        ):
+            return same_equation(gold, relation(symbol("y"), "=", answer))
         return compare(gold.args[1], answer) if _reports_value(gold) and len(symbols(gold)) == 1 else _KINDS
     if not is_equation(gold):
         if their_name is None and _reports_value(answer):

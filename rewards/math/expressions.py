@@ -14,6 +14,7 @@ from spicegym.rewards.math.verdict import Undecided, Verdict, decided
 _POINTS = 4
 _WHOLE_POINTS = 16
 _ATTEMPTS = 24
+_NOT_WORKED_OUT = ("int", "oint", "iint", "lim", "sum", "prod", "…", "∂")
 
 
 def same_expression(gold: Node, answer: Node) -> Verdict:
@@ -98,8 +99,8 @@ def _value(at: Evaluator, tree: Node) -> object:
 
 def _verdict(equal: bool, gold: Node, answer: Node) -> Verdict:
     unevaluated = (part for part in chain(walk(gold), walk(answer)) if part.op == "apply")
-    if not equal and any(part.text in ("int", "oint", "iint", "lim", "sum", "prod") for part in unevaluated):
-        return Verdict(None, "integrals and limits are not worked out")
+    if not equal and any(part.text.startswith(_NOT_WORKED_OUT) for part in unevaluated):
+        return Verdict(None, "it has an operation that is not worked out, such as an integral")
     return decided(equal, "values")
 
 

@@ -103,7 +103,7 @@ def _boxed_answer(text: str) -> str | None:
     if afterthought := _AFTERTHOUGHT.match(text, last + 1):
         candidates.append(afterthought[1])
     for earlier, first, last in reversed(spans):
-        if not _are_rivals(text[last + 1 : start]):
+        if not _are_rivals(text[last + 1 : start], before=text[max(0, earlier - _NEAR) : earlier]):
             break
         if first < last:
             candidates.insert(0, text[first:last])
@@ -111,8 +111,12 @@ def _boxed_answer(text: str) -> str | None:
     return _listed(candidates)
 
 
-def _are_rivals(between: str) -> bool:
-    return len(between) <= _NEAR and bool(_HEDGE.search(between) or not _REVISION.search(between))
+def _are_rivals(between: str, before: str = "") -> bool:
+    """Whether the later of two answers stands beside the earlier, rather than revising it or building on it."""
+    if len(between) > _NEAR:
+        return False
+    same_lead_in = before.endswith(between.lstrip("$.,\\)] \n"))
+    return same_lead_in or bool(_HEDGE.search(between) or not _REVISION.search(between))
 
 
 def _sentences(text: str) -> list[str]:
@@ -124,12 +128,13 @@ def _sentences(text: str) -> list[str]:
 def _announced_answer(sentences: list[str]) -> str | None:
     """What follows "the answer is" and its like."""
     candidates: list[str] = []
-    between = ""
+    between = lead_in = ""
     for sentence in sentences:
         marker = None if _is_task(sentence) else _ANNOUNCEMENT.search(sentence)
         answer = sentence[marker.end() :].strip(" :") if marker else ""
         if marker and answer.strip("*.$ "):
-            rivals = _are_rivals(between + sentence[: marker.end()])
+            rivals = _are_rivals(between + sentence[: marker.end()], before=lead_in)
+            lead_in = sentence[: marker.end()]
             candidates, between = [*(candidates if rivals else []), _REASON.split(answer)[0]], ""
         elif candidates and not between and (afterthought := _AFTERTHOUGHT.match(sentence)):
             candidates.append(afterthought[1])

@@ -56,7 +56,7 @@ def assess(
         verdict = Verdict(None, f"an answer of more than {MAX_ANSWER_LENGTH:,} characters is not read")
     elif gold.strip("$ ") == answer.strip("$ ") != "":
         verdict = decided(True, "texts")
-    elif (equal := _same_plain_number(gold, answer, solved)) is not None:
+    elif (equal := _same_plain_number(gold, answer, solved or bool(problem))) is not None:
         verdict = decided(equal, "numbers")
     else:
         request = {"gold": gold, "answer": answer, "problem": problem[:_MAX_PROBLEM_LENGTH], "solved": solved}
@@ -64,10 +64,10 @@ def assess(
     return Verdict(verdict.equivalent, verdict.reason, answer)
 
 
-def _same_plain_number(gold: str, answer: str, solved: bool) -> bool | None:
+def _same_plain_number(gold: str, answer: str, form_matters: bool) -> bool | None:
     """Most answers are numerals or simple fractions, which need no worker."""
     matches = [match for text in (gold, answer) if (match := _PLAIN_NUMBER.fullmatch(text.strip("$ ")))]
-    if len(matches) < 2 or (solved and matches[1][3]) or sum("," in match[0] for match in matches) > 1:
+    if len(matches) < 2 or (form_matters and matches[1][3]) or sum("," in match[0] for match in matches) > 1:
         return None
     if any(match[3] for match in matches) and "." in gold + answer:
         return None  # The decimal may be a rounding.

@@ -27,7 +27,7 @@ _PATTERNS = {
     "LABEL": r"\\label\{[^{}]*\}",
     "decorated": r"\\(?:hat|bar|tilde|mathcal|mathbb|mathfrak) ?(?:\{ ?§?[^\W\d]+ ?\}|[^\W\d])"
     r"|\\derivative\{[^{}]*\}|∠ ?[A-Z]{1,3}|Δ ?[^\W\d_]",
-    "operator": r"∇ ?(?:[·×⨯]|\^ ?(?:2|\{2\}))?|∂",
+    "operator": r"∇ ?(?:[·×⨯]|\^ ?(?:2|\{2\}))?|∂(?:\{\w+\})?",
     "command": r"\\[A-Za-z]+",
     "letters": r"§?[A-Za-z]+(?:'§?[st]\b)?",
     "sign": r".",
@@ -48,7 +48,7 @@ _CLOSERS = frozenset({"CLOSE", "_UNBRACE", "_UNFENCE", "_END"})
 _VALUE_ENDS = _CLOSERS | {"NUMBER", "MIXED", "BASED", "SYMBOL", "POSTFIX", "DOMAIN", "EMPTY", "UNIT"}
 _BREAKS = frozenset({"_COMMA", "_CELL", "_ROW", "_END", "_WHERE", "_OR", "_AND"})
 _GLUED_FUNCTION = re.compile(r"([a-z]??)((?:arc)?(?:sin|cos|tan)|ln|log|sqrt|pi)([a-z]?)")
-_UNIT_WORD = r"(?:°[CF]|(?:μ ?)?§?[A-Za-zΩ]+(?:'s)?)\.?(?: ?\^ ?(?:\{ ?-?\d ?\}|-?\d))?"
+_UNIT_WORD = r"(?:°[CF]|(?:μ ?)?§?[A-Za-zΩ]+(?:'s?)?)\.?(?: ?\^ ?(?:\{ ?-?\d ?\}|-?\d))?"
 _UNIT_PHRASE = re.compile(
     rf" ?\(?((?:/ ?)?{_UNIT_WORD}(?:(?: ?[/·-] ?| ){_UNIT_WORD}){{0,12}}?)(?:(?<=[a-z])\)$)?"
     r"(?= ?(?:$|[,;)\]}⦄&⏎=≈<>≤≥]|\\end|(?:and|or|where|if)\b))"
@@ -156,6 +156,8 @@ class _Scanner:
         in_prose = self.previous == "WORD" and lower not in ("or", "and", "sqrt")
         if lower in ("even", "odd"):
             self._emit("PARITY" if self.previous in _VALUE_ENDS else "WORD", lower)
+        elif letters == "In" and self.tokens:
+            self.tokens += [("SYMBOL", "I"), ("SYMBOL", "n")]
         elif lower in _KEYWORDS and (not in_prose or lower in OTHERWISE):
             self._emit(*_KEYWORDS[lower])
         elif letters in FUNCTIONS and not re.match(" ?[=:]| is", self.text[self.position :]):

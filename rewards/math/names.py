@@ -4,6 +4,7 @@ import re
 
 from spicegym.rewards.math.tree import (
     Node,
+    has,
     is_equation,
     node,
     number,
@@ -41,7 +42,9 @@ def split_name(tree: Node) -> tuple[Node | None, Node]:
             left.op != "symbol" or left.text not in symbols(right) or right.op == "builder"
         ):
             return left, right
-        if right.op == "symbol" and symbols(right) and not symbols(left):
+        if left.op in ("pow", "call") and has(right, "matrix", "cases") and not has(left, "matrix"):
+            return left, right
+        if right.op in ("symbol", "apply") and symbols(right) and not symbols(left):
             return right, left
     return None, tree
 
@@ -72,30 +75,12 @@ def unify(gold: Node, answer: Node) -> tuple[Node, Node]:
     """Spell alike what means the same in both: y′ and dy/dx, y(x) and y, I and the identity matrix."""
     parts = list(walk(gold, answer))
     names = {part.text for part in parts if part.op == "symbol"}
-    spellings: dict[str, Node] = {}
-    for name in sorted(names):
-        function, _, by = name.partition(";")
-        if by:
-            variables = by.split(",")
-            if len(set(variables)) == 1:
-                spellings.setdefault(function + "'" * len(variables), symbol(name))
-            spellings[f"{function}_{''.join(variables)}"] = symbol(name)
-    tested = [row.args[1] for part in parts if part.op == "cases" for row in part.args]
-    tested += [part for part in parts if part.text in ("<", "≤") and part.op == "relation"]
-    if symbol("i") in (side for part in walk(*tested) if part.op == "relation" for side in part.args):
-        spellings["i"] = symbol("index i")
-    matrix = next((part for part in parts if part.op == "matrix"), None)
-    for name in names if matrix else ():
-        identity = _IDENTITY.fullmatch(name)
-        entries = symbols(*(part for part in parts if part.op == "matrix"))
-        if (
-            matrix
-            and identity
-            and name not in entries
-            and name not in (t.args[0].text for t in (gold, answer) if is_equation(t))
-        ):
-            size = range(int(identity[1] or 0) or len(matrix.args))
-            spellings[name] = node("matrix", *(node("row", *(number(i == j) for j in size)) for i in size))
+    if not names:
+        return gold, answer
+    spellings = (
+        _derivatives(names) | _variables_named_like_constants(parts) | _multiples_of_pi(gold, answer, names)
+    )
+    spellings |= _identities(parts, names) | _unit_vectors(parts, names)
     applied = {part.text for part in parts if part.op == "apply"}
     if not applied & (names | spellings.keys()) and not spellings.keys() & names:
         return gold, answer
@@ -117,3 +102,74 @@ def _is_factor(application: Node, parts: list[Node]) -> bool:
     function = application.text.rstrip("'")
     defined = any(is_equation(part) and part.args[0].text == application.text for part in parts)
     return not defined and not any(part.text.startswith((f"{function}'", f"{function};")) for part in parts)
+
+
+def _derivatives(names: set[str]) -> dict[str, Node]:
+    """The lexer names dy/dx `y;x`."""
+    spellings: dict[str, Node] = {}
+    for name in sorted(name for name in names if ";" in name):
+        function, _, by = name.partition(";")
+        variables = by.split(",")
+        if len(set(variables)) == 1:
+            spellings.setdefault(function + "'" * len(variables), symbol(name))
+        spellings[f"{function}_{''.join(variables)}"] = symbol(name)
+    return spellings
+
+
+def _variables_named_like_constants(parts: list[Node]) -> dict[str, Node]:
+    """The i of "if i = j" is an index, and the e of `0 ≤ e < 1` an eccentricity."""
+    tested = [row.args[1] for part in parts if part.op == "cases" for row in part.args]
+    tested += [part for part in parts if part.text in ("<", "≤") and part.op == "relation"]
+    sides = {
+        side.text
+        for part in walk(*tested)
+        if part.op == "relation"
+        for side in part.args
+        if side.op == "symbol"
+    }
+    constants = sides & ({"i"} if not tested or symbols(*tested) else {"i", "e"})
+    return {name: symbol(f"variable {name}") for name in constants}
+
+
+def _multiples_of_pi(gold: Node, answer: Node, names: set[str]) -> dict[str, Node]:
+    """`kπ` and `nπ` are one family of angles."""
+    if (
+        "π" not in names
+        or not names <= set("πxθkn")
+        or any(has(tree, "pow", "call", "cases") for tree in (gold, answer))
+    ):
+        return {}
+    return (
+        {"n": symbol("k")}
+        if {"".join(symbols(tree) & {"k", "n"}) for tree in (gold, answer)} == {"k", "n"}
+        else {}
+    )
+
+
+def _identities(parts: list[Node], names: set[str]) -> dict[str, Node]:
+    matrices = [part for part in parts if part.op == "matrix"]
+    if not matrices:
+        return {}
+    spellings = {}
+    for name in names - symbols(*matrices) - {part.args[0].text for part in parts if is_equation(part)}:
+        if identity := _IDENTITY.fullmatch(name):
+            size = range(int(identity[1] or 0) or len(matrices[0].args))
+            spellings[name] = node("matrix", *(node("row", *(number(i == j) for j in size)) for i in size))
+    return spellings
+
+
+def _unit_vectors(parts: list[Node], names: set[str]) -> dict[str, Node]:
+    axes = {f"\\hat{letter}": axis % 3 for axis, letter in enumerate("ijkxyz")}
+    vector = (
+        next((part for part in parts if part.op in ("matrix", "bracket")), None)
+        if names & axes.keys()
+        else None
+    )
+    if vector is None:
+        return {}
+    size = range(len(vector.args))
+    return {
+        name: node("matrix", *(node("row", number(row == axis)) for row in size))
+        for name, axis in axes.items()
+        if axis in size
+    }

@@ -82,6 +82,7 @@ _LATEX_RULES = rules(
     (r"\\middle\s*(?:\||\\vert\b)", "∣"),
     (r"\\not\s*(?:=|\\equiv\b)", "≠"),
     (r"\\not\s*\\in\b", "∉"),
+    (r"\\(?:vec|mathbf|boldsymbol|bm)\s*\{([ijk])\}(?!\s*[·\\]c?dot)", r"\\hat{\1}"),
     (r"\\times(?=\s*\\(?:vec|mathbf|boldsymbol|bm|overrightarrow|hat)\b)", "⨯"),
     (r"\\(?:vec|math(?:bf|rm|sf|it)|boldsymbol|bm)\b(?!\s*\{)", ""),
     (r"\\pmod\s*(\{[^{}]*\}|\w+)", r" mod \1"),

@@ -33,7 +33,7 @@ def _words(pattern: str) -> str:
 
 _WORD_RULES = rules(
     (r"(?i)\.? ?I §?hope it is §?correct$", ""),
-    (r"(?i)^§?(?:so|thus|therefore|hence|then|finally)\b,? ", ""),
+    (r"(?i)^§?(?:(?:so|thus|therefore|hence|then|finally|altogether|overall|in total|in all)\b,? )+", ""),
     (_words(r"(?i:(?:there (?:is|are) )?no (?:real )?(?:solutions?|roots?)|^(?:the )?empty set$|^none$)"), "∅"),
     (_words(r"(?i:(?:(?:the )?limit )?does not exist|\bDNE\b)"), "undefined"),
     (rf",? ?\(?(?:where|for|with) {_words(_ANY)}*§?constants? {_VARIABLES}\)?$", ""),
@@ -60,6 +60,8 @@ _WORD_RULES = rules(
     (rf"^(§?[^\W\d]) {_words('(?:is )?(?:greater|larger) than')}\b", r"\1 >"),
     (_words(r"is equal to\b"), "equals"),
     (r"(?<=\S) is (even|odd)\b", r" \1"),
+    (r"\b(even|odd) +§?([^\W\d])(?= ?(?:$|[,.;⏎]|\\end))", r"\2 \1"),
+    (r"§?\bo\.§?w\b\.?", "otherwise"),
     (r"(?<=\d) ?§?(?:st|nd|rd|th)\b|(?<=\d)\^\{ ?§?(?:st|nd|rd|th) ?\}", " "),
     (r"(?i)(?:°|§?\bdegrees?) ?§?(?:(C)(?:elsius)?|(F)(?:ahrenheit)?)\b", r" °\1\2"),
     (r"§?\bdeg(?:rees?)?\b", "°"),
@@ -81,6 +83,21 @@ _DERIVATIVE = re.compile(
     rf"|(?<![A-Za-z]){_DIFFERENTIAL}{_ORDER} ?({_NAME}) ?/ ?((?:{_DIFFERENTIAL}{_NAME}{_ORDER})+)"
 )
 _SIGN_RULES = rules(
+    (
+        rf"\\frac\{{ ?{_DIFFERENTIAL}\}}\{{ ?{_DIFFERENTIAL}(\w) ?\}} ?([^\W\d])(?![\w^(])",
+        r"\\derivative{\2;\1}",
+    ),
+    (rf"\\frac\{{ ?{_DIFFERENTIAL}(\([^{{}}]*\))? ?\}}\{{ ?{_DIFFERENTIAL}(\w) ?\}}", r"∂{\2}\1"),
+    (
+        rf"\\frac\{{ ?{_DIFFERENTIAL}\^\{{?(\d)\}}? ?\}}\{{ ?{_DIFFERENTIAL}(\w) ?\^\{{?\1\}}? ?\}}",
+        r"∂{\2\1}",
+    ),
+    (r"^≈ ?", ""),
+    (r"\\log_([2-9])(?=\d)", r"\\log_{\1}"),
+    (r"(?<![A-Za-z])C_\{?([3-9n]|\d\d)\}?\^(?:\{(\w+)\}|(\w))", r"\\binom{\1}{\2\3}"),
+    (r"(?<![A-Za-z])C\((\d+|n), ?(\d+|[kr])\)(?! ?=)", r"\\binom{\1}{\2}"),
+    (r"(?<![\d.])(\d+) ?° ?(\d+) ?' ?([\d.]+) ?(?:''|\")", r"(\1+\2/60+\3/3600)°"),
+    (r"(?<![\d.])(\d+) ?° ?(\d+) ?'", r"(\1+\2/60)°"),
     (r"∂_\{?(\w)\}?\^\{?2\}? ?(\w)", r"\\derivative{\2;\1,\1}"),
     (r"∂_\{?(\w)\}? ?(\w)", r"\\derivative{\2;\1}"),
     (r"(\d\.\d*?)\\dot ?\{?(\d)\}?(?:(\d*)\\dot ?\{?(\d)\}?)?", r"\1\\bar{\2\3\4}"),
@@ -92,8 +109,7 @@ _SIGN_RULES = rules(
     (r"(^|[∪∈=] ?)\]([^\[\]]+[,;][^\[\]]+)(?=[\[\]])", r"\1(\2"),
     (r"([(\[][^\[\]]+[,;][^\[\]]+)\[(?= ?(?:$|∪))", r"\1)"),
     (r"(?<![\w{])([RZNQ])(?= ?(?:∖|\\ ?[{⦃]|- ?⦃))|(?<=∈)\s?§?([RZNQC])\b", r"\\mathbb{\1\2}"),
-    (r"(?<=[^\s(&=,|∣:]) ?\(([^()]*[∈<>≤≥≠][^()]*)\)$", r" where \1"),
-    (r"\b(or|and|if|for|where) +where \b(.*)", r"\1 (\2)"),
+    (r"(?<=[^\s(&=,|∣:])(?<!or)(?<!and)(?<!if)(?<!where)(?<!\bP) ?\(([^()]*[∈<>≤≥≠][^()]*)\)$", r" where \1"),
     (r"\( ?mod ([^()]+)\)", r" mod {\1}"),
     (r"^∀ ?([^,:]+)[,:](.+)", r"\2 where \1"),
     (r",? ?∀ ?\w$", ""),
@@ -110,14 +126,15 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,000")
 _SPACED_NUMBER = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:\.\d+)?")
 _MEASURE = re.compile(r"((?:\w ?[=≈] ?)?-?[\d.]+(?: ?[×·*] ?10\^\S+)?) ([A-Za-zΩμ]+)((?:[/·^ ][-\w{}/·^]+)?)")
 _E_NOTATION = re.compile(r"(?<![\d.])([2-9]|\d\d)e([-+]\d)(?!\d)")
+_PROSE = re.compile(r"(?<![A-Za-z\\])(?<!begin\{)(?<!end\{)[A-Za-z]{3}|[°§]|\d ?[snrt][tdh]\b|\b(?:is|be)\b")
 _EULER = re.compile(r"(?<![A-Za-z\\])(?<!\d)e(?![A-Za-z])|\de(?![-+]?\d|[A-Za-z])|exp")
 
 
 def rephrase(text: str, other: str, *, is_gold: bool) -> str:
     """`other`, the text that this one is compared with, settles what could be read in two ways."""
-    if re.search("[A-Za-z]{3}|°", re.sub(r"\\(?:begin|end)\{\w+\}|\\[A-Za-z]+", "", text)) or re.search(
-        r"\d ?§?[snrt][tdh]\b|\bis\b|§", text
-    ):
+    for word in set(re.findall("§([a-z]{3})(?![a-z])", other)):
+        text = re.sub(rf"(?<![\\§\w]){word}\b", f"§{word}", text)
+    if _PROSE.search(text):
         text = _NUMBER_WORDS.sub(_digits, text)
         text = _without_lead_in(apply(_WORD_RULES, text))
     text = _DERIVATIVE.sub(_name_derivative, text)
@@ -149,7 +166,7 @@ def _without_lead_in(text: str) -> str:
     words = re.findall(r"(?<![\\a-z])[a-z]{2,}", subject.lower())
     if {"not", "never", "or", "if", "where", "wrong", "incorrect", "false", "unless"} & set(words):
         return text
-    if re.search(r"\b(?:is|are) -?\d", subject) or not words:
+    if re.search(r"\b(?:is|are|be|equals) -?\d", subject) or not words:
         return text
     if "answer" in words:
         return value

@@ -6,13 +6,12 @@ r"""Factors written side by side: which multiply, and which are a function and i
 from collections.abc import Sequence
 from fractions import Fraction
 
-from spicegym.rewards.math.tree import CONSTANTS, Node, is_equation, literal, node, number, symbol
+from spicegym.rewards.math.tree import CONSTANTS, Node, has, is_equation, literal, node, number, symbol
 from spicegym.rewards.math.verdict import Undecided
-from spicegym.rewards.math.vocabulary import TRIGONOMETRIC
+from spicegym.rewards.math.vocabulary import OPERATORS, TRIGONOMETRIC
 
 _BIG_OPERATORS = ("sum", "prod", "int", "oint", "iint", "lim")
-# An integral is never worked out: that is usually the very task.
-_UNEVALUATED = ("int", "oint", "iint", "lim", "tr", "∇", "∇·", "∇×", "∇^2", "∂")
+_UNEVALUATED = ("∇", "∂", *OPERATORS)
 
 
 def juxtapose(factors: Sequence[Node]) -> Node:
@@ -119,11 +118,13 @@ def _call(name: str, arguments: Sequence[Node], index: Node | None) -> Node:
         size = range(len(arguments))
         rows = [node("row", *(arguments[i] if i == j else number(0) for j in size)) for i in size]
         return node("matrix", *rows)
-    return node("apply" if name in _UNEVALUATED else "call", *arguments, text="ln" if name == "log" else name)
+    unknown = name.startswith(_UNEVALUATED) or (name == "det" and not has(arguments[0], "matrix"))
+    return node("apply" if unknown else "call", *arguments, text="ln" if name == "log" else name)
 
 
 def _big_operator(name: str, lower: Node | None, upper: Node | None, body: Node) -> Node:
     if name in ("sum", "prod") and lower and upper and is_equation(lower) and lower.args[0].op == "symbol":
         return node("series", *lower.args, upper, body, text=name)
+    # An integral is never worked out: that is usually the very task.
     limits = [limit for limit in (lower, upper) if limit is not None]
     return node("apply", *limits, body, text=name)

@@ -6,11 +6,13 @@ from spicegym.rewards.math.tree import (
     CONDITIONS,
     Node,
     difference,
+    has,
     is_equation,
     literal,
     node,
     number,
     relation,
+    rewrite,
     symbol,
     symbols,
 )
@@ -65,8 +67,12 @@ def reshape(tree: Node) -> Node:
     op, args = tree.op, tree.args
     if op in ("paren", "group"):
         return args[0]
-    if op in ("function", "subscript"):
+    if op == "function":
         raise Undecided("it does not fit the grammar")
+    if op == "subscript":
+        return node("apply", *args, text="_")
+    if op in ("add", "mul"):
+        return _keep_order(_anchor_dots(tree))
     if op == "bracket":
         if tree.text == "[]" and all((row.text, len(row.args)) == ("[]", len(args[0].args)) for row in args):
             return node("matrix", *(node("row", *row.args) for row in args))
@@ -79,6 +85,44 @@ def reshape(tree: Node) -> Node:
     elif op == "list":
         return _reshape_list(tree)
     return tree
+
+
+def _anchor_dots(tree: Node) -> Node:
+    """The dots of `a + b + … + z` stand for something that only the terms around them determine."""
+    terms = list(tree.args)
+    for index, term in enumerate(tree.args):
+        if term.op == "dots" or (term.op == "neg" and term.args[0].op == "dots"):
+            around = [other for other in tree.args[max(0, index - 2) : index + 2] if not has(other, "dots")]
+            terms[index] = node("apply", *around, text=f"… {tree.op} {term.op}")
+    return tree._replace(args=tuple(terms))
+
+
+def _keep_order(tree: Node) -> Node:
+    """Nobody writes `PDP⁻¹`, `AᵀB` or `AB - BA` of numbers, so those factors do not commute."""
+    if tree.op == "mul":
+        capitals = _capitals(tree)
+        transposed = any(
+            f.op == "pow" and f.args[1] == symbol("T") and f.args[0].text.isupper() for f in tree.args
+        )
+        return (
+            _in_order(tree)
+            if len(capitals) > 1 and (transposed or len(set(capitals)) < len(capitals))
+            else tree
+        )
+    products = [term.args[0] if term.op == "neg" else term for term in tree.args]
+    orders = {tuple(_capitals(product)) for product in products if product.op == "mul"}
+    if len({frozenset(order) for order in orders}) == len(orders):
+        return tree
+    return rewrite(tree, lambda part: _in_order(part) if part.op == "mul" else part)
+
+
+def _capitals(product: Node) -> list[str]:
+    bases = (factor.args[0] if factor.op == "pow" else factor for factor in product.args)
+    return [base.text for base in bases if base.op == "symbol" and base.text.removeprefix("\\hat").isupper()]
+
+
+def _in_order(product: Node) -> Node:
+    return node("apply", *product.args, text="… in order")
 
 
 def _reshape_list(tree: Node) -> Node:

@@ -4,7 +4,25 @@ import re
 
 from spicegym.rewards.math.verdict import Verdict, decided
 
-_FILLERS = frozenset("the a an of answer final value so we it is are therefore thus only".split())
+_FILLERS = frozenset(
+    [
+        "the",
+        "a",
+        "an",
+        "of",
+        "answer",
+        "final",
+        "value",
+        "so",
+        "we",
+        "it",
+        "is",
+        "are",
+        "therefore",
+        "thus",
+        "only",
+    ]
+)
 _CHOICE = re.compile(
     r"(?i:(?:the )?(?:correct )?(?:answer is:? ?|answer: ?)?(?:option|choice)? ?)"
     r"(?:[(\[] ?([A-Ja-j]) ?[)\]][.:]?|([A-J])(?:[.):]|$))(?: (?![-+*/=^·×] )(.+))?"

@@ -58,7 +58,32 @@ _PREFIXED = "m meter metre g gram s second L l liter litre Hz N J joule eV W wat
 _POWER_WORDS = {"square": 2, "sq": 2, "cubic": 3}
 _FACTOR = re.compile(r"(/|\bper\b)|(°? ?[A-Za-zμΩ¤]+)(?: ?\^ ?[{(]? ?(-?\d) ?[})]?)?")
 UNAMBIGUOUS = frozenset(
-    "cm mm km kg ft mph kph lb lbs oz mL ml Hz kHz MHz eV MeV mol hr hrs kW kJ kPa sq".split()
+    [
+        "cm",
+        "mm",
+        "km",
+        "kg",
+        "ft",
+        "mph",
+        "kph",
+        "lb",
+        "lbs",
+        "oz",
+        "mL",
+        "ml",
+        "Hz",
+        "kHz",
+        "MHz",
+        "eV",
+        "MeV",
+        "mol",
+        "hr",
+        "hrs",
+        "kW",
+        "kJ",
+        "kPa",
+        "sq",
+    ]
 )
 """Short units that nobody writes for a product of variables."""
 

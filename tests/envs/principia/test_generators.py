@@ -86,7 +86,7 @@ def congruence(_, __, ___, statement):
 # Each works the answer out from the question and its formulas, by another route than the generator's.
 SOLVERS = {
     "_line": lambda _, p, q: f"{tex(through(read(p), read(q)))} = 0",
-    "_circle": lambda _, p, q: "{} = 0".format(tex(sum((v - a) * (v - b) for v, a, b in zip((x, y), read(p), read(q), strict=True)))),
+    "_circle": lambda _, p, q: f"{tex(sum((v - a) * (v - b) for v, a, b in zip((x, y), read(p), read(q), strict=True)))} = 0",
     "_characteristic_equation": lambda _, m, __: tex(read(m).charpoly().as_expr()) + " = 0",
     "_tangent": tangent,
     "_linear_inequality": lambda _, inequality, __: inequality,
@@ -107,7 +107,7 @@ SOLVERS = {
     "_linear_map": linear_map,
     "_two_bars": lambda _, f: f,
     "_envelope": lambda _, f, __: f,
-    "_uniform_distribution": lambda _, __, on, *___: r"\min(1, \max(0, {}))".format(tex((x - read(on)[0]) / (read(on)[1] - read(on)[0]))),
+    "_uniform_distribution": lambda _, __, on, *___: rf"\min(1, \max(0, {tex((x - read(on)[0]) / (read(on)[1] - read(on)[0]))}))",
     "_antiderivative": antiderivative,
 }  # fmt: skip
 
