@@ -81,7 +81,8 @@ def summarise(title: str, calls: dict[str, list[Call]]) -> str:
         lines.append(
             f"{title:<11} {name:<12} right {right:>3}/{len(made):<3} {right / len(made):6.1%}"
             f"  false yes {sum(bool(call.verdict) for call in unequal):>2}/{len(unequal):<3}"
-            f"  undecided {sum(call.verdict is None for call in made):>2}  median {medians[name] * 1000:6.2f} ms"
+            f"  undecided {sum(call.verdict is None for call in made):>2}"
+            f"  median {medians[name] * 1000:6.2f} ms"
         )
     if "math-verify" in medians:
         lines[0] += f"  {medians['math-verify'] / medians['spicegym']:.1f}x faster"

@@ -96,7 +96,7 @@ def listed(values: Iterable[Rational]) -> str:
 
 
 def set_of(values: Iterable[Rational]) -> str:
-    return rf"\{{{listed(sorted(set(values)))}\}}"
+    return rf"\{{{listed(sorted(set(map(Fraction, values))))}\}}"
 
 
 def matrix_of(rows: Rows) -> str:

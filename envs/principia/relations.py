@@ -64,7 +64,8 @@ def _linear_inequality(dice: Dice) -> Problem:
     bound, sign, constant = dice.rational(), dice.pick(list(_FLIPPED)), dice.nonzero()
     net, right = dice.nonzero() * bound.denominator, dice.nonzero()
     return Problem(
-        f"Solve ${polynomial(net + right, constant)} {sign} {polynomial(right, constant + net * bound)}$ for $x$.",
+        f"Solve ${polynomial(net + right, constant)} {sign} "
+        f"{polynomial(right, constant + net * bound)}$ for $x$.",
         f"x {sign if net > 0 else _FLIPPED[sign]} {tex(bound)}",
         [("For which $x$ are the two sides equal?", f"x = {tex(bound)}")],
     )

@@ -6,6 +6,7 @@ from spicegym.envs.principia.problem import (
     Dice,
     Kind,
     Problem,
+    listed,
     matrix_of,
     polynomial,
     set_of,
@@ -50,7 +51,7 @@ def _range(dice: Dice) -> Problem:
     return Problem(
         f"Find the range of $f(x) = {polynomial(a, -2 * a * vertex, a * vertex**2 + extreme)}$ on "
         f"$[{low}, {high}]$, in interval notation.",
-        f"[{tex(min(far, extreme))}, {tex(max(far, extreme))}]",
+        f"[{listed([extreme, far] if a > 0 else [far, extreme])}]",
         [("At which $x$ is the vertex?", f"x = {tex(vertex)}"), ("What is $f$ there?", tex(extreme))],
     )
 
@@ -59,7 +60,7 @@ def _convergence(dice: Dice) -> Problem:
     ends = {"": "()", "n": "[)", "n^2": "[]"}
     centre, radius, weight = dice.rational(), dice.positive() + 1, dice.pick(list(ends))
     alternates = dice.level > 2 and dice.between(0, 1)
-    opening, closing = "(]" if alternates and weight == "n" else ends[weight]
+    opening, closing = list("(]" if alternates and weight == "n" else ends[weight])
     top = "(-1)^n " * alternates + f"({polynomial(1, -centre)})^n"
     bottom = rf"{weight} \cdot {radius}^n" if weight else f"{radius}^n"
     return Problem(
@@ -105,7 +106,8 @@ def _congruence(dice: Dice) -> Problem:
     target = factor * dice.between(1, modulus) % modulus
     solutions = [x for x in range(modulus) if (factor * x - target) % modulus == 0]
     return Problem(
-        rf"Find the set of integers $x$ with $0 \le x < {modulus}$ and ${factor}x \equiv {target} \pmod{{{modulus}}}$.",
+        rf"Find the set of integers $x$ with $0 \le x < {modulus}$ and "
+        rf"${factor}x \equiv {target} \pmod{{{modulus}}}$.",
         set_of(solutions),
         [("How many are there?", tex(len(solutions))), ("What is the smallest?", tex(solutions[0]))],
     )

@@ -34,7 +34,7 @@ Source = str | os.PathLike[str]
 
 
 def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem:
-    """Problem number `task` of one side. A hash of its text fixes a problem's side, so the sides share none."""
+    """Problem number `task` of one side. A hash of its text fixes its side, so the sides share none."""
     kinds = [(name, kind) for name in types for kind in (STARTERS if level == 1 else KINDS)[name]]
     name, kind = kinds[derive_seed("principia", task) % len(kinds)]
     for attempt in count():
@@ -51,11 +51,11 @@ def read_problems(source: Source, columns: Mapping[str, str] | str | None, split
     if path is None or not os.path.isfile(path) or not isinstance(columns, str | None):  # noqa: PTH113
         return _read(source, columns, split)
     status = path.stat()
-    return _read_once(source, columns, split, (status.st_ino, status.st_mtime_ns, status.st_size))
+    return _read_once(path.absolute(), columns, split, (status.st_ino, status.st_mtime_ns, status.st_size))
 
 
 @lru_cache(maxsize=2)
-def _read_once(source: Source, columns: str | None, split: str, version: object) -> Sequence[Problem]:
+def _read_once(source: Path, columns: str | None, split: str, version: object) -> Sequence[Problem]:
     return _read(source, columns, split)
 
 

@@ -6,7 +6,16 @@ from spicegym.rewards.math.arithmetic import Undefined
 from spicegym.rewards.math.equations import same_equation
 from spicegym.rewards.math.expressions import same_expression
 from spicegym.rewards.math.lists import as_items, is_list, match_up
-from spicegym.rewards.math.names import align_arguments, is_name, split_name, stem
+from spicegym.rewards.math.names import (
+    align_arguments,
+    is_letter,
+    is_name,
+    is_one_step,
+    names_differ,
+    reports_value,
+    same_name,
+    split_name,
+)
 from spicegym.rewards.math.probes import COORDINATES
 from spicegym.rewards.math.quantities import approximates, same_quantity
 from spicegym.rewards.math.regions import is_condition, is_region, same_region
@@ -193,10 +202,8 @@ def _lists(gold: Node, answer: Node) -> Verdict:
             and is_list(other)
             and not has(value, "plusminus")
         ):
-            if value.op == "bracket" and name.op == "bracket" and len(name.args) == len(value.args):
-                value = node(
-                    "list", *(relation(a, "=", b) for a, b in zip(name.args, value.args, strict=True))
-                )
+            if value.op == name.op == "bracket":
+                value = node("list", *_assignments(name, value))
             return compare(value, other) if tree is gold else compare(other, value)
     ours, theirs = as_items(gold), as_items(answer)
     if any(item.op == "dots" for item in (*ours, *theirs)):
@@ -209,10 +216,10 @@ def _lists(gold: Node, answer: Node) -> Verdict:
         if len(theirs) <= _MAX_HEDGES and (verdict := every(compare(ours[0], item) for item in theirs)):
             return verdict
         return Verdict(False, "it gives several candidate answers")
-    if _names_differ(ours) != _names_differ(theirs) and "set" not in (gold.op, answer.op):
+    if names_differ(ours) != names_differ(theirs) and "set" not in (gold.op, answer.op):
         # x = 1, y = 2 is "1, 2" and not "2, 1".
         verdict = _in_order(ours, theirs)
-        if verdict.equivalent is False and _names_differ(theirs) and match_up(ours, theirs, compare):
+        if verdict.equivalent is False and names_differ(theirs) and match_up(ours, theirs, compare):
             return Verdict(None, "the values agree, but their order may matter")
         return verdict
     return match_up(ours, theirs, _same_member, repeats_count="set" not in (gold.op, answer.op))
@@ -224,21 +231,13 @@ def _same_member(gold: Node, answer: Node) -> Verdict:
     return _KINDS if "set" in ops and not ops <= SETS | {"relation", "label"} else compare(gold, answer)
 
 
-def _names_differ(items: Sequence[Node]) -> bool:
-    names = [split_name(item)[0] for item in items]
-    return (
-        None not in names
-        and len({stem(name) if name and name.op == "symbol" else name for name in names}) > 1
-    )
-
-
 def _tuple_and_list(bracket: Node, listed: Node, in_order: Callable[[], Verdict]) -> Verdict:
     if listed.op not in ("list", "and") or bracket.text not in ("()", "[]", "⟨⟩"):
         return _KINDS
     verdict = in_order()
     ends = [literal(end) for end in bracket.args]
     descending = len(ends) == 2 and ends[0] is not None and ends[1] is not None and ends[0] >= ends[1]
-    if verdict and len(ends) == 2 and not descending and not _names_differ(listed.args):
+    if verdict and len(ends) == 2 and not descending and not names_differ(listed.args):
         return Verdict(None, "the pair may be an interval")
     return verdict
 
@@ -254,13 +253,17 @@ def _equations(gold: Node, answer: Node) -> Verdict:
             and is_linear_in(difference(*gold.args), "y")
         ):
             return same_equation(gold, relation(symbol("y"), "=", answer))
-        return compare(gold.args[1], answer) if _reports_value(gold) and len(symbols(gold)) == 1 else _KINDS
+        return compare(gold.args[1], answer) if reports_value(gold) and len(symbols(gold)) == 1 else _KINDS
     if not is_equation(gold):
-        if their_name is None and _reports_value(answer):
+        if their_name is None and reports_value(answer):
             theirs = answer.args[1]
         return _KINDS if is_equation(theirs) else compare(gold, theirs)
     if our_name is not None and their_name is not None:
-        if _same_name(our_name, their_name) or (ours.op in _OBJECTS or has(ours, "matrix", "cases")):
+        if our_name.op == their_name.op == ours.op == theirs.op == "bracket":
+            return match_up(_assignments(our_name, ours), _assignments(their_name, theirs), compare)
+        # Which letter an answer picks for a matrix or a set is its own affair.
+        is_object = ours.op in _OBJECTS or has(ours, "matrix", "cases")
+        if same_name(our_name, their_name) or (is_object and all(map(is_letter, (our_name, their_name)))):
             verdict = compare(ours, theirs)
             if verdict or not symbols(our_name) & symbols(ours, theirs) - symbols(*our_name.args):
                 return verdict
@@ -274,41 +277,17 @@ def _equations(gold: Node, answer: Node) -> Verdict:
         and our_name is not None
         and their_name is None
         and not symbols(ours)
-        and not _is_one_step(answer)
+        and not is_one_step(answer)
     ):
         return Verdict(None, "the equation has the right solution, but is not solved")
     return verdict
 
 
-def _same_name(ours: Node, theirs: Node) -> bool:
-    if ours.op == theirs.op == "symbol":
-        return ours == theirs or (stem(ours) == stem(theirs) and stem(ours) in (ours.text, theirs.text))
-    if {ours.op, theirs.op} == {"symbol", "apply"}:
-        return bool({ours.text, theirs.text} <= {"y", "f"})
-    return ours == theirs
-
-
-def _reports_value(equation: Node) -> bool:
-    """`3m + n = 58` or `sin x = 1/2` reports a value. `2x + 3 = 7` and `x + y = 0` are only equations."""
-    left, right = equation.args
-    if symbols(right) or literal(right) == 0:
-        return False
-    if left.op == "call":
-        return all(part.op == "symbol" for part in left.args)
-    return len(symbols(left)) > 1 and not (left.op == "add" and any(not symbols(term) for term in left.args))
-
-
-def _is_one_step(equation: Node) -> bool:
-    """`x - 3 = 0` and `2x = 6` are ways to write a line. `2x + 3 = 7` is a task."""
-    terms = [term for side in equation.args for term in (side.args if side.op == "add" else (side,))]
-    simple = not has(equation, "pow", "call") or not any(
-        symbols(p) for p in walk(equation) if p.op in ("pow", "call")
-    )
-    return (
-        simple
-        and sum(literal(term) != 0 for term in terms) <= 2
-        and sum(has(term, "add") for term in terms) == 0
-    )
+def _assignments(names: Node, values: Node) -> list[Node]:
+    """`(x, y) = (1, 2)` is `x = 1, y = 2`."""
+    if len(names.args) != len(values.args):
+        raise Undecided("a tuple of names does not fit its values")
+    return [relation(name, "=", value) for name, value in zip(names.args, values.args, strict=True)]
 
 
 def _values(gold: Node, answer: Node) -> Verdict:

@@ -5,6 +5,7 @@ import re
 WINDOW = 8000
 """How many characters around the end of a reply, or around its last box, are read."""
 _NEAR = 80
+_MAX_BOXES = 30
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s{0,20}\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
@@ -12,7 +13,8 @@ _UNBRACED_BOX = re.compile(r"\\boxed +([\w.-]*\w)")
 _TAGGED = re.compile(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{1,200}>>|<\|\w{1,20}\|>|</s>")
 _DISPLAY = re.compile(
-    r"(?s)\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|\\begin\{.{1,2000}?\\end\{|\[\s{0,9}\[.{1,500}?\]\s{0,9}\]"
+    r"(?s)\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|"
+    r"\\begin\{.{1,2000}?\\end\{|\[\s{0,9}\[.{1,500}?\]\s{0,9}\]"
 )
 _LEAD_IN = re.compile(r"(?i)(:\**|\bis|\bare|\banswer\**) {0,9}\n\s*")
 _SENTENCE_END = re.compile(r"\n|(?<=[.?!])(?<!\.\.)(?<!\b[A-Z]\.)(?<!\\right\.)\s+(?=[A-Z])")
@@ -89,14 +91,12 @@ def _boxed_answer(text: str) -> str | None:
     """The last box, with the boxes just before it that it does not revise."""
     text = _UNBRACED_BOX.sub(r"\\boxed{\1}", text)
     spans: list[tuple[int, int, int]] = []
-    for box in _BOX.finditer(text):
-        if spans and box.start() < spans[-1][2]:
-            continue
-        end = closing_brace(text, box.end())
-        if end is None:
-            return None
-        spans.append((box.start(), box.end(), end))
-    if not spans:
+    end = None
+    for box in list(_BOX.finditer(text))[-_MAX_BOXES:]:
+        if not spans or box.start() > spans[-1][2]:
+            end = closing_brace(text, box.end())
+            spans += [] if end is None else [(box.start(), box.end(), end)]
+    if end is None:
         return None
     start, first, last = spans.pop()
     candidates = [text[first:last]]
@@ -112,7 +112,7 @@ def _boxed_answer(text: str) -> str | None:
 
 
 def _are_rivals(between: str, before: str = "") -> bool:
-    """Whether the later of two answers stands beside the earlier, rather than revising it or building on it."""
+    """Whether the later of two answers stands beside the earlier, and neither revises it nor uses it."""
     if len(between) > _NEAR:
         return False
     same_lead_in = before.endswith(between.lstrip("$.,\\)] \n"))

@@ -32,7 +32,7 @@ def grade(gold: str | float, reply: str, *, problem: str = "", timeout: float = 
 def explain(
     gold: str | float, reply: str | float, *, bare: bool = False, problem: str = "", timeout: float = TIMEOUT
 ) -> Verdict:
-    """`grade` with its reason and the answer that it found. With `bare=True`, `equivalent` with its reason."""
+    """`grade` with its reason and the answer that it found. With `bare=True` it is `equivalent`'s."""
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
         raise InputError(f"timeout must be a number of seconds above 0 and up to a day, not {timeout!r}.")
     return assess(
@@ -76,7 +76,7 @@ def _same_plain_number(gold: str, answer: str, form_matters: bool) -> bool | Non
 
 
 def _repeats(reply: str, problem: str) -> bool:
-    """Whether the reply is a stretch of the problem, and longer than an answer that the problem might name."""
+    """Whether the reply is a stretch of the problem, longer than an answer that the problem might name."""
     words = reply.split() if len(reply) <= 2 * len(problem) else []
     return len(words) > 4 and " ".join(words) in " ".join(problem.split())
 

@@ -170,7 +170,7 @@ class _Scanner:
         elif is_word(letters) or lower in _KEYWORDS or letters in FUNCTIONS or self._is_amid_prose(letters):
             self._emit("WORD", letters.replace("§", ""))
         else:
-            *first, last = letters.replace("§", "").partition("'")[0]
+            *first, last = list(letters.replace("§", "").partition("'")[0])
             self.position -= len(letters) - letters.find("'") if "'" in letters else 0
             self.tokens.extend(("SYMBOL", letter) for letter in first)
             self._symbol(last)

@@ -82,7 +82,7 @@ def lower(condition: Node) -> Node:
 
 
 def _lower_list(items: Sequence[Node]) -> Node:
-    """Commas mean "and", but `x = 1, 2` and `x ≠ 1, 2` go on with the same relation, and `j, k ∈ ℤ` shares one."""
+    """Commas mean "and", but the items of `x = 1, 2`, `x ≠ 1, 2` and `j, k ∈ ℤ` share one relation."""
     groups: list[list[Node]] = []
     for index, item in enumerate(items):
         following = next((later for later in items[index:] if later.op != "symbol"), item)

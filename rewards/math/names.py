@@ -1,11 +1,13 @@
 """Names that answers give their values, as in `x = 3` or `f(t) = t²`, and spellings of one variable."""
 
 import re
+from collections.abc import Sequence
 
 from spicegym.rewards.math.tree import (
     Node,
     has,
     is_equation,
+    literal,
     node,
     number,
     rewrite,
@@ -52,6 +54,50 @@ def split_name(tree: Node) -> tuple[Node | None, Node]:
 def stem(name: Node) -> str:
     """The x of `x_1`."""
     return name.text.partition("_")[0]
+
+
+def is_letter(name: Node) -> bool:
+    """Whether a name is a plain one such as `A` or `f(x)`, and not `A⁻¹` or `f′(x)`."""
+    return name.op in ("symbol", "apply") and "'" not in name.text and ";" not in name.text
+
+
+def same_name(ours: Node, theirs: Node) -> bool:
+    if ours.op == theirs.op == "symbol":
+        return ours == theirs or (stem(ours) == stem(theirs) and stem(ours) in (ours.text, theirs.text))
+    if {ours.op, theirs.op} == {"symbol", "apply"}:
+        return bool({ours.text, theirs.text} <= {"y", "f"})
+    return ours == theirs
+
+
+def reports_value(equation: Node) -> bool:
+    """`3m + n = 58` or `sin x = 1/2` reports a value. `2x + 3 = 7` and `x + y = 0` are only equations."""
+    left, right = equation.args
+    if symbols(right) or literal(right) == 0:
+        return False
+    if left.op == "call":
+        return all(part.op == "symbol" for part in left.args)
+    return len(symbols(left)) > 1 and not (left.op == "add" and any(not symbols(term) for term in left.args))
+
+
+def is_one_step(equation: Node) -> bool:
+    """`x - 3 = 0` and `2x = 6` are ways to write a line. `2x + 3 = 7` is a task."""
+    terms = [term for side in equation.args for term in (side.args if side.op == "add" else (side,))]
+    simple = not has(equation, "pow", "call") or not any(
+        symbols(p) for p in walk(equation) if p.op in ("pow", "call")
+    )
+    return (
+        simple
+        and sum(literal(term) != 0 for term in terms) <= 2
+        and sum(has(term, "add") for term in terms) == 0
+    )
+
+
+def names_differ(items: Sequence[Node]) -> bool:
+    names = [split_name(item)[0] for item in items]
+    return (
+        None not in names
+        and len({stem(name) if name and name.op == "symbol" else name for name in names}) > 1
+    )
 
 
 def align_arguments(gold: Node, answer: Node) -> Node:

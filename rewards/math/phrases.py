@@ -34,22 +34,23 @@ def _words(pattern: str) -> str:
 _WORD_RULES = rules(
     (r"(?i)\.? ?I §?hope it is §?correct$", ""),
     (r"(?i)^§?(?:(?:so|thus|therefore|hence|then|finally|altogether|overall|in total|in all)\b,? )+", ""),
-    (_words(r"(?i:(?:there (?:is|are) )?no (?:real )?(?:solutions?|roots?)|^(?:the )?empty set$|^none$)"), "∅"),
+    (_words(r"(?i:(?:there (?:is|are) )?no (?:real )?(?:solutions?|roots?))"), "∅"),
+    (r"(?i)^(?:the )?§?(?:empty §?set|none)$", "∅"),
     (_words(r"(?i:(?:(?:the )?limit )?does not exist|\bDNE\b)"), "undefined"),
     (rf",? ?\(?(?:where|for|with) {_words(_ANY)}*§?constants? {_VARIABLES}\)?$", ""),
     (rf",? ?\(?where {_VARIABLES} (?:is|are) §?{_words(_ANY)}*§?(?:real )?§?constants?\)?$", ""),
     *(
         rule
         for name, domain in _DOMAINS.items()
-        for kind in [f"{_words(_ANY)}*{_words(name)}s?".replace("\\", "\\\\")]
+        for kind in [f"{_words(_ANY)}*{_words(name)}s?"]
         for target in [domain.replace("\\", "\\\\")]
         for rule in (
             (rf"\bfor {kind} ({_VARIABLES})", rf"for \1 ∈ {target}"),
             (rf"(?<![A-Za-z])({_VARIABLES}) (?:(?:is|are) )?{kind}\b", rf"\1 ∈ {target}"),
         )
     ),
-    (_words(r"(?i:(?:the set of )?all real(?:s| numbers)) except(?: for)? (?:§?[a-z] ?= ?)?(.+)"), r"\\mathbb{R} ∖ ⦃\1⦄"),
     (_words(r"(?i:(?:the set of )?all real(?:s| numbers))\b"), r"\\mathbb{R}"),
+    (r"(?<=\\mathbb\{R\}) §?except(?: for)? (?:§?[a-z] ?= ?)?(.+)", r" ∖ ⦃\1⦄"),
     (_words(r"(?i:(?:the set of )?all integers)$"), r"\\mathbb{Z}"),
     (rf",? ?for §?(?:all|any|every) {_VARIABLES}$", ""),
     (_words(r"for (?:all|any|every|some)\b"), "for"),
@@ -70,7 +71,8 @@ _WORD_RULES = rules(
     *(
         (rf"(?<=[\d}}]) ?§?{word}\b", f" × {size}")
         for word, size in {
-            "dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9, "trillion": 10**12
+            "dozen": 12, "hundred": 100, "thousand": 1000,
+            "million": 10**6, "billion": 10**9, "trillion": 10**12,
         }.items()
     ),
     (r"(?<=\d) ?\(?§?base §?(\d+)\)?", r"_{\1}"),
@@ -120,7 +122,7 @@ _SIGN_RULES = rules(
     (r"^(?:Matrix|(?:np\.)?array)\((\[.*\])\)$", r"\1"),
 )
 _SPACED_ROWS = re.compile(r"\[ ?(-?[\d./]+(?:[ ,]+-?[\d./]+)+(?: ?; ?-?[\d./]+(?:[ ,]+-?[\d./]+)+)+) ?\]")
-_COPULA = re.compile(r"(.*\S)[ ,]+§?(?:is|are|equals|be|get|gives|obtain)\b ?:?(.*[\d\\=<>≤≥^+(∅∞π].*|.*)")
+_COPULA = re.compile(r"(.*\S)[ ,]+§?(?:is|are|equals|be|get|gives|obtain)\b ?:?(.*)")
 _DIGIT_RUN = re.compile(r"[(\[⦃⟨]|[)\]⦄⟩]|(?<![\d.])\d+(?:,\d+)+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,000")
 _SPACED_NUMBER = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:\.\d+)?")

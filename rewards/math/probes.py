@@ -1,4 +1,4 @@
-"""The points at which two objects are tested: seeded random ones, then every boundary and each gap between."""
+"""Where two objects are tested: at seeded random points, on every boundary and in each gap between."""
 
 import random
 from collections.abc import Iterator, Sequence

@@ -12,7 +12,7 @@ from spicegym.rewards.math.units import read_unit
 from spicegym.rewards.math.verdict import Verdict, decided
 
 # The significant digits that a rounded decimal needs in order to stand for an exact value.
-GOLD_DIGITS = 3
+GOLD_DIGITS = 4
 ANSWER_DIGITS = 6
 
 
@@ -107,10 +107,10 @@ def _last_place(tree: Node) -> tuple[Fraction, int] | None:
 
 
 def _rounded(gold: Node, answer: Node) -> Verdict | None:
-    """A decimal stands for a value that no decimal can write, if it is that value rounded and is long enough."""
+    """A long enough decimal stands for the value that it rounds, if no decimal can write that value."""
     for decimal, exact, needed in ((gold, answer, GOLD_DIGITS), (answer, gold, ANSWER_DIGITS)):
         place = _last_place(decimal)
-        if place is None or place[0] > Fraction(1, 100) or place[1] < needed or has(decimal, "degree"):
+        if place is None or place[0] > Fraction(1, 100) or place[1] < needed:
             continue
         value, target = _constant(decimal), _constant(exact)
         if target is None:

@@ -16,7 +16,7 @@ _MAX_BARS = 4
 
 
 def roots(tree: Node, variable: str, point: Point) -> list[Number]:
-    """Complete for ratios of polynomials, with or without bars. Otherwise those that a scan of the line finds.
+    """Complete for ratios of polynomials, with or without bars. Otherwise what a scan of the line finds.
 
     It may hold points that are not zeros, so a caller tests them.
     """

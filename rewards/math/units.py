@@ -5,6 +5,8 @@ from collections import Counter
 from fractions import Fraction
 from typing import NamedTuple
 
+from spicegym.rewards.math.vocabulary import words
+
 
 class Unit(NamedTuple):
     size: Fraction
@@ -58,38 +60,13 @@ _PREFIXED = "m meter metre g gram s second L l liter litre Hz N J joule eV W wat
 _POWER_WORDS = {"square": 2, "sq": 2, "cubic": 3}
 _FACTOR = re.compile(r"(/|\bper\b)|(°? ?[A-Za-zμΩ¤]+)(?: ?\^ ?[{(]? ?(-?\d) ?[})]?)?")
 UNAMBIGUOUS = frozenset(
-    [
-        "cm",
-        "mm",
-        "km",
-        "kg",
-        "ft",
-        "mph",
-        "kph",
-        "lb",
-        "lbs",
-        "oz",
-        "mL",
-        "ml",
-        "Hz",
-        "kHz",
-        "MHz",
-        "eV",
-        "MeV",
-        "mol",
-        "hr",
-        "hrs",
-        "kW",
-        "kJ",
-        "kPa",
-        "sq",
-    ]
+    words("cm mm km kg ft mph kph lb lbs oz mL ml Hz kHz MHz eV MeV mol hr hrs kW kJ kPa sq AM PM")
 )
 """Short units that nobody writes for a product of variables."""
 
 
 def _build() -> dict[str, tuple[Fraction, dict[str, int]]]:
-    units = {}
+    units: dict[str, tuple[Fraction, dict[str, int]]] = {}
     for names, size, dimensions in _TABLE:
         powers = {base: int(power or 1) for base, power in re.findall(r"([A-Za-z]+)(-?\d)?", dimensions)}
         units |= dict.fromkeys(names.split(), (Fraction(size), powers))

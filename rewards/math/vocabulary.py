@@ -2,47 +2,15 @@
 
 import re
 
+words = str.split
+
 GREEK = dict(
     zip(
-        [
-            "alpha",
-            "beta",
-            "gamma",
-            "delta",
-            "epsilon",
-            "varepsilon",
-            "zeta",
-            "eta",
-            "theta",
-            "vartheta",
-            "iota",
-            "kappa",
-            "lambda",
-            "mu",
-            "nu",
-            "xi",
-            "pi",
-            "rho",
-            "varrho",
-            "sigma",
-            "tau",
-            "upsilon",
-            "phi",
-            "varphi",
-            "chi",
-            "psi",
-            "omega",
-            "Gamma",
-            "Delta",
-            "Theta",
-            "Lambda",
-            "Xi",
-            "Pi",
-            "Sigma",
-            "Phi",
-            "Psi",
-            "Omega",
-        ],
+        words(
+            "alpha beta gamma delta epsilon varepsilon zeta eta theta vartheta iota kappa lambda mu nu xi pi "
+            "rho varrho sigma tau upsilon phi varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi "
+            "Psi Omega"
+        ),
         "αβγδεεζηθθικλμνξπρρστυφφχψωΓΔΘΛΞΠΣΦΨΩ",
         strict=True,
     )
@@ -56,52 +24,13 @@ FUNCTIONS |= {prefix + name: f"a{name}" for name in TRIGONOMETRIC for prefix in 
 FUNCTIONS |= {f"a{name}": f"a{name}" for name in TRIGONOMETRIC}
 FUNCTIONS |= {
     name: name
-    for name in [
-        "exp",
-        "ln",
-        "log",
-        "lg",
-        "abs",
-        "floor",
-        "ceil",
-        "max",
-        "min",
-        "gcd",
-        "lcm",
-        "det",
-        "diag",
-        "arg",
-        "erf",
-        "erfc",
-        "cbrt",
-        "binomial",
-        "factorial",
-        "sum",
-        "prod",
-        "int",
-        "oint",
-        "iint",
-        "lim",
-    ]
+    for name in words(
+        "exp ln log lg abs floor ceil max min gcd lcm det diag arg erf erfc cbrt binomial factorial sum "
+        "prod int oint iint lim sign cis"
+    )
 }
-FUNCTIONS |= {
-    "Re": "re",
-    "Im": "im",
-    "Abs": "abs",
-    "sgn": "sign",
-    "sign": "sign",
-    "cosec": "csc",
-    "tg": "tan",
-}
-FUNCTIONS |= {
-    "ctg": "cot",
-    "arctg": "atan",
-    "Max": "max",
-    "Min": "min",
-    "cis": "cis",
-    "Tr": "tr",
-    "var": "Var",
-}
+FUNCTIONS |= {name.capitalize(): name for name in ("re", "im", "abs", "max", "min", "tr")}
+FUNCTIONS |= {"sgn": "sign", "cosec": "csc", "tg": "tan", "ctg": "cot", "arctg": "atan", "var": "Var"}
 OPERATORS = ("tr", "Var", "Cov", "Corr", "Pr", "rank", "dim", "ker", "span", "sup", "sinc")
 """Functions whose value is unknown, and is only taken to depend on their arguments."""
 FUNCTIONS |= {name: name for name in OPERATORS}
@@ -110,132 +39,21 @@ QUALIFIERS = frozenset({"if", "for", "when", "where", "with", "whenever", "provi
 OTHERWISE = frozenset({"otherwise", "else", "elsewhere"})
 _KEYWORDS = QUALIFIERS | OTHERWISE | {"or", "and", "in", "mod", "even", "odd", "sqrt", "union"}
 _SHORT_WORDS = frozenset(
-    [
-        "the",
-        "yes",
-        "no",
-        "not",
-        "is",
-        "are",
-        "it",
-        "its",
-        "of",
-        "to",
-        "so",
-        "we",
-        "he",
-        "she",
-        "has",
-        "had",
-        "was",
-        "be",
-        "all",
-        "any",
-        "per",
-        "day",
-        "you",
-        "can",
-        "get",
-        "but",
-        "off",
-        "out",
-        "now",
-        "his",
-        "her",
-        "our",
-        "one",
-        "two",
-        "six",
-        "ten",
-        "way",
-        "old",
-        "ago",
-        "men",
-        "dne",
-    ]
+    words(
+        "the yes no not is are it its of to so we he she has had was be all any per day you can get but "
+        "off out now his her our one two six ten way old ago men dne"
+    )
 )
 # With one of these, words around a value change it or doubt it, so they cannot be dropped.
 MEANINGFUL_WORDS = frozenset(
-    [
-        "not",
-        "no",
-        "never",
-        "neither",
-        "nor",
-        "cannot",
-        "except",
-        "excluding",
-        "without",
-        "least",
-        "most",
-        "than",
-        "more",
-        "less",
-        "fewer",
-        "greater",
-        "larger",
-        "smaller",
-        "above",
-        "below",
-        "over",
-        "under",
-        "between",
-        "beyond",
-        "outside",
-        "up",
-        "from",
-        "twice",
-        "double",
-        "triple",
-        "half",
-        "halves",
-        "third",
-        "thirds",
-        "quarter",
-        "quarters",
-        "fourths",
-        "fifths",
-        "tenths",
-        "hundredths",
-        "times",
-        "plus",
-        "minus",
-        "negative",
-        "divided",
-        "squared",
-        "cubed",
-        "root",
-        "reciprocal",
-        "inverse",
-        "opposite",
-        "factorial",
-        "power",
-        "multiple",
-        "multiples",
-        "factor",
-        "factors",
-        "divisor",
-        "divisors",
-        "complement",
-        "transpose",
-        "wrong",
-        "incorrect",
-        "false",
-        "maybe",
-        "perhaps",
-        "possibly",
-        "either",
-        "unless",
-        "anything",
-        "everything",
-        "other",
-        "others",
-        "but",
-        "hundreds",
-        "thousands",
-        "millions",
-        "billions",
-    ]
+    words(
+        "not no never neither nor cannot except excluding without least most than more less fewer greater "
+        "larger smaller above below over under between beyond outside up from twice double triple half "
+        "halves third thirds quarter quarters fourths fifths tenths hundredths times plus minus negative "
+        "divided squared cubed root reciprocal inverse opposite factorial power multiple multiples factor "
+        "factors divisor divisors complement transpose wrong incorrect false maybe perhaps possibly "
+        "either unless anything everything other others but hundreds thousands millions billions"
+    )
 )
 
 

@@ -83,10 +83,27 @@ def congruence(_, __, ___, statement):
     return str({value for value in range(modulus) if factor * value % modulus == target})
 
 
+def circle(_, p, q):
+    return tex(sum((v - a) * (v - b) for v, a, b in zip((x, y), read(p), read(q), strict=True))) + " = 0"
+
+
+def value_range(_, function, on):
+    return tex(sympy.calculus.util.function_range(read(function.split("=")[1]), x, sympy.Interval(*read(on))))
+
+
+def common_divisors(_, a, b):
+    return tex(set(sympy.divisors(int(a))) & set(sympy.divisors(int(b))))
+
+
+def uniform_distribution(_, __, on, *___):
+    low, high = read(on)
+    return rf"\min(1, \max(0, {tex((x - low) / (high - low))}))"
+
+
 # Each works the answer out from the question and its formulas, by another route than the generator's.
 SOLVERS = {
     "_line": lambda _, p, q: f"{tex(through(read(p), read(q)))} = 0",
-    "_circle": lambda _, p, q: f"{tex(sum((v - a) * (v - b) for v, a, b in zip((x, y), read(p), read(q), strict=True)))} = 0",
+    "_circle": circle,
     "_characteristic_equation": lambda _, m, __: tex(read(m).charpoly().as_expr()) + " = 0",
     "_tangent": tangent,
     "_linear_inequality": lambda _, inequality, __: inequality,
@@ -95,11 +112,11 @@ SOLVERS = {
     "_half_plane": half_plane,
     "_quadratic_inequality": lambda _, inequality: solve(read(inequality)),
     "_domain": lambda _, f: tex(sympy.calculus.util.continuous_domain(read(f), x, sympy.Reals)),
-    "_range": lambda _, f, on: tex(sympy.calculus.util.function_range(read(f.split("=")[1]), x, sympy.Interval(*read(on)))),
+    "_range": value_range,
     "_convergence": convergence,
     "_roots": lambda _, equation: solve(read(equation)),
     "_eigenvalues": lambda _, m: str(set(read(m).eigenvals())),
-    "_common_divisors": lambda _, a, b: str(set(sympy.divisors(int(a))) & set(sympy.divisors(int(b)))).replace("{", r"\{").replace("}", r"\}"),
+    "_common_divisors": common_divisors,
     "_congruence": congruence,
     "_product": lambda _, product: product,
     "_inverse": lambda _, m: tex(read(m).inv()),
@@ -107,9 +124,9 @@ SOLVERS = {
     "_linear_map": linear_map,
     "_two_bars": lambda _, f: f,
     "_envelope": lambda _, f, __: f,
-    "_uniform_distribution": lambda _, __, on, *___: rf"\min(1, \max(0, {tex((x - read(on)[0]) / (read(on)[1] - read(on)[0]))}))",
+    "_uniform_distribution": uniform_distribution,
     "_antiderivative": antiderivative,
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", [kind for kinds in KINDS.values() for kind in kinds])

@@ -1,4 +1,4 @@
-"""SymPy rewrites and prints each object, so the grader is checked against a printer that it does not share."""
+"""SymPy rewrites and prints each object, so the grader meets a printer that it does not share."""
 
 import sympy
 from hypothesis import assume, given

@@ -68,7 +68,7 @@ def test_huge_objects_are_refused_before_any_deadline(name):
 def test_a_ten_megabyte_reply(flood):
     reply = flood * (10_000_000 // len(flood))
     assert grade("12", reply) is not True
-    if "boxed" not in flood:
+    if flood != r"\boxed{1}":
         assert grade("12", reply + r"\boxed{12}") is True
 
 
