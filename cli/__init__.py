@@ -1,0 +1,32 @@
+"""The `spicegym` command. It parses arguments and prints; Python does the rest."""
+
+import logging
+import sys
+
+from spicegym.errors import InputError, SpicegymError
+
+__all__ = ["main"]
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar swaps the stream to keep itself at the bottom.
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(f"{prefix}{record.getMessage()}", file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    """Exits 2 on bad input, 1 on a failure of the machine or a service, and 130 on Ctrl-C."""
+    from spicegym.cli.commands import app
+
+    log = logging.getLogger("spicegym")
+    log.handlers, log.propagate = [_StandardError()], False
+    log.setLevel(logging.INFO)
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.path.append("")  # So that `module:Class` finds a module in this directory, as `python -m` does.
+    try:
+        app(prog_name="spicegym")
+    except SpicegymError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

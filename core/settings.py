@@ -43,7 +43,7 @@ class PlaySettings(Settings):
     concurrency: int = Field(128, ge=1)
     retries: int = Field(2, ge=0)
     step_timeout: float = Field(1800.0, gt=0)
-    max_error_rate: float = Field(0.5, ge=0, le=1)
+    max_error_rate: float = Field(0.5, ge=0, lt=1)
 
     def sampling(self) -> Sampling:
         return Sampling(

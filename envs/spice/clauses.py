@@ -6,6 +6,7 @@ from spicegym.envs.spice import english
 from spicegym.envs.spice.spans import Sentence
 
 _MAX_SUBJECT_WORDS = 9
+_NEVER_OPEN_A_SUBJECT = english.PREPOSITIONS | english.CONNECTIVES
 _CLAUSE_ENDS = english.CONNECTIVES - {"and", "or"} | set(",;:.!?(—–")
 
 
@@ -66,7 +67,7 @@ def main_clause(sentence: Sentence) -> Clause | None:
         end -= 1
     last = sentence.word(end - 1)
     is_noun = last not in english.FUNCTION_WORDS or (end == start + 1 and last in ("he", "she", "they"))
-    opens_well = sentence.word(start) not in english.PREPOSITIONS and not english.is_adverb(
+    opens_well = sentence.word(start) not in _NEVER_OPEN_A_SUBJECT and not english.is_adverb(
         sentence.word(start)
     )
     if not (

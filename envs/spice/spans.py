@@ -39,6 +39,14 @@ class Sentence:
             return ""
         return self.tokens[start] + self._text[self._matches[start].end() : self._matches[stop - 1].end()]
 
+    def trailing(self, start: int, stop: int) -> str:
+        """Tokens with the space, if any, that stands before them."""
+        return self._text[self._matches[start - 1].end() : self._matches[max(start, stop) - 1].end()]
+
+    def quote(self, start: int, stop: int) -> str:
+        """Tokens exactly as written."""
+        return self._text[self._matches[start].start() : self._matches[stop - 1].end()]
+
     @functools.cached_property
     def spans(self) -> list[Span]:
         found: list[Span] = []
@@ -78,13 +86,14 @@ class Sentence:
         """Plain words after something that a noun would follow, up to the next word that is not one."""
         before = self.word(start - 1)
         opens = before in english.DETERMINERS or before in english.PREPOSITIONS or english.is_past(before)
-        opens = opens or english.lemma(before) in english.PLAIN_VERBS or before in ("", "is", "are")
+        opens = opens or english.lemma(before) in english.PLAIN_VERBS or before == ""
         stop = start + (before in english.DETERMINERS and english.is_past(self.word(start)))
         first = stop
         while self._is_content(stop) and not english.is_number(self.word(stop)):
             stop += 1
-        is_verb = before == "to" or self.word(start).endswith("ing")
-        if not opens or stop == first or (is_verb and self.word(stop) in english.DETERMINERS):
+        ends_in_ing = self.word(stop - 1).endswith("ing") or self.word(start).endswith("ing")
+        is_verb = before == "to" or (ends_in_ing and before not in english.DETERMINERS)
+        if not opens or stop == first or is_verb or self.word(stop) in english.DETERMINERS:
             return None
         return Span(start, stop, "phrase")
 

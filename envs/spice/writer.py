@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from spicegym.corpus import sentences
 from spicegym.envs.spice import english
@@ -14,11 +14,14 @@ from spicegym.envs.spice.spans import Sentence, Span, analyse
 Draft = tuple[str, str]
 """A question and its answer."""
 
-_CHOICE_SHARE = 0.1
+_CHOICE_SHARE = 0.08
 _PLACE_WORDS = ("in", "at", "near")
 _HEDGES = ("about", "around", "roughly", "nearly", "almost", "some", "only", "over", "approximately")
 _DATE_PREPOSITIONS = ("in", "on", "during", "around")
-_MAX_IN_PLACE_TOKENS = 24
+_VERB_LINKS = ("as", "at", "by", "called", "for", "from", "in", "into", "named", "near", "on", "to", "with")
+_ANY_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{2,3}|\b[^\W\d_]{4,30}\b")
+_MAX_ANSWER_TOKENS = 6
+_MAX_IN_PLACE_TOKENS = 28
 _GAP_CONTEXT = 8
 
 
@@ -26,11 +29,11 @@ def write_question(passage: str, rng: random.Random) -> Question | None:
     """A question that passes every check, or None if the passage offers none."""
     order = sentences(passage)
     rng.shuffle(order)
-    strategies: tuple[Callable[[Sentence], Iterator[Draft]], ...] = (_questions, _gaps)
-    for strategy in strategies:
+    for strategy in (_questions, _gaps):
         for sentence in order:
             drafts = list(strategy(analyse(sentence)))
-            rng.shuffle(drafts)
+            # People ask about names and figures more often than about common nouns.
+            drafts.sort(key=lambda draft: rng.random() * (2 if draft[1].islower() else 1))
             for text, answer in drafts:
                 question = make_question(text[0].upper() + text[1:], [answer])
                 if find_flaw(question, passage) is None:
@@ -56,15 +59,17 @@ def _about_subject(clause: Clause) -> Iterator[Draft]:
     if span is None or span.stop > stop or clause.stop - clause.complement < 2:
         return
     if span.kind == "number" and span.stop < stop and _counted(sentence, span):
-        yield f"How many {sentence.text(span.stop, stop)} {predicate}?", sentence.text(span.start, span.stop)
+        yield f"How many {sentence.text(span.stop, stop)} {predicate}?", sentence.quote(span.start, span.stop)
     name = next((s for s in sentence.spans if s.kind == "name" and s.stop == stop), None)
     if name and span.kind == "phrase" and span.stop == name.start:  # "the painter Claude Monet"
-        yield f"Which {sentence.word(span.stop - 1)} {predicate}?", sentence.text(name.start, stop)
-    elif stop - start <= 4 and span.kind in ("name", "phrase"):
-        acts = english.lemma(verb) in english.PERSONAL_VERBS and english.is_past(verb)
+        yield f"Which {sentence.word(span.stop - 1)} {predicate}?", sentence.quote(name.start, stop)
+    elif stop - start <= 4 and stop - span.stop in (0, 1) and span.kind in ("name", "phrase"):
+        acts = english.is_past(verb) and (english.lemma(verb) in english.PERSONAL_VERBS or stop - start > 1)
         is_person = name is not None and name.start == start and acts
         first = start + (sentence.word(start) in english.DETERMINERS)
-        yield f"{'Who' if is_person else 'What'} {predicate}?", sentence.text(first, stop)
+        if name is None and stop - first == 1:
+            return  # A lone noun, as in "the fort", only points back at an earlier sentence.
+        yield f"{'Who' if is_person else 'What'} {predicate}?", sentence.quote(first, stop)
 
 
 def _about_reason(clause: Clause) -> Iterator[Draft]:
@@ -79,7 +84,7 @@ def _about_reason(clause: Clause) -> Iterator[Draft]:
 
 def _about_span(clause: Clause, span: Span) -> Iterator[Draft]:
     """Questions that begin with their question word."""
-    sentence, answer = clause.sentence, clause.sentence.text(span.start, span.stop)
+    sentence, answer = clause.sentence, clause.sentence.quote(span.start, span.stop)
     opens = _phrase_start(sentence, span)
     link = sentence.word(opens - 1)
     in_rest = clause.complement <= opens and span.stop <= clause.stop
@@ -89,55 +94,97 @@ def _about_span(clause: Clause, span: Span) -> Iterator[Draft]:
             yield f"{asks} {clause.inverted(opens - 1, span.stop)}?", answer
         return
     is_object = opens == clause.complement
-    if not in_rest or not (is_object or link in english.PREPOSITIONS or link in ("called", "named")):
+    between = sentence.tokens[clause.complement : opens - 1]
+    # A phrase far from the verb belongs to something else, and cannot be moved to the front.
+    hangs_on_verb = (
+        link in _VERB_LINKS and len(between) <= 3 and not english.PREPOSITIONS.intersection(between)
+    )
+    if not in_rest or not (is_object or hangs_on_verb):
         return
     if span.kind == "number":
         if stop := _counted(sentence, span):
             counted = sentence.text(span.stop, stop)
-            yield f"How many {counted} {clause.inverted(opens, max(stop, _after_of(clause, stop)))}?", answer
+            yield f"How many {counted} {clause.inverted(opens, _after_of(clause, stop))}?", answer
         return
-    if sentence.word(span.stop) == "of":
-        if is_object and (stop := _after_of(clause, span.stop)) - span.start <= 6:
-            yield f"What {clause.inverted(opens, stop)}?", sentence.text(span.start, stop)
-    elif span.kind == "name" and link in _PLACE_WORDS:
-        yield f"Where {clause.inverted(opens - 1, span.stop)}?", answer
+    stop = _after_of(clause, span.stop)
+    if stop - span.start > _MAX_ANSWER_TOKENS or sentence.word(stop) in ("and", "or"):
+        return
+    answer = sentence.quote(span.start, stop)
+    after_copula = sentence.word(opens - 1) in english.AUXILIARIES or (
+        clause.complement == clause.verb + 1 and sentence.word(clause.verb) in english.AUXILIARIES
+    )
+    if span.kind == "name" and link in _PLACE_WORDS:
+        yield f"Where {clause.inverted(opens - 1, stop)}?", answer
     elif span.kind == "name" and link == "by" and opens == span.start:
         yield f"Who {clause.inverted(opens, clause.stop)}?", answer
-    elif sentence.word(span.stop) not in ("and", "or"):
-        yield f"What {clause.inverted(opens, span.stop if is_object else clause.stop)}?", answer
+    elif is_object and (
+        stop == clause.stop or sentence.word(stop) in ("in", "on", "at", "for", "to", "with")
+    ):
+        yield f"What {clause.inverted(opens, clause.stop if after_copula else stop)}?", answer
+    elif not is_object and not after_copula:
+        yield f"What {clause.inverted(opens, clause.stop)}?", answer
 
 
 def _asked_in_place(sentence: Sentence, span: Span, clause: Clause | None) -> Iterator[Draft]:
-    """The sentence up to the span, which a question word replaces: "She left Paris in what year?"."""
-    opens = _phrase_start(sentence, span)
-    link, answer = sentence.word(opens - 1), sentence.text(span.start, span.stop)
-    lead = sentence.text(clause.subject[0], opens) if clause and opens > clause.verb else ""
-    balanced = lead.count("(") == lead.count(")") and lead.count('"') % 2 == 0
-    follows_link = link in english.PREPOSITIONS or english.is_past(link)
-    if not (lead and balanced and follows_link) or opens > _MAX_IN_PLACE_TOKENS:
-        return
+    """The sentence with a question word in place of the span: "She left Paris in what year?"."""
+    opens, answer = _phrase_start(sentence, span), sentence.quote(span.start, span.stop)
+    link, stop = sentence.word(opens - 1), span.stop
     if span.kind == "date":
-        yield f"{lead} what {'year' if answer.isdigit() else 'date'}?", answer
+        asks = "what year" if answer.isdigit() else "what century" if "century" in answer else "what date"
     elif span.kind == "number":
-        if stop := _counted(sentence, span):
-            yield f"{lead} how many {sentence.text(span.stop, stop)}?", answer
-    elif sentence.word(span.stop) not in ("of", "and", "or"):
-        place = span.kind == "name" and link in _PLACE_WORDS
-        yield f"{lead} {'which place' if place else 'what'}?", answer
+        stop = _counted(sentence, span) or 0
+        asks = f"how many {sentence.text(span.stop, stop)}"
+    else:
+        asks = "which place" if span.kind == "name" and link in _PLACE_WORDS else "what"
+    follows_link = link in english.PREPOSITIONS or english.is_past(link) or link in english.PARTICIPLES
+    is_listed = sentence.word(stop) in ("of", "and", "or", "to") or (
+        sentence.word(stop) == "," and {"and", ","}.intersection(sentence.tokens[stop + 1 : stop + 4])
+    )
+    follows_link = follows_link or (
+        span.kind == "number" and link.isalpha() and link not in english.DETERMINERS
+    )
+    if (
+        not stop
+        or is_listed
+        or not follows_link
+        or link in ("as", "most")
+        or sentence.word(opens - 2) == "most"
+    ):
+        return
+    start, end = _statement_around(sentence, clause, opens, stop)
+    if span.kind in ("name", "phrase") and end > stop and (span.kind == "phrase" or opens < 3):
+        return  # In mid-sentence, a bare "what" seldom reads well.
+    text = f"{sentence.text(start, opens)} {asks}{sentence.trailing(stop, end)}"
+    if (
+        end - start <= _MAX_IN_PLACE_TOKENS
+        and text.count("(") == text.count(")")
+        and text.count('"') % 2 == 0
+    ):
+        yield f"{text.strip()}?", answer
+
+
+def _statement_around(sentence: Sentence, clause: Clause | None, opens: int, stop: int) -> tuple[int, int]:
+    """The shortest run of tokens that holds these and still reads as a whole statement."""
+    tokens = sentence.tokens
+    start = max((i + 1 for i in range(opens) if tokens[i] == ";"), default=0)
+    ends = ",;:.!?" if clause and not start and clause.verb < opens else ";.!?"
+    return start, next((i for i in range(stop, len(tokens)) if tokens[i] in ends), len(tokens))
 
 
 def _gaps(sentence: Sentence) -> Iterator[Draft]:
-    """The last resort, which suits any language: one word is left out."""
+    """The last resort, which suits any language: a span, or else a word, is left out."""
     text = sentence.text(0, len(sentence.tokens))
-    for gap in re.finditer(r"[\u3040-\u30ff\u3400-\u9fff]{2,3}|(?<![\\\w])(?:\d+|[^\W\d_]{4,30})\b", text):
-        before = " ".join(text[: gap.start()].split(" ")[-_GAP_CONTEXT:])[-120:]
-        after = " ".join(text[gap.end() :].split(" ")[:_GAP_CONTEXT])[:120]
-        yield f'What fills the gap in "{before}____{after}"?', gap[0]
+    whole = [sentence.text(span.start, span.stop) for span in sentence.spans if _is_whole(sentence, span)]
+    for answer in dict.fromkeys(whole + _ANY_WORD.findall(text) * (len(whole) < 2)):
+        if gap := re.search(rf"(?<![\\a-zA-Z0-9]){re.escape(answer)}(?![a-zA-Z0-9])", text):
+            before = " ".join(text[: gap.start()].split(" ")[-_GAP_CONTEXT:])[-120:]
+            after = " ".join(text[gap.end() :].split(" ")[:_GAP_CONTEXT])[:120]
+            yield f'What fills the gap in "{before}____{after}"?', answer
 
 
 def _with_options(question: Question, passage: list[str], rng: random.Random) -> Question:
     """The same question as multiple choice, if the passage has three other answers of its kind."""
-    kinds = {s.text(span.start, span.stop): span.kind for s in map(analyse, passage) for span in s.spans}
+    kinds = {s.quote(span.start, span.stop): span.kind for s in map(analyse, passage) for span in s.spans}
     taken = english.stems(question.answer) | english.stems(question.text)
     options = [question.answer]
     for text, kind in kinds.items():

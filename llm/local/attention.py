@@ -16,7 +16,9 @@ from transformers.masking_utils import sdpa_mask
 from spicegym.llm.local.prefix_tree import PrefixTree
 
 IMPLEMENTATION = "spicegym_packed"
-_BLOCK_NODES = 192
+_BLOCK_NODES = 128
+# The unfused form keeps every score for the backward pass, so it is only for short contexts.
+_MAX_UNFUSED_KEYS = 768
 
 
 class UnsupportedAttentionError(Exception):
@@ -32,8 +34,18 @@ class Layout(Protocol):
         """Inputs are [heads, tokens, width]; the result is [tokens, heads, width]."""
 
 
+def additive_mask(visible: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
+    blocked = torch.as_tensor(~visible, device=device)
+    return torch.zeros_like(blocked, dtype=dtype).masked_fill(blocked, torch.finfo(dtype).min / 2)
+
+
 def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
     """Attention on [batch, heads, tokens, width], where several query heads may share a key head."""
+    if query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= _MAX_UNFUSED_KEYS:
+        # On a CPU, plain bf16 products are over twice as fast as the fused kernel.
+        grouped = query.unflatten(1, (key.shape[1], -1)) * (scale or query.shape[-1] ** -0.5)
+        scores = (grouped.flatten(2, 3) @ key.mT).unflatten(2, grouped.shape[2:4]) + mask
+        return (scores.softmax(-1).flatten(2, 3) @ value).reshape(*query.shape[:3], -1)
     if query.is_cpu:
         return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
     # CUDA's fused kernels take a mask or grouped heads, not both.
@@ -59,18 +71,14 @@ class TreeLayout:
     ) -> Tensor:
         if window not in self._blocks:
             starts = range(0, len(self._tree), _BLOCK_NODES)
-            self._blocks[window] = [self._block(start, window) for start in starts]
-        dtype = query.dtype
-        if query.is_cpu and torch.is_grad_enabled():
-            # On a CPU, the backward pass of attention is faster in fp32 than in bf16.
-            query, key, value = query.float(), key.float(), value.float()
+            self._blocks[window] = [self._block(start, window, query.dtype) for start in starts]
         outputs = []
         for queries, (seen, mask) in zip(query.split(_BLOCK_NODES, 1), self._blocks[window], strict=True):
             keys, values = key.index_select(1, seen), value.index_select(1, seen)
             outputs.append(masked_attention(queries[None], keys[None], values[None], mask, scale)[0])
-        return torch.cat([output.transpose(0, 1) for output in outputs]).to(dtype)
+        return torch.cat([output.transpose(0, 1) for output in outputs])
 
-    def _block(self, start: int, window: int | None) -> tuple[Tensor, Tensor]:
+    def _block(self, start: int, window: int | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The nodes that a block can see, and which of its own nodes sees which."""
         ends, positions = self._tree.ends, self._tree.positions
         nodes = np.arange(start, min(start + _BLOCK_NODES, len(ends)))
@@ -80,7 +88,7 @@ class TreeLayout:
             mask &= positions[nodes, None] - positions[seen] < window
         used = mask.any(axis=0)
         seen, mask = seen[used], np.ascontiguousarray(mask[:, used])
-        return torch.as_tensor(seen, device=self._device), torch.as_tensor(mask, device=self._device)
+        return torch.as_tensor(seen, device=self._device), additive_mask(mask, dtype, self._device)
 
 
 def _attention(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from spicegym.llm.local.attention import TreeLayout
+from spicegym.llm.local.attention import TreeLayout, additive_mask
 from spicegym.llm.local.prefix_tree import Ids, PrefixTree
 
 MAX_SEATS = 8
@@ -99,8 +99,7 @@ class LaneCache:
         visible = (owners == _PROMPT) | (owners == np.arange(self._seats)[:, None])
         if window:
             visible &= (self._next_positions[:, None] - 1 - self._slot_positions < window)[:, None, :]
-        blocked = self._tensor(~visible.repeat(repeats, axis=1))[:, None]
-        return torch.zeros_like(blocked, dtype=dtype).masked_fill(blocked, torch.finfo(dtype).min)
+        return additive_mask(visible.repeat(repeats, axis=1)[:, None], dtype, self._device)
 
     def _drop_finished_lanes(self, live: np.ndarray) -> None:
         if len(live) > len(self._owners) * 2 // 3:

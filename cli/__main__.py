@@ -1,0 +1,3 @@
+from spicegym.cli import main
+
+main()

@@ -1,0 +1,129 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import contextlib
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from spicegym.cli.output import show, show_evaluation, show_run
+from spicegym.cli.values import parse_pairs
+from spicegym.errors import InfrastructureError
+
+app = typer.Typer(
+    help="Environments in which LLM agents practise and improve.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Env = Annotated[str, typer.Argument(help="An id, file.py:Class or module:Class.")]
+Args = Annotated[
+    list[str] | None, typer.Option("--arg", metavar="KEY=VALUE", help="An environment argument.")
+]
+Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command("list")
+def list_ids(as_json: Json = False) -> None:
+    """List the environment ids."""
+    from spicegym.registry import registered_ids
+
+    show(json.dumps(registered_ids()) if as_json else "\n".join(registered_ids()))
+
+
+@app.command()
+def play(
+    env: Env,
+    arg: Args = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Fixes the episode.")] = None,
+    task: Annotated[int | None, typer.Option(min=0, help="Which task to play.")] = None,
+) -> None:
+    """Be the agent. A line is an action; end it with a backslash to go on to the next."""
+    from spicegym.factory import EnvFactory
+
+    with EnvFactory(env, parse_pairs("--arg", arg))() as game:
+        observation, _ = game.reset(seed=seed, **({} if task is None else {"options": {"task": task}}))
+        show(observation)
+        total, ended = 0.0, False
+        while not ended and (action := _read_action()) is not None:
+            observation, reward, terminated, truncated, _ = game.step(action)
+            total, ended = total + float(reward), terminated or truncated
+            show(f"{observation}\n[reward {float(reward):g}]")
+    show(f"{'Episode over' if ended else 'Left early'}. Total reward: {total:g}")
+
+
+@app.command("eval")
+def evaluate(
+    env: Env,
+    model: Annotated[str, typer.Option(help="A Hugging Face name, a folder, or expert.")],
+    split: Annotated[str | None, typer.Option(help="train, test or all.")] = None,
+    episodes: Annotated[int | None, typer.Option(help="By default, one for each task.")] = None,
+    arg: Args = None,
+    set_: Sets = None,
+    out: Annotated[str | None, typer.Option(help="A folder to keep the episodes in.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a model, greedily, on the test split or on all of a given task file."""
+    from spicegym import benchmarks
+
+    env_args = parse_pairs("--arg", arg)
+    settings = parse_pairs("--set", set_, reserved=("env", "model", "env_args", "split", "episodes", "out"))
+    with contextlib.redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the JSON.
+        result = benchmarks.evaluate(
+            env, model, env_args=env_args, split=split, episodes=episodes, out=out, **settings
+        )
+    if as_json:
+        print(json.dumps(result.as_dict()))
+    else:
+        show_evaluation(result)
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(help="grpo, sft, spice, the preset spice-paper, or a FILE.toml.")],
+    out: Annotated[str, typer.Option(help="The run's folder.")],
+    env: Annotated[str | None, typer.Option(help="An id, file.py:Class or module:Class.")] = None,
+    model: Annotated[str | None, typer.Option(help="A Hugging Face name or a folder.")] = None,
+    arg: Args = None,
+    set_: Sets = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's checkpoint.")] = False,
+) -> None:
+    """Train a model, and measure it on held-out tasks before and after."""
+    from spicegym import recipes
+
+    env_args = parse_pairs("--arg", arg)
+    settings = parse_pairs("--set", set_, reserved=("recipe", "out", "env", "model", "env_args", "resume"))
+    again = "Run the same command with --resume to go on."
+    try:
+        run = recipes.train(
+            recipe, out=out, env=env, model=model, env_args=env_args, resume=resume, **settings
+        )
+    except KeyboardInterrupt:
+        print(f"Stopped. {again}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    except InfrastructureError as error:
+        raise InfrastructureError(f"{error} {again}") from error
+    show_run(run)
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this machine can run, and how to get the rest."""
+    from spicegym.benchmarks.machine import describe_machine
+
+    for name, finding in describe_machine().items():
+        show(f"{name:18} {finding}")
+
+
+def _read_action() -> str | None:
+    lines: list[str] = []
+    while not lines or lines[-1].endswith("\\"):
+        try:
+            lines.append(input(". " if lines else "> "))
+        except EOFError:
+            break
+    return "\n".join(line.removesuffix("\\") for line in lines) if lines else None

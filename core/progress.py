@@ -1,0 +1,51 @@
+"""Progress on standard error."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_log = logging.getLogger("spicegym")
+_SECONDS_BETWEEN_LINES = 20
+
+
+@contextlib.contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Gives `advance(note)`. A terminal or notebook shows a bar; elsewhere a line is logged now and then."""
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        yield _line_logger(title, total, done)
+        return
+    columns = (
+        TextColumn(title),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with Progress(
+        *columns,
+        TextColumn("{task.description}"),
+        console=console,
+        speed_estimate_period=3600,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task("", total=total, completed=done)
+        yield lambda note="": bar.update(task, advance=1, description=escape(note))
+
+
+def _line_logger(title: str, total: int, first: int) -> Callable[..., None]:
+    done = first
+    started = logged = time.monotonic()
+
+    def advance(note: str = "") -> None:
+        nonlocal done, logged
+        done, now = done + 1, time.monotonic()
+        if done == total or now - logged >= _SECONDS_BETWEEN_LINES:
+            logged, left = now, round((now - started) / (done - first) * (total - done))
+            _log.info(f"{title} {done}/{total}, {left // 60}:{left % 60:02} remaining  {note}".rstrip())
+
+    return advance

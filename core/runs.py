@@ -1,0 +1,179 @@
+"""A run's folder. Whenever its process dies, the folder holds a whole, earlier state."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import shutil
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import tomli_w
+
+from spicegym.errors import InfrastructureError, InputError
+from spicegym.tasks.files import decode
+
+FORMAT = 1
+CONFIG, METRICS, EPISODES = "config.toml", "metrics.jsonl", "episodes.jsonl"
+_MAX_CONFIG_LENGTH = 10_000_000
+_LOCK = ".lock"
+_STAGING = ".staging"
+_LIBRARIES = ("spicegym", "gymnasium", "numpy", "torch", "transformers", "peft")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+
+    @property
+    def holds_run(self) -> bool:
+        return (self.path / CONFIG).is_file()
+
+    def check_is_free(self, hint: str = "") -> None:
+        if self.holds_run:
+            raise InputError(f"{self.path} already holds a run. Choose another folder{hint}.")
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. A run needs a folder.")
+        ours = (METRICS, EPISODES, "summary.json", "checkpoint.safetensors", "model", "initial_model")
+        if taken := [name for name in ours if (self.path / name).exists()]:
+            raise InputError(
+                f"{self.path} has a {taken[0]} that the run would overwrite. Choose another folder."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """One process at a time. The system drops the lock when its holder dies."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is using {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        versions = {name: version for name in _LIBRARIES if (version := installed_version(name))}
+        text = tomli_w.dumps(storable({"format": FORMAT, **config, "versions": versions}))
+        with self.replacing(CONFIG) as draft:
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+    def write_json(self, name: str, value: object) -> None:
+        with self.replacing(name) as draft:
+            draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+    @contextlib.contextmanager
+    def replacing(self, name: str) -> Iterator[Path]:
+        """A path to write a file or folder to. It takes the name `name` once it is whole and on disk."""
+        staging, target = self.path / _STAGING, self.path / name
+        with self._explaining_failure(name):
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+            try:
+                draft = staging / name
+                yield draft
+                for path in [*draft.rglob("*"), draft]:
+                    _sync(path)
+                if target.is_dir():
+                    target.rename(staging / "replaced")
+                draft.replace(target)
+                _sync(self.path)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+
+    def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
+        lines = "".join(json.dumps(record, default=_plain) + "\n" for record in records).encode()
+        with self._explaining_failure(name), (self.path / name).open("ab", buffering=0) as log:
+            size = log.tell()
+            try:
+                written = 0
+                while written < len(lines):
+                    written += log.write(lines[written:])
+                os.fsync(log.fileno())
+            except BaseException:
+                log.truncate(size)
+                raise
+
+    def log_sizes(self) -> dict[str, int]:
+        paths = (self.path / name for name in (METRICS, EPISODES))
+        return {path.name: path.stat().st_size if path.exists() else 0 for path in paths}
+
+    def cut_logs(self, sizes: Mapping[str, int]) -> None:
+        """Drop the lines written since a checkpoint, as their steps are about to be played again."""
+        for name, size in self.log_sizes().items():
+            if size > sizes.get(name, 0):
+                os.truncate(self.path / name, sizes.get(name, 0))
+
+    @contextlib.contextmanager
+    def _explaining_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # safetensors and tokenizers wrap the system's error in types of their own.
+            if not isinstance(error, OSError) and "os error" not in str(error):
+                raise
+            raise InfrastructureError(
+                f"Cannot write {self.path / name}: {error}. What was saved before is whole."
+            ) from error
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A run's config.toml, or a file that a user wrote in its form."""
+    try:
+        with path.open("rb") as file:
+            config = tomllib.loads(decode(file, str(path)).read(_MAX_CONFIG_LENGTH))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    found = config.pop("format", FORMAT)
+    if found != FORMAT:
+        raise InputError(f"{path} has format {found!r}; this spicegym reads format {FORMAT}. Upgrade it.")
+    config.pop("versions", None)
+    return config
+
+
+LIVE_OBJECT = "python object: "
+
+
+def storable(value: Any) -> Any:
+    """`value` in TOML's types. None is left out, and an object that no file can hold leaves its name."""
+    if isinstance(value, Mapping):
+        return {str(key): storable(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float):
+        return value
+    return LIVE_OBJECT + str(getattr(value, "__name__", None) or getattr(value, "name", type(value).__name__))
+
+
+def installed_version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

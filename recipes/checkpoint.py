@@ -1,0 +1,58 @@
+"""The state for resuming: one safetensors file, so that it is replaced whole and holds no pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from spicegym.errors import InputError
+from spicegym.runs import RunFolder
+
+_FILE = "checkpoint.safetensors"
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    steps: dict[str, int] = field(default_factory=dict)
+    """Steps done in each stage. The last stage is the one whose optimiser is saved."""
+    evaluations: dict[str, dict[str, Any]] = field(default_factory=dict)
+    memory: dict[str, Any] = field(default_factory=dict)
+    """Whatever the recipe must remember between steps."""
+    version: int = 0
+    log_sizes: dict[str, int] = field(default_factory=dict)
+
+
+def save(folder: RunFolder, position: Position, parts: Mapping[str, Mapping[str, Tensor]]) -> None:
+    tensors = {
+        f"{part}/{name}": t.detach().contiguous() for part, own in parts.items() for name, t in own.items()
+    }
+    with folder.replacing(_FILE) as draft:
+        save_file(tensors, draft, metadata={"position": json.dumps(asdict(position))})
+
+
+def load_position(folder: RunFolder) -> Position:
+    if not (folder.path / _FILE).exists():
+        return Position()
+    with _opened(folder) as file:
+        return Position(**json.loads(file.metadata()["position"]))
+
+
+def load_part(folder: RunFolder, part: str) -> dict[str, Tensor]:
+    with _opened(folder) as file:
+        names = (name for name in file.keys() if name.startswith(f"{part}/"))  # noqa: SIM118 - not a dict
+        return {name.partition("/")[2]: file.get_tensor(name) for name in names}
+
+
+def _opened(folder: RunFolder) -> Any:
+    try:
+        return safe_open(folder.path / _FILE, "pt")
+    except SafetensorError as error:
+        raise InputError(
+            f"{folder.path / _FILE} is damaged ({error}). Was it copied only in part?"
+        ) from error

@@ -1,0 +1,130 @@
+"""What a run does, put together from a recipe's defaults, a TOML file and the caller's arguments."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spicegym.errors import InputError, unknown_name
+from spicegym.factory import EnvSource, env_name
+from spicegym.recipes.settings import TrainSettings
+from spicegym.runs import CONFIG, LIVE_OBJECT, RunFolder, read_config, storable
+
+RECIPES = ("grpo", "sft", "spice")
+PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
+_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_DEFAULT_ENV = "SPICE-Corpus-v0"
+_TYPES = {"recipe": str, "env": str, "model": str, "env_args": dict, "settings": dict}
+_PATH_ARGUMENTS = ("corpus", "tasks")
+# These cannot change what the steps already done would have been.
+_MAY_CHANGE_ON_RESUME = ("steps", "checkpoint_every", "device", "retries", "step_timeout", "max_error_rate")
+
+
+@dataclass(frozen=True)
+class Config:
+    recipe: str
+    env: EnvSource
+    model: str
+    env_args: dict[str, Any]
+    settings: TrainSettings
+
+    def as_table(self) -> dict[str, Any]:
+        table = {**vars(self), "env": env_name(self.env), "settings": self.settings.model_dump()}
+        return dict(storable(table))
+
+
+def configure(
+    recipe: str | os.PathLike[str],
+    env: EnvSource | None,
+    model: str | os.PathLike[str] | None,
+    env_args: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    resumed: RunFolder | None,
+) -> Config:
+    """Later sources win: a resumed run's own config, then the recipe or file, then the arguments."""
+    if not isinstance(model, str | os.PathLike | None) or model == "expert":
+        raise InputError("Training needs a model with weights: a Hugging Face name or a folder.")
+    saved = _read(resumed.path / CONFIG) if resumed else {}
+    table: dict[str, Any] = {"env": _DEFAULT_ENV, "model": _DEFAULT_MODEL, "env_args": {}, "settings": {}}
+    given = {"env": env, "model": model and os.fspath(model), "env_args": env_args, "settings": settings}
+    for source in (saved, _open_recipe(os.fspath(recipe)), given):
+        for key, value in source.items():
+            if value is not None:
+                table[key] = {**table[key], **value} if key in ("env_args", "settings") else value
+    if saved and saved["recipe"] != table["recipe"]:
+        raise InputError(f"That folder holds a run of {saved['recipe']}, not of {table['recipe']}.")
+    config = _build(table)
+    if saved:
+        _check_unchanged(saved, config)
+    return config
+
+
+def _open_recipe(name: str) -> dict[str, Any]:
+    if name in RECIPES:
+        return {"recipe": name}
+    if name in PRESETS or name.lower().endswith(".toml"):
+        return _read(PRESETS.get(name, Path(name).expanduser()))
+    raise unknown_name("recipe", name, [*RECIPES, *PRESETS])
+
+
+def _read(path: Path) -> dict[str, Any]:
+    table = read_config(path)
+    if table.get("recipe") not in RECIPES:
+        raise InputError(
+            f'{path} must name its recipe, as in recipe = "grpo". Choose from: {", ".join(RECIPES)}.'
+        )
+    for key, value in table.items():
+        if key not in _TYPES:
+            raise InputError(f"{path}: {unknown_name('key', key, _TYPES)} Settings go under [settings].")
+        if not isinstance(value, _TYPES[key]):
+            raise InputError(f"{path}: {key} must be {'a table' if _TYPES[key] is dict else 'a string'}.")
+    return table
+
+
+def _build(table: dict[str, Any]) -> Config:
+    module = importlib.import_module(f"spicegym.recipes.{table['recipe']}")
+    settings = module.Settings.parse(table["settings"])
+    env, arguments = table["env"], dict(table["env_args"])
+    if getattr(module, "ENV", env) != env:
+        raise InputError(f"The {table['recipe']} recipe plays {module.ENV}. For {env_name(env)}, use grpo.")
+    for key, value in arguments.items():
+        if key in getattr(module, "OWN_ARGUMENTS", ()):
+            raise InputError(f"The {table['recipe']} recipe sets the environment's {key} itself.")
+        if isinstance(value, str) and value.startswith(LIVE_OBJECT):
+            raise InputError(f"This run's {key} was a {value}. Pass it again, from Python.")
+        if key in _PATH_ARGUMENTS and isinstance(value, str | os.PathLike):
+            arguments[key] = _anchored(os.fspath(value))
+    if isinstance(env, str) and ".py:" in env:
+        file, _, name = env.rpartition(":")
+        env = f"{_anchored(file)}:{name}"
+    return Config(table["recipe"], env, _anchored(table["model"]), arguments, settings)
+
+
+def _anchored(name: str) -> str:
+    """A path in full, so that the run resumes from any directory. Other names stay as they are."""
+    path = Path(name).expanduser()
+    return str(path.resolve()) if name and path.exists() else name
+
+
+def _check_unchanged(saved: dict[str, Any], config: Config) -> None:
+    def flat(table: dict[str, Any]) -> dict[str, Any]:
+        arguments = {f"the argument {key}": value for key, value in table.get("env_args", {}).items()}
+        return {
+            "env": table.get("env"),
+            "model": table.get("model"),
+            **arguments,
+            **table.get("settings", {}),
+        }
+
+    before, now = flat(saved), flat(config.as_table())
+    defaults = type(config.settings).parse(saved.get("settings", {})).model_dump()
+    for key, value in now.items():
+        # A setting that a later version adds is missing from an older run, and takes its default.
+        is_new_setting = key not in before and defaults.get(key) == value
+        if before.get(key) != value and key not in _MAY_CHANGE_ON_RESUME and not is_new_setting:
+            raise InputError(
+                f"This run started with {key} = {before.get(key)!r}, so it cannot resume with {value!r}. "
+                "Start a new run from its model/ folder instead."
+            )

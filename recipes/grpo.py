@@ -1,0 +1,36 @@
+"""GRPO on any environment."""
+
+import functools
+
+from spicegym.agents import GRPO, centred, clipped_loss, normalised
+from spicegym.recipes.settings import RLSettings
+from spicegym.recipes.training import Training
+
+Settings = RLSettings
+
+
+def run(training: Training, settings: Settings) -> None:
+    runner = training.runner("grpo")
+    training.evaluate("before")
+    training.stage(
+        "grpo",
+        settings.steps,
+        make_learner(training, settings),
+        lambda step: training.collect(runner, step, settings.tasks_per_step, settings.group_size),
+    )
+    training.evaluate("after")
+
+
+def make_learner(training: Training, settings: RLSettings) -> GRPO:
+    return GRPO(
+        training.model,
+        learning_rate=settings.learning_rate,
+        advantage=normalised if settings.normalise_advantages else centred,
+        loss=functools.partial(clipped_loss, clip=settings.clip),
+        length_scale=None if settings.normalise_length else settings.max_new_tokens,
+        step_weight=settings.step_weight,
+        kl_weight=settings.kl_weight,
+        updates_per_step=settings.updates_per_step,
+        max_grad_norm=settings.max_grad_norm,
+        micro_batch_tokens=settings.micro_batch_tokens,
+    )

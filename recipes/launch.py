@@ -1,0 +1,107 @@
+"""Starting and resuming a run."""
+
+import contextlib
+import importlib
+import json
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spicegym.benchmarks.evaluation import Evaluation
+from spicegym.errors import require_extra
+from spicegym.factory import EnvFactory, EnvSource
+from spicegym.recipes.config import Config, configure
+from spicegym.runs import METRICS, RunFolder
+from spicegym.tasks import NoSplitError
+
+_log = logging.getLogger("spicegym")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    path: Path
+    evaluations: dict[str, Evaluation]
+    """Held-out results in order: "before", any that the recipe adds, and "after"."""
+    samples: list[str]
+    """A few things that the model wrote, such as SPICE's questions."""
+
+    @property
+    def model(self) -> str:
+        """The trained model's spec, which is its folder."""
+        return str(self.path / "model")
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        log = self.path / METRICS
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def train(
+    recipe: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    env: EnvSource | None = None,
+    model: str | os.PathLike[str] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    **settings: Any,
+) -> Run:
+    """Run a recipe, a preset or a TOML file, and keep everything in the folder `out`.
+
+    With `resume`, a run in `out` goes on from its checkpoint, with the settings that it started with.
+    """
+    require_extra("train", "Training", "torch", "transformers", "peft")
+    folder = RunFolder(out)
+    resuming = resume and folder.holds_run
+    if not resuming:
+        folder.check_is_free(", or pass --resume to go on with it" * folder.holds_run)
+    config = configure(recipe, env, model, env_args or {}, settings, folder if resuming else None)
+    train_env, test_env = _sides(config)
+
+    from spicegym.llm.local.model import LocalModel
+    from spicegym.recipes.training import Training
+
+    chosen = config.settings
+    policy = LocalModel(
+        config.model,
+        lora_rank=chosen.lora_rank,
+        precision=chosen.precision,
+        device=chosen.device,
+        seed=chosen.seed,
+    )
+    with folder.locked():
+        if not resuming:
+            folder.check_is_free()
+        with contextlib.closing(Training(folder, policy, chosen, train_env, test_env)) as training:
+            folder.write_config(config.as_table())
+            importlib.import_module(f"spicegym.recipes.{config.recipe}").run(training, chosen)
+            training.save_model("model")
+            results, samples = training.position.evaluations, training.position.memory.get("samples", [])
+            folder.write_json("summary.json", {"evaluations": results, "samples": samples})
+    return Run(
+        folder.path, {label: Evaluation.from_dict(result) for label, result in results.items()}, samples
+    )
+
+
+def _sides(config: Config) -> tuple[EnvFactory, EnvFactory | None]:
+    """The environment to train on, and the one to evaluate on, if any. Both are tried now, to fail early."""
+    env = EnvFactory(config.env, config.env_args)
+    split = env.arguments.get("split", "train")
+    train_env, test_env = env.given(split=split), env.given(split="test")
+    try:
+        train_env().close()
+    except NoSplitError:
+        if "split" in env.arguments:
+            raise
+        _log.warning("There is only one document, so all of it is trained on and nothing is held out.")
+        return env.given(split="all"), None
+    if split != "train":
+        _log.warning(f"With split={split} nothing is held out, so the run is not evaluated.")
+    elif not env.accepts("split") and config.settings.eval_episodes:
+        _log.warning(f"{env.name} takes no split, so it is evaluated on new seeds, not on held-out tasks.")
+    return train_env, test_env if split == "train" and config.settings.eval_episodes else None

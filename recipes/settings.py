@@ -1,0 +1,44 @@
+"""The settings that recipes share. docs/training.md explains each."""
+
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from spicegym.settings import ModelSettings, PlaySettings
+
+
+class TrainSettings(PlaySettings, ModelSettings):
+    steps: int = Field(30, ge=0)
+    tasks_per_step: int = Field(4, ge=1)
+    group_size: int = Field(8, ge=1)
+    max_new_tokens: int = Field(64, ge=1)
+    learning_rate: float = Field(1e-4, gt=0)
+    lora_rank: int = Field(0, ge=0)
+    max_grad_norm: float = Field(1.0, gt=0)
+    micro_batch_tokens: int = Field(1024, ge=1)
+    eval_episodes: int = Field(100, ge=0)
+    checkpoint_every: int = Field(10, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _adapters_learn_faster(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A default learning rate is for whole weights. An adapter needs about ten times as much."""
+        if values.get("lora_rank") in (None, 0, "0"):
+            return values
+        rates = {name: field for name, field in cls.model_fields.items() if name.endswith("learning_rate")}
+        return {name: float(f"{10 * field.default:g}") for name, field in rates.items()} | values
+
+
+class RLSettings(TrainSettings):
+    group_size: int = Field(8, ge=2)
+    temperature: float = Field(1.0, gt=0)
+    learning_rate: float = Field(1e-5, gt=0)
+    normalise_advantages: bool = False
+    normalise_length: bool = False
+    clip: float = Field(0.2, gt=0)
+    kl_weight: float = Field(0.0, ge=0)
+    step_weight: float = 0.0
+    updates_per_step: int = Field(1, ge=1)
+    # Sampling in process is never stale, so any bound holds.
+    sampler: Literal["local"] = "local"
+    max_staleness: int = Field(0, ge=0)

@@ -1,0 +1,96 @@
+"""SPICE (arXiv:2510.24684): one model writes questions on a corpus, answers them, and learns from both.
+
+A small model cannot write a usable question at first, so it begins by imitating the rule-based players.
+"""
+
+import random
+from collections.abc import Sequence
+from statistics import fmean
+
+from pydantic import Field
+
+from spicegym import llm
+from spicegym.envs.spice.proposal import read_proposal
+from spicegym.episodes import Episode, Group
+from spicegym.recipes import grpo, sft
+from spicegym.recipes.settings import RLSettings
+from spicegym.recipes.training import Training
+from spicegym.rewards.answers import normalise
+
+ENV = "SPICE-Corpus-v0"
+OWN_ARGUMENTS = ("role", "challenger", "reasoner", "asked")
+_WARMUP_ANSWERS, _WARMUP_QUESTIONS = 8, 3
+_QUESTIONS_SHOWN = 5
+
+
+class Settings(RLSettings):
+    steps: int = Field(16, ge=0)
+    tasks_per_step: int = Field(2, ge=1)
+    max_new_tokens: int = Field(48, ge=1)
+    temperature: float = Field(0.8, gt=0)
+    warmup_steps: int = Field(40, ge=0)
+    warmup_learning_rate: float = Field(1e-4, gt=0)
+    train_challenger: bool = True
+    questions_per_passage: int = Field(0, ge=0)
+
+
+def run(training: Training, settings: Settings) -> None:
+    training.evaluate("before")
+    if settings.warmup_steps:
+        warm_up(training, settings)
+    self_play(training, settings)
+    training.evaluate("after")
+
+
+def warm_up(training: Training, settings: Settings) -> None:
+    # One purpose, so one order of passages: the roles share each passage's computation.
+    answering = training.runner("warm-up", "expert")
+    asking = training.runner("warm-up", "expert", role="challenger")
+
+    def collect(step: int) -> list[Group]:
+        tasks = settings.tasks_per_step
+        answers = training.collect(answering, step, tasks, _WARMUP_ANSWERS, same_seed=False)
+        return answers + training.collect(asking, step, tasks, _WARMUP_QUESTIONS, same_seed=False)[:tasks]
+
+    learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
+    training.stage("warm-up", settings.warmup_steps, learner, collect)
+    if "self-play" not in training.position.steps:
+        training.save_model("initial_model")
+        training.evaluate("warm-up")
+
+
+def self_play(training: Training, settings: Settings) -> None:
+    memory = training.position.memory
+    asked = set(memory.setdefault("asked", []))
+    challenger = None
+    if not settings.train_challenger:
+        start = training.folder.path / "initial_model" if settings.warmup_steps else training.model.source
+        challenger = llm.load(start, precision=settings.precision, device=settings.device)
+    attempts = training.train_env.arguments.get("attempts", settings.group_size)
+    runner = training.runner(
+        "self-play", challenger, role="challenger", reasoner=training.model, attempts=attempts, asked=asked
+    )
+
+    def collect(step: int) -> list[Group]:
+        groups = training.collect(runner, step, settings.tasks_per_step, settings.group_size)
+        proposals, answers = groups[: settings.tasks_per_step], []
+        for group in proposals:
+            valid = [episode for episode in group if episode.success]
+            count = min(settings.questions_per_passage or len(valid), len(valid))
+            answers += [episode.children for episode in random.Random(group[0].seed).sample(valid, count)]
+            for question in filter(None, (read_proposal(episode.turns[0].action) for episode in valid)):
+                asked.add(normalise(question.text))
+            if shown := valid and read_proposal(valid[0].turns[0].action):
+                line = f"{shown.text} -> {shown.answer}"
+                memory["samples"] = [*memory.get("samples", []), line][-_QUESTIONS_SHOWN:]
+        memory["asked"] = sorted(asked)
+        return proposals + answers
+
+    learner = grpo.make_learner(training, settings)
+    training.stage("self-play", settings.steps, learner, collect, describe=_question_quality)
+
+
+def _question_quality(episodes: Sequence[Episode]) -> dict[str, float]:
+    proposals = [episode.info for episode in episodes if episode.role == "challenger"]
+    rates = [info["pass_rate"] for info in proposals if info["valid"]]
+    return {"valid_share": len(rates) / len(proposals)} | ({"pass_rate": fmean(rates)} if rates else {})

@@ -1,0 +1,147 @@
+"""The one training loop. A recipe is a sequence of its stages and evaluations."""
+
+import contextlib
+import itertools
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from spicegym.agents.learners.learner import Learner, Metrics
+from spicegym.agents.rollout.runner import Runner
+from spicegym.benchmarks.evaluation import play_tasks, summarise, warn_if_cut_off
+from spicegym.episodes import Episode, Group, scored
+from spicegym.errors import InputError
+from spicegym.factory import EnvFactory
+from spicegym.llm.local.model import LocalModel
+from spicegym.llm.specs import ModelSource
+from spicegym.progress import progress
+from spicegym.recipes import checkpoint
+from spicegym.recipes.settings import TrainSettings
+from spicegym.runs import EPISODES, METRICS, RunFolder
+from spicegym.seeds import derive_seed
+
+_log = logging.getLogger("spicegym")
+_IDLE_STEPS_BEFORE_WARNING = 5
+
+
+class Training:
+    """Running a recipe again on the same folder skips whatever its checkpoint already holds."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        model: LocalModel,
+        settings: TrainSettings,
+        train_env: EnvFactory,
+        test_env: EnvFactory | None,
+    ) -> None:
+        self.folder, self.model, self.settings = folder, model, settings
+        self.train_env, self._test_env = train_env, test_env
+        self._runners = contextlib.ExitStack()
+        self.position = checkpoint.load_position(folder)
+        if self.position.steps:
+            model.weights.load(checkpoint.load_part(folder, "weights"))
+            model.version = self.position.version
+        folder.cut_logs(self.position.log_sizes)
+        model.sampling = settings.sampling()
+
+    def runner(self, purpose: str, player: ModelSource | None = None, **env_args: Any) -> Runner:
+        """A runner on the training side. Each `purpose` draws its own order of tasks."""
+        env, seed = self.train_env, derive_seed(self.settings.seed, purpose)
+        settings = self.settings.for_runner(seed=seed)
+        runner = Runner(env.source, player or self.model, env_args=env.arguments | env_args, **settings)
+        return self._runners.enter_context(runner)
+
+    def collect(self, runner: Runner, step: int, tasks: int, group_size: int, **options: bool) -> list[Group]:
+        """The episodes of a stage's step, which are the same whether or not the run was resumed."""
+        runner.groups_drawn = step * tasks
+        return runner.collect(tasks, group_size, **options)
+
+    def stage(
+        self,
+        name: str,
+        steps: int,
+        learner: Learner,
+        collect: Callable[[int], Sequence[Group]],
+        *,
+        keep: Callable[[Episode], bool] = lambda episode: True,
+        describe: Callable[[Sequence[Episode]], Metrics] = lambda episodes: {},
+    ) -> None:
+        """Learn from the episodes of `collect(step)` that `keep` accepts. `describe` adds to the metrics."""
+        done = self.position.steps.get(name, 0)
+        if done > steps:
+            raise InputError(
+                f"This run has already done {done} steps of {name}; it cannot go back to {steps}."
+            )
+        if done == steps:
+            return
+        if done:
+            learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
+        self.position.evaluations.pop("after", None)  # It is out of date if a finished run is extended.
+        idle_steps, warned = 0, False
+        with progress(name, steps, done) as advance:
+            for step in range(done, steps):
+                started = time.perf_counter()
+                groups = collect(step)
+                episodes = list(itertools.chain.from_iterable(groups))
+                metrics = _measure(episodes) | describe(scored(episodes))
+                metrics |= learner.step([list(filter(keep, group)) for group in groups])
+                self.position.steps[name] = step + 1
+                self._record(name, episodes, metrics, started)
+                if step + 1 == steps or (step + 1) % self.settings.checkpoint_every == 0:
+                    self._save(learner.optimizer_state())
+                advance(f"reward {metrics['mean_reward']:.3f}, loss {metrics['loss']:.3g}")
+                warned = warned or warn_if_cut_off(episodes, self.settings.max_new_tokens)
+                idle_steps = 0 if metrics["trained_tokens"] else idle_steps + 1
+                if idle_steps == _IDLE_STEPS_BEFORE_WARNING:
+                    _log.warning(
+                        f"{idle_steps} steps in a row had nothing to learn from. Are the tasks too hard?"
+                    )
+        learner.optimizer.state.clear()
+
+    def evaluate(self, label: str, **env_args: Any) -> None:
+        """Greedy play on the held-out side. Its tasks do not depend on the run's seed."""
+        env, episodes = self._test_env, self.settings.eval_episodes
+        if env is None or label in self.position.evaluations:
+            return
+        settings = self.settings.for_runner(seed=0, temperature=0.0)
+        with Runner(env.source, self.model, env_args=env.arguments | env_args, **settings) as runner:
+            result = summarise(play_tasks(runner, episodes, f"held-out, {label}"))
+        self.position.evaluations[label] = result.as_dict()
+        _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
+
+    def save_model(self, name: str) -> Path:
+        with self.folder.replacing(name) as draft:
+            self.model.save(draft)
+        return self.folder.path / name
+
+    def close(self) -> None:
+        self._runners.close()
+
+    def _record(self, stage: str, episodes: Sequence[Episode], metrics: Metrics, started: float) -> None:
+        where = {"step": sum(self.position.steps.values()), "stage": stage}
+        self.folder.append(EPISODES, (where | episode.record() for episode in episodes))
+        self.folder.append(METRICS, [where | {"seconds": time.perf_counter() - started} | metrics])
+
+    def _save(self, optimizer: Mapping[str, Any]) -> None:
+        self.position.version, self.position.log_sizes = self.model.version, self.folder.log_sizes()
+        checkpoint.save(
+            self.folder, self.position, {"weights": self.model.weights.tensors, "optimizer": optimizer}
+        )
+
+
+def _measure(episodes: Sequence[Episode]) -> Metrics:
+    kept = scored(list(episodes))
+    # Roles are paid on different scales, so the means are for the role that the runner played.
+    own = [episode for episode in kept if episode.role == kept[0].role]
+    return {
+        "mean_reward": fmean([episode.reward for episode in own]),
+        "success_rate": fmean([episode.success for episode in own]),
+        "episodes": len(episodes),
+        "errors": len(episodes) - len(kept),
+        "cut_off": sum(episode.cut_off for episode in kept),
+        "sampled_tokens": sum(episode.sampled_tokens for episode in episodes),
+    }
