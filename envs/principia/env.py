@@ -50,6 +50,7 @@ class PrincipiaMathEnv(TextEnv):
         self._problems = None if tasks is None else read_problems(tasks, columns, self.split)
         self.num_tasks = None if self._problems is None else len(self._problems)
         self._judge = None if judge is None else load_shared(judge)
+        self.metadata = {**self.metadata, "reward_range": (0.0, 1.0), "judged_reward": judge is not None}
         self._instruction = _BRIEF if tasks is None and self._level == 1 else _BOXED
 
     def begin(self, task: int) -> str:

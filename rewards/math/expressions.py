@@ -8,7 +8,7 @@ from spicegym.rewards.math.evaluate import Conflict, Evaluator, Point, same_valu
 from spicegym.rewards.math.membership import lower_cases
 from spicegym.rewards.math.probes import Space
 from spicegym.rewards.math.symbolic import cancels
-from spicegym.rewards.math.tree import Node, has, walk
+from spicegym.rewards.math.tree import Node, has, symbols, walk
 from spicegym.rewards.math.verdict import Undecided, Verdict, decided
 
 _POINTS = 4
@@ -20,6 +20,8 @@ _NOT_WORKED_OUT = ("int", "oint", "iint", "lim", "sum", "prod", "…", "∂")
 def same_expression(gold: Node, answer: Node) -> Verdict:
     if gold == answer:
         return decided(True, "expressions")
+    if gold.op == answer.op == "number":
+        return decided(gold.number == answer.number, "numbers")
     try:
         return _compare(lower_cases(gold), lower_cases(answer))
     except (Imprecise, TooLarge) as problem:
@@ -31,12 +33,12 @@ def same_expression(gold: Node, answer: Node) -> Verdict:
 
 
 def _compare(gold: Node, answer: Node) -> Verdict:
-    space = Space(gold, answer)
-    if not space.names:
+    if not symbols(gold, answer):
         agreeing = _count_agreeing(gold, answer, [{}], real=False, same_domain=True)
         if agreeing == 0:
             raise Undecided("neither has a value")
         return _verdict(agreeing is not None, gold, answer)
+    space = Space(gold, answer)
     # ln|x| and ln x differ on purpose, and so do functions given piece by piece. √(ab) and √a √b do not.
     same_domain = any(has(tree, "cases") for tree in (gold, answer)) or _log_of_bars(gold) != _log_of_bars(
         answer

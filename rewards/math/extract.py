@@ -16,7 +16,7 @@ _DISPLAY = re.compile(
     r"(?s)\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|"
     r"\\begin\{.{1,2000}?\\end\{|\[\s{0,9}\[.{1,500}?\]\s{0,9}\]"
 )
-_LEAD_IN = re.compile(r"(?i)(:\**|\bis|\bare|\banswer\**) {0,9}\n\s*")
+_LEAD_IN = re.compile(r"(?i)(:\**|\bis|\bare|\banswer\**) {0,9}\n(?!\s*(?:A:|####))\s*")
 _SENTENCE_END = re.compile(r"\n|(?<=[.?!])(?<!\.\.)(?<!\b[A-Z]\.)(?<!\\right\.)\s+(?=[A-Z])")
 _ANNOUNCEMENT = re.compile(
     r"(?i:\banswer\b(?: to [^.:=]{1,60}?)?[* ]{0,4}(?:is\b|would be\b|will be\b|:|=)|^[#* ]*final answer\b)"
@@ -134,6 +134,8 @@ def _announced_answer(sentences: list[str]) -> str | None:
         answer = sentence[marker.end() :].strip(" :") if marker else ""
         if marker and answer.strip("*.$ "):
             rivals = _are_rivals(between + sentence[: marker.end()], before=lead_in)
+            if marker[0] in ("####", "A:"):  # A data set's own marker outranks the prose before it.
+                rivals = rivals and lead_in == marker[0]
             lead_in = sentence[: marker.end()]
             candidates, between = [*(candidates if rivals else []), _REASON.split(answer)[0]], ""
         elif candidates and not between and (afterthought := _AFTERTHOUGHT.match(sentence)):

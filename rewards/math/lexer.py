@@ -47,6 +47,8 @@ _OPENERS = frozenset({"OPEN", "BRACE", "FENCE", "BEGIN", "_INDEX"})
 _CLOSERS = frozenset({"CLOSE", "_UNBRACE", "_UNFENCE", "_END"})
 _VALUE_ENDS = _CLOSERS | {"NUMBER", "MIXED", "BASED", "SYMBOL", "POSTFIX", "DOMAIN", "EMPTY", "UNIT"}
 _BREAKS = frozenset({"_COMMA", "_CELL", "_ROW", "_END", "_WHERE", "_OR", "_AND"})
+_ITEM_STARTS = frozenset({"_COMMA", "_CELL", "_ROW", "OPEN", "BRACE", "BEGIN"})
+_ITEM_ENDS = frozenset({"_COMMA", "_CELL", "_ROW", "CLOSE", "_UNBRACE", "_END"})
 _GLUED_FUNCTION = re.compile(r"([a-z]??)((?:arc)?(?:sin|cos|tan)|ln|log|sqrt|pi)([a-z]?)")
 _UNIT_WORD = r"(?:°[CF]|(?:μ ?)?§?[A-Za-zΩ]+(?:'s?)?)\.?(?: ?\^ ?(?:\{ ?-?\d ?\}|-?\d))?"
 _UNIT_PHRASE = re.compile(
@@ -57,7 +59,14 @@ _SUBSCRIPT = re.compile(r" ?_ ?(\{|\d+|§?[^\W\d])")
 
 
 def tokenise(text: str) -> list[Lexeme]:
-    return _tidy(_join_words(_Scanner(text).run()))
+    tokens = _tidy(_join_words(_Scanner(text).run()))
+    kinds = ["_COMMA", *(kind for kind, _ in tokens), "_COMMA"]
+    return [
+        (f"LONE_{kind}", value)
+        if kind in ("NUMBER", "SYMBOL") and before in _ITEM_STARTS and after in _ITEM_ENDS
+        else (kind, value)
+        for (kind, value), before, after in zip(tokens, kinds, kinds[2:], strict=False)
+    ]
 
 
 class _Scanner:

@@ -223,4 +223,4 @@ def _link(left: Node, sign: str, right: Node) -> Node:
 
 
 _GRAMMAR = files("spicegym.rewards.math").joinpath("grammar.lark").read_text(encoding="utf-8")
-_PARSER = Lark(_GRAMMAR, parser="lalr", lexer=_Tokens, transformer=_Builder())
+_PARSER = Lark(_GRAMMAR, start="listing", parser="lalr", lexer=_Tokens, transformer=_Builder())

@@ -66,7 +66,13 @@ def walk(*trees: Node) -> Iterator[Node]:
 
 
 def has(tree: Node, *ops: str) -> bool:
-    return any(part.op in ops for part in walk(tree))
+    stack = [tree]
+    while stack:
+        part = stack.pop()
+        if part.op in ops:
+            return True
+        stack += part.args
+    return False
 
 
 def symbols(*trees: Node) -> set[str]:

@@ -74,12 +74,12 @@ def test_a_ten_megabyte_reply(flood):
 
 def test_a_worker_past_its_deadline_is_killed_and_replaced():
     assert equivalent("x", "2x - x")
-    stuck = worker_ids()
-    for pid in stuck:
-        os.kill(pid, signal.SIGSTOP)
-    for _ in stuck:
-        assert "took more than" in explain("x", "2x - x", timeout=0.05).reason
-    assert not any(map(is_running, stuck))
+    before = set(worker_ids())
+    endless = r"\sum_{a=1}^{400} \sum_{b=1}^{400} \sum_{c=1}^{400} \sum_{d=1}^{400} abcd"
+    verdict = explain("12", endless, bare=True, timeout=0.2)
+    assert (verdict.equivalent, verdict.reason) == (None, "the comparison took more than 0.2 s")
+    (killed,) = before - set(worker_ids())
+    assert not is_running(killed)
     assert equivalent("x", "2x - x") is True
 
 
