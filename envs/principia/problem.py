@@ -70,7 +70,7 @@ def combination(*terms: tuple[Rational, str]) -> str:
     text = ""
     for coefficient, monomial in terms:
         if coefficient:
-            size = "" if abs(coefficient) == 1 and monomial else tex(abs(coefficient))
+            size = "" if abs(coefficient) == 1 and monomial else tex(coefficient).lstrip("-")
             sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
             text += sign + size + monomial
     return text or "0"

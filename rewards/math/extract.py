@@ -32,6 +32,7 @@ _REVISION = re.compile(
     r"(?i)\b(?:wait|actually|mistake|wrong|error|oops|sorry|no|correct\w*|but|however|instead|re-?check\w*"
     r"|final\w*|therefore|thus|hence|so|then)\b"
 )
+_RETRACTION = re.compile(r"(?i)(?:but )?(?:wait|actually|sorry|oops|correction|no)[,:!]")
 _DOUBT = re.compile(r"(?i)\b(?:not|wrong|incorrect|mistake)\b|n't\b")
 _REASON = re.compile(r"(?<=\S),? \(?(?:because|since|which|as shown)\b")
 _INSTRUCTION = re.compile(
@@ -140,6 +141,8 @@ def _announced_answer(sentences: list[str]) -> str | None:
             candidates, between = [*(candidates if rivals else []), _REASON.split(answer)[0]], ""
         elif candidates and not between and (afterthought := _AFTERTHOUGHT.match(sentence)):
             candidates.append(afterthought[1])
+        elif _RETRACTION.match(sentence):
+            candidates = []
         else:
             between += sentence
     return _listed([candidate.rstrip(". ") for candidate in candidates])

@@ -27,7 +27,8 @@ def leaves_work(gold: Node, answer: Node) -> bool:
         gold, "matrix"
     ):
         return True
-    if gold.op == "set" and has(answer, "builder"):
+    repeats = answer.op in ("set", "list") and len(set(answer.args)) < len(answer.args)
+    if gold.op == "set" and (repeats or has(answer, "builder")):
         return True
     relations = [part for part in ours if part.op == "relation"]
     if all(map(_is_solved, relations)) and not all(

@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import json
+import re
 
 import gymnasium as gym
 import pytest
@@ -54,6 +55,12 @@ def test_a_plain_reply_is_graded_and_must_be_solved(reply, reward):
     env.reset(seed=0)
     x, a = env.hidden.split(" = ")
     assert env.step(reply.format(x=x, a=a))[1] == reward
+
+
+def test_listing_the_numbers_of_the_prompt_earns_nothing():
+    env = PrincipiaMathEnv()
+    for seed in range(60):
+        assert env.step(", ".join(re.findall(r"\d+", env.reset(seed=seed)[0])))[1] == 0
 
 
 def test_steps_are_paid_once_each_and_sum_to_the_score():
