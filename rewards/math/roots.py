@@ -75,7 +75,7 @@ def _replaced(tree: Node, old: Node, new: Node) -> Node:
 def _scan(tree: Node, variable: str, point: Point) -> list[Number]:
     def height(x: Number) -> Number:
         value = Evaluator({**point, variable: x}, strict=False).number(tree)
-        if not arithmetic.is_real(value):
+        if not arithmetic.is_real(value) or arithmetic.is_infinite(value):
             raise Undefined
         return inexact(value)
 
@@ -97,6 +97,8 @@ def _scan(tree: Node, variable: str, point: Point) -> list[Number]:
             tolerance = mp.mpf(2) ** (10 - mp.prec)
             root = mp.findroot(height, bracket, solver="anderson", tol=tolerance, maxsteps=30, verify=False)
         except (Undefined, Imprecise, TooLarge, ZeroDivisionError):
+            continue
+        if not abs(root) <= _GRID[-1]:  # The method diverged.
             continue
         simple = Fraction(float(root)).limit_denominator(10_000)
         found.append(simple if arithmetic.close(simple, root) else arithmetic.cleaned(root))

@@ -43,3 +43,8 @@ def test_every_published_answer_is_parsed_and_equals_itself(public_data):
     golds += [row["answer"].split("#### ")[1] for row in rows(public_data, "gsm8k_test_200")]
     # The name keeps the two texts from matching before they are parsed.
     assert [gold for gold in golds if not compare_answers(gold, f"Result: {gold}")] == []
+
+
+def test_a_scan_for_roots_survives_infinite_values():
+    well = r"V(x) = \begin{cases} 0 & |x| < a \\ \infty & \text{otherwise} \end{cases}"
+    assert not compare_answers(well, r"9 -\mp y^2 \ge x^2")
