@@ -98,7 +98,7 @@ def _scan(tree: Node, variable: str, point: Point) -> list[Number]:
             root = mp.findroot(height, bracket, solver="anderson", tol=tolerance, maxsteps=30, verify=False)
         except (Undefined, Imprecise, TooLarge, ZeroDivisionError):
             continue
-        if not abs(root) <= _GRID[-1]:  # The method diverged.
+        if not abs(root) <= inexact(_GRID[-1]):  # The method diverged.
             continue
         simple = Fraction(float(root)).limit_denominator(10_000)
         found.append(simple if arithmetic.close(simple, root) else arithmetic.cleaned(root))
