@@ -1,6 +1,7 @@
 """The `spicegym` command. It parses arguments and prints; Python does the rest."""
 
 import logging
+import os
 import sys
 
 from spicegym.errors import InputError, SpicegymError
@@ -19,6 +20,8 @@ def main() -> None:
     """Exits 2 on bad input, 1 on a failure of the machine or a service, and 130 on Ctrl-C."""
     from spicegym.cli.commands import app
 
+    # By default torch's threads spin while they wait, which is five times slower when anything else needs a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     log = logging.getLogger("spicegym")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)

@@ -77,8 +77,8 @@ def train(
     with folder.locked():
         if not resuming:
             folder.check_is_free()
-        with contextlib.closing(Training(folder, policy, chosen, train_env, test_env)) as training:
             folder.write_config(config.as_table())
+        with contextlib.closing(Training(folder, policy, config, train_env, test_env)) as training:
             importlib.import_module(f"spicegym.recipes.{config.recipe}").run(training, chosen)
             training.save_model("model")
             results, samples = training.position.evaluations, training.position.memory.get("samples", [])

@@ -19,7 +19,7 @@ from spicegym.llm.local.model import LocalModel
 from spicegym.llm.specs import ModelSource
 from spicegym.progress import progress
 from spicegym.recipes import checkpoint
-from spicegym.recipes.settings import TrainSettings
+from spicegym.recipes.config import Config
 from spicegym.runs import EPISODES, METRICS, RunFolder
 from spicegym.seeds import derive_seed
 
@@ -34,11 +34,12 @@ class Training:
         self,
         folder: RunFolder,
         model: LocalModel,
-        settings: TrainSettings,
+        config: Config,
         train_env: EnvFactory,
         test_env: EnvFactory | None,
     ) -> None:
-        self.folder, self.model, self.settings = folder, model, settings
+        self.folder, self.model, self.settings = folder, model, config.settings
+        self._config = config
         self.train_env, self._test_env = train_env, test_env
         self._runners = contextlib.ExitStack()
         self.position = checkpoint.load_position(folder)
@@ -46,7 +47,7 @@ class Training:
             model.weights.load(checkpoint.load_part(folder, "weights"))
             model.version = self.position.version
         folder.cut_logs(self.position.log_sizes)
-        model.sampling = settings.sampling()
+        model.sampling = self.settings.sampling()
 
     def runner(self, purpose: str, player: ModelSource | None = None, **env_args: Any) -> Runner:
         """A runner on the training side. Each `purpose` draws its own order of tasks."""
@@ -80,7 +81,6 @@ class Training:
             return
         if done:
             learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
-        self.position.evaluations.pop("after", None)  # It is out of date if a finished run is extended.
         idle_steps, warned = 0, False
         with progress(name, steps, done) as advance:
             for step in range(done, steps):
@@ -127,6 +127,7 @@ class Training:
         self.folder.append(METRICS, [where | {"seconds": time.perf_counter() - started} | metrics])
 
     def _save(self, optimizer: Mapping[str, Any]) -> None:
+        self.folder.write_config(self._config.as_table())  # A resumed run may have been given more steps.
         self.position.version, self.position.log_sizes = self.model.version, self.folder.log_sizes()
         checkpoint.save(
             self.folder, self.position, {"weights": self.model.weights.tensors, "optimizer": optimizer}

@@ -1,8 +1,11 @@
+import functools
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from support import save_tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -21,3 +24,13 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("public data sets are not bundled; set SPICEGYM_TEST_DATA to a folder that holds them")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny(architecture)` is the folder of a small random model."""
+    import torch
+
+    # At this size a second thread only adds waiting.
+    torch.set_num_threads(1)
+    return functools.cache(lambda name="llama": save_tiny_model(tmp_path_factory.mktemp(name), name))

@@ -1,0 +1,90 @@
+import io
+import json
+import logging
+import sys
+
+import pytest
+
+import support
+from spicegym.cli import main
+from spicegym.cli.output import show
+from spicegym.cli.values import parse_pairs
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    log = logging.getLogger("spicegym")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+
+    def run(command, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["spicegym", *command.split()])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_list(cli):
+    assert "SPICE-Corpus-v0" in cli("list")[1].splitlines()
+    assert json.loads(cli("list --json")[1]) == cli("list")[1].split()
+
+
+def test_play_takes_actions_of_several_lines(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("question,answer\nWhat is two and two?,4\n")
+    code, out, _ = cli("play SPICE-Corpus-v0 --arg tasks=t.csv", "Let me think.\\\nAnswer: 4\n")
+    assert code == 0 and "two and two" in out and "Total reward: 1" in out
+    assert "Left early" in cli("play SPICE-Corpus-v0")[1]
+
+
+def test_eval_prints_one_object_and_progress_apart(cli):
+    code, out, err = cli("eval SPICE-Corpus-v0 --model expert --episodes 5 --json")
+    result = json.loads(out)
+    assert code == 0 and "5/5" in err and "remaining" in err
+    assert [result[key] for key in ("mean_reward", "success_rate", "episodes", "errors")] == [1, 1, 5, 0]
+    assert 0 < result["ci95"][0] < result["ci95"][1] == 1
+
+
+def test_train_prints_before_and_after(cli, tiny):
+    sets = "--set steps=1 --set eval_episodes=2 --set max_new_tokens=3"
+    code, out, _ = cli(f"train grpo --env {support.__file__}:Letters --model {tiny()} --out run {sets}")
+    assert code == 0 and "before" in out and "after" in out and out.count("95% interval") == 2
+
+
+def test_doctor(cli):
+    code, out, _ = cli("doctor")
+    assert code == 0 and "ready, on" in out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("eval SPICE-Corpus-v1 --model expert", "Did you mean 'SPICE-Corpus-v0'"),
+        ("eval SPICE-Corpus-v0 --model expert --arg corpus=.", "corpus"),
+        ("eval SPICE-Corpus-v0 --model expert --arg open_book=maybe", "true or false"),
+        ("eval SPICE-Corpus-v0 --model expert --set temperature", "KEY=VALUE"),
+        ("eval SPICE-Corpus-v0 --model expert --set temperatur=1", "Did you mean 'temperature'"),
+        ("eval SPICE-Corpus-v0 --model expert --episodes 0", "at least 1"),
+        ("eval SPICE-Corpus-v0 --model ./absent", "no model folder"),
+        ("train absent.toml --out run", "Cannot read absent.toml"),
+        ("train spice --out run --set model=x", "not a setting"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(cli, command, message):
+    code, out, err = cli(command)
+    assert (code, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+def test_values_take_their_natural_types():
+    pairs = ["a=1e-5", "b=False", 'c=["x"]', "d={enable_thinking = false}", "e=nan", "corpus=2024", "f=x=y"]
+    expected = [1e-5, False, ["x"], {"enable_thinking": False}, "nan", "2024", "x=y"]
+    assert list(parse_pairs("--set", pairs).values()) == expected
+
+
+def test_a_models_text_cannot_command_the_terminal(capsys):
+    show("\x1b[2J[bold]hi")
+    assert capsys.readouterr().out == "\\x1b[2J[bold]hi\n"

@@ -1,0 +1,188 @@
+"""The public contract, checked on every registered id."""
+
+import asyncio
+import math
+import pickle
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import spicegym
+from spicegym.registry import registered_ids
+
+VARIANTS = [
+    ("SPICE-Corpus-v0", {"role": "challenger"}),
+    ("SPICE-Corpus-v0", {"open_book": False}),
+]
+CASES = [(env_id, {}) for env_id in registered_ids()] + VARIANTS
+JUNK = ["", " \n", "漢字 🙂 \x00 \ud800", "\\boxed{", "{" * 5000, "Answer:", "9" * 5000, "x" * 1_000_001]
+
+
+@pytest.fixture(params=CASES, ids=lambda case: "-".join([case[0], *case[1]]))
+def case(request):
+    return request.param
+
+
+@pytest.fixture
+def make(case):
+    return lambda **more: gym.make(case[0], **case[1], **more)
+
+
+def finish(env, policy):
+    steps = [env.step(policy(env))]
+    while not (steps[-1][2] or steps[-1][3]):
+        steps.append(env.step(policy(env)))
+    return steps
+
+
+def expert(env):
+    return env.unwrapped.expert_action()
+
+
+def total(steps):
+    return sum(step[1] for step in steps)
+
+
+def some_tasks(env):
+    return range(min(env.unwrapped.num_tasks or 200, 400))
+
+
+@pytest.mark.filterwarnings("error")
+def test_passes_gymnasiums_checker(make):
+    check_env(make().unwrapped)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_vector_environments_give_what_single_ones_do(case, make, mode):
+    envs = gym.make_vec(case[0], num_envs=2, vectorization_mode=mode, **case[1])
+    singles = [make(), make()]
+    try:
+        assert envs.reset(seed=3)[0] == tuple(env.reset(seed=3 + i)[0] for i, env in enumerate(singles))
+        actions = (expert(singles[0]), "é漢🙂")
+        expected = [env.step(action) for env, action in zip(singles, actions, strict=True)]
+        observations, rewards, *_ = envs.step(actions)
+        assert observations == tuple(step[0] for step in expected)
+        assert list(rewards) == [step[1] for step in expected]
+    finally:
+        envs.close()
+
+
+def test_stock_wrappers_work(make):
+    env = gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(make(), 50))
+    env.reset(seed=0)
+    steps = finish(env, expert)
+    assert steps[-1][4]["episode"]["r"] == pytest.approx(total(steps))
+
+
+def test_expert_succeeds_and_steps_sum_to_the_score(make):
+    stepwise, at_end = make(), make(step_rewards=False)
+    for seed in range(25):
+        stepwise.reset(seed=seed)
+        at_end.reset(seed=seed)
+        steps, late = finish(stepwise, expert), finish(at_end, expert)
+        assert steps[-1][4]["success"] is True
+        assert total(steps) == pytest.approx(late[-1][1])
+        assert not any(step[1] for step in late[:-1])
+
+
+@pytest.mark.parametrize("action", JUNK, ids=range(len(JUNK)))
+def test_any_string_gets_feedback_and_earns_nothing(make, action):
+    env = make(max_turns=2)
+    env.reset(seed=1)
+    steps = finish(env, lambda _: action)
+    assert len(steps) <= 2 and steps[0][0] and steps[-1][4]["success"] is False
+    assert math.isfinite(total(steps)) and total(steps) <= 0
+
+
+def test_echoing_the_prompt_does_not_succeed(make):
+    env = make()
+    for seed in range(25):
+        prompt, _ = env.reset(seed=seed)
+        assert not finish(env, lambda _, prompt=prompt: prompt)[-1][4]["success"]
+
+
+def test_one_seed_gives_one_episode_in_any_thread_and_touches_no_global_generator(make):
+    def transcript(seed):
+        env = make()
+        return env.reset(seed=seed), finish(env, expert)
+
+    states = random.getstate(), np.random.get_state()[1].tolist()
+    expected = [transcript(seed) for seed in range(6)]
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(transcript, range(6))) == expected
+    assert len({start[0] for start, _ in expected}) > 1
+    assert states == (random.getstate(), np.random.get_state()[1].tolist())
+
+
+def test_one_seed_gives_one_episode_in_another_process(case, make):
+    code = (
+        f"import gymnasium; env = gymnasium.make('spicegym:{case[0]}', **{case[1]}); "
+        "print(ascii([(env.reset(seed=s), env.unwrapped.hidden) for s in range(30)]))"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    env = make()
+    assert printed.strip() == ascii([(env.reset(seed=s), env.unwrapped.hidden) for s in range(30)])
+
+
+def test_the_sides_share_no_task(make):
+    def prompts(split):
+        env = make(split=split)
+        return {env.reset(seed=0, options={"task": task})[0] for task in some_tasks(env)}
+
+    train, test = prompts("train"), prompts("test")
+    assert train and test and not train & test
+
+
+def test_the_hidden_text_is_not_shown(make):
+    env = make()
+    for seed in range(25):
+        prompt, info = env.reset(seed=seed)
+        hidden = env.unwrapped.hidden
+        steps = finish(env, lambda _: "")
+        shown = [
+            str(value) for step in steps for value in (step[0], *step[4].values()) if isinstance(value, str)
+        ]
+        shown += [value for value in info.values() if isinstance(value, str)]
+        shown += [] if env.unwrapped.metadata.get("answer_in_prompt") else [prompt]
+        assert hidden
+        # A digit or two is bound to turn up by chance.
+        assert len(hidden) < 4 or not any(f" {hidden} " in f" {text} " for text in shown)
+
+
+def test_a_snapshot_branches_an_episode(make):
+    env, other = make(), make()
+    env.reset(seed=4)
+    env.reset()
+    state = pickle.loads(pickle.dumps(env.unwrapped.snapshot()))
+    expected = finish(env, expert)
+    other.reset(seed=9)
+    for branch in (env, other):
+        branch.unwrapped.restore(state)
+        assert finish(branch, expert) == expected
+
+
+def test_step_works_inside_a_running_loop_and_equals_astep(make):
+    async def in_notebook():
+        blocking, awaited = make(), make().unwrapped
+        assert blocking.reset(seed=2) == await awaited.areset(seed=2)
+        assert blocking.step(expert(blocking)) == await awaited.astep(expert(awaited))
+
+    asyncio.run(in_notebook())
+
+
+@pytest.mark.parametrize("bad", [{"split": "tset"}, {"max_turns": 0}, {"tasks": "no/such/file.jsonl"}])
+def test_bad_arguments_are_input_errors(make, bad):
+    with pytest.raises(spicegym.InputError):
+        make(**bad)
+
+
+def test_a_task_out_of_range_is_an_input_error(make):
+    env = make()
+    with pytest.raises(spicegym.InputError, match="task"):
+        env.reset(options={"task": env.unwrapped.num_tasks or -1})

@@ -1,0 +1,135 @@
+"""The shared-prefix passes against transformers' own forward pass on one sequence at a time."""
+
+import random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM
+
+from spicegym import llm
+from spicegym.concurrency import gather, run_sync
+from spicegym.llm.local import attention, scoring
+from spicegym.llm.local.prefix_tree import PrefixTree, partition
+from spicegym.model import Request, Sampling, Tokens
+from support import ARCHITECTURES, save_tiny_model
+
+SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple), min_size=1, max_size=10)
+
+
+def reference_logprobs(module, tokens):
+    logits = module(torch.tensor([tokens.prompt + tokens.reply])).logits[0, len(tokens.prompt) - 1 : -1]
+    return (logits / (tokens.temperature or 1)).log_softmax(-1)[range(len(tokens.reply)), tokens.reply]
+
+
+def reference_model(folder):
+    return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager").eval()
+
+
+def branching_samples():
+    """Two groups with a common opening, a repeated reply, and a second turn."""
+    rng = random.Random(0)
+
+    def ids(count):
+        return tuple(rng.randrange(256) for _ in range(count))
+
+    opening = ids(7)
+    pairs = [
+        (prompt, ids(rng.randint(1, 12)))
+        for prompt in [opening + ids(20), opening + ids(9)]
+        for _ in range(4)
+    ]
+    pairs += [pairs[0], (pairs[1][0] + pairs[1][1] + ids(5), ids(6)), (ids(1), ids(3))]
+    return [Tokens(*pair, (), 0.6 if i % 3 else 1.0, 0, "") for i, pair in enumerate(pairs)]
+
+
+@given(SEQUENCES)
+def test_a_tree_has_one_node_for_each_prefix_and_knows_its_ancestors(sequences):
+    tree = PrefixTree(sequences)
+    assert len(tree) == len({sequence[: n + 1] for sequence in sequences for n in range(len(sequence))})
+    for sequence, path in zip(sequences, tree.paths, strict=True):
+        assert tuple(tree.tokens[path]) == sequence
+        for depth, node in enumerate(path):
+            assert tree.positions[node] == depth
+            assert [j for j in range(node + 1) if node < tree.ends[j]] == list(path[: depth + 1])
+
+
+@given(SEQUENCES, st.integers(1, 30))
+def test_a_partition_holds_each_sequence_once_within_its_budget(sequences, budget):
+    parts = partition(sequences, budget)
+    assert sorted(index for part in parts for index in part) == list(range(len(sequences)))
+    limit = max(budget, 1.25 * max(map(len, sequences)))
+    assert all(len(PrefixTree([sequences[i] for i in part])) <= limit for part in parts)
+
+
+def test_a_partition_keeps_groups_whole_when_it_can():
+    sequences = [(group,) * 50 + (10 + member,) * 5 for group in range(3) for member in range(4)]
+    assert partition(sequences, 130) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_logprobs_and_gradients_equal_the_plain_computation(tiny, architecture, monkeypatch):
+    monkeypatch.setattr(attention, "_BLOCK_NODES", 16)
+    monkeypatch.setattr(scoring, "LOGITS_AT_ONCE", 260 * 7)
+    network, plain = (
+        llm.load(tiny(architecture), precision="fp32").network,
+        reference_model(tiny(architecture)),
+    )
+    assert network.shares_prefixes == (architecture not in ("bloom", "lfm2"))
+    samples = branching_samples()
+    ours = torch.cat(scoring.score(network, samples))
+    theirs = torch.cat([reference_logprobs(plain, sample) for sample in samples])
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    weights = torch.linspace(-1, 2, len(ours))
+    (ours @ weights).backward()
+    (theirs @ weights).backward()
+    for name, parameter in plain.named_parameters():
+        torch.testing.assert_close(
+            network.module.get_parameter(name).grad, parameter.grad, atol=1e-3, rtol=1e-3
+        )
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_bf16_agrees_with_fp32_up_to_rounding(tiny, architecture):
+    rounded, exact = (llm.load(tiny(architecture), precision=p).network for p in ("bf16", "fp32"))
+    assert rounded.shares_prefixes
+    ours, theirs = (torch.cat(scoring.score(network, branching_samples())) for network in (rounded, exact))
+    assert (ours - theirs).abs().mean() < 0.03
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_sampler_reports_the_models_own_logprobs_at_any_temperature(tiny, architecture):
+    model, plain = llm.load(tiny(architecture), precision="fp32"), reference_model(tiny(architecture))
+    prompts = ["A long shared prompt"] * 11 + ["A long way", "B", "Another one", "Another one"]
+    requests = [
+        Request([{"role": "user", "content": prompt}], Sampling(3 + 2 * i, (0, 0.6, 1)[i % 3]), seed=i)
+        for i, prompt in enumerate(prompts)
+    ]
+    replies = run_sync(gather(map(model.reply, requests)))
+    for reply in replies:
+        expected = reference_logprobs(plain, reply.tokens).detach()
+        torch.testing.assert_close(torch.tensor(reply.tokens.logprobs), expected, atol=1e-4, rtol=1e-4)
+    assert len({reply.tokens.reply[:3] for reply in replies[:11]}) > 5
+    assert run_sync(model.reply(requests[4])).tokens.reply == replies[4].tokens.reply
+
+
+def test_tokens_are_drawn_in_proportion_to_their_probability(tiny):
+    model = llm.load(tiny(), precision="fp32")
+    model.sampling = Sampling(max_new_tokens=1, temperature=0.4)
+    drawn = [reply.tokens for reply in run_sync(gather(model.ask("x", seed) for seed in range(2000)))]
+    likeliest = max(drawn, key=lambda tokens: tokens.logprobs)
+    share = sum(tokens.reply == likeliest.reply for tokens in drawn) / len(drawn)
+    assert share == pytest.approx(torch.tensor(likeliest.logprobs[0]).exp().item(), abs=0.03)
+
+
+def test_logit_memory_follows_the_chunk_size_with_a_large_vocabulary(tmp_path, monkeypatch):
+    network = llm.load(save_tiny_model(tmp_path, vocab_size=150_000), precision="fp32").network
+    monkeypatch.setattr(scoring, "LOGITS_AT_ONCE", 150_000 * 8)
+    computed, kept = [], []
+    network.module.lm_head.register_forward_hook(lambda _, __, logits: computed.append(len(logits)))
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t):
+        logprobs = scoring.score(network, branching_samples())
+    torch.cat(logprobs).sum().backward()
+    assert len(computed) > 4 and max(computed) == 8
+    assert kept and not any(150_000 in shape for shape in kept)

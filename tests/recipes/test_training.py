@@ -1,0 +1,190 @@
+import errno
+import json
+import signal
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import support
+from spicegym import InfrastructureError, InputError
+from spicegym.agents import GRPO
+from spicegym.recipes import checkpoint, train
+from spicegym.recipes.config import configure
+from spicegym.runs import RunFolder
+from support import same_tensors, weights_of
+
+LETTERS = f"{support.__file__}:Letters"
+# Six tasks at two a step: an epoch ends with step 3.
+SMALL = {"tasks_per_step": 2, "group_size": 4, "max_new_tokens": 5, "eval_episodes": 4, "learning_rate": 0.01}
+
+
+@pytest.fixture
+def run(tiny, tmp_path):
+    def run(name="run", recipe="grpo", **settings):
+        return train(recipe, out=tmp_path / name, **{"env": LETTERS, "model": tiny(), **SMALL, **settings})
+
+    return run
+
+
+def assert_same_run(first, second):
+    def timeless(path):
+        return [
+            json.loads(line) | {"seconds": 0} for line in (path / "metrics.jsonl").read_text().splitlines()
+        ]
+
+    assert same_tensors(weights_of(first / "model"), weights_of(second / "model"))
+    assert same_tensors(*(checkpoint.load_part(RunFolder(path), "optimizer") for path in (first, second)))
+    assert timeless(first) == timeless(second)
+    for name in ("episodes.jsonl", "summary.json"):
+        assert (first / name).read_text() == (second / name).read_text()
+
+
+def interrupt_step(monkeypatch, number):
+    step, calls = GRPO.step, iter(range(1, 1000))
+
+    def interrupted(self, groups):
+        metrics = step(self, groups)
+        if next(calls) == number:
+            raise KeyboardInterrupt
+        return metrics
+
+    monkeypatch.setattr(GRPO, "step", interrupted)
+
+
+def test_a_run_folder_has_the_documented_files_and_its_config_reruns_it(run, tiny, tmp_path):
+    first = run(steps=3)
+    config = tomllib.loads((first.path / "config.toml").read_text())
+    assert config["format"] == 1 and "torch" in config["versions"] and config["settings"]["clip"] == 0.2
+    assert [line["step"] for line in first.metrics] == [1, 2, 3]
+    assert {"seconds", "mean_reward", "loss", "sampled_tokens", "logprob_gap"} <= first.metrics[0].keys()
+    assert list(first.evaluations) == ["before", "after"]
+    assert not same_tensors(weights_of(first.model), weights_of(tiny()))
+    assert_same_run(first.path, train(first.path / "config.toml", out=tmp_path / "again").path)
+
+
+@pytest.mark.parametrize(
+    ("stop", "settings"),
+    [(2, {"precision": "fp32"}), (3, {"precision": "bf16", "kl_weight": 0.1}), (4, {"lora_rank": 2})],
+)
+def test_some_steps_and_then_the_rest_equal_all_of_them(run, stop, settings):
+    whole, part = run("whole", steps=7, **settings), run("part", steps=stop, **settings)
+    train("grpo", out=part.path, resume=True, steps=7)
+    assert_same_run(whole.path, part.path)
+
+
+@pytest.mark.parametrize("interrupted", [1, 4])
+def test_ctrl_c_leaves_a_run_that_resumes(run, monkeypatch, interrupted):
+    whole = run("whole", steps=5, checkpoint_every=2)
+    interrupt_step(monkeypatch, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(steps=5, checkpoint_every=2)
+    assert_same_run(whole.path, run(steps=5, checkpoint_every=2, resume=True).path)
+
+
+def test_a_full_disk_leaves_a_run_that_resumes(run, monkeypatch):
+    whole, save_file, calls = run("whole", steps=6, checkpoint_every=2), checkpoint.save_file, iter(range(9))
+
+    def fills_up(tensors, path, metadata):
+        if next(calls) == 1:
+            path.write_bytes(b"half")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save_file(tensors, path, metadata)
+
+    monkeypatch.setattr(checkpoint, "save_file", fills_up)
+    with pytest.raises(InfrastructureError, match="No space left"):
+        run(steps=6, checkpoint_every=2)
+    assert_same_run(whole.path, run(steps=6, checkpoint_every=2, resume=True).path)
+
+
+def test_a_run_killed_while_it_writes_a_checkpoint_resumes_to_the_same_weights(run, tiny, tmp_path):
+    settings = {**SMALL, "steps": 7, "checkpoint_every": 2}
+    code = f"""
+import os, torch
+from spicegym.recipes import checkpoint, train
+torch.set_num_threads(1)
+save_file, calls = checkpoint.save_file, iter(range(9))
+def dies(tensors, path, metadata):
+    save_file(tensors, path, metadata)
+    if next(calls) == 2:
+        os.truncate(path, 999)
+        os.kill(os.getpid(), 9)
+checkpoint.save_file = dies
+train("grpo", out={str(tmp_path / "killed")!r}, env={LETTERS!r}, model={tiny()!r}, **{settings})
+"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == -signal.SIGKILL
+    with (tmp_path / "killed" / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 7, "sec')
+    assert_same_run(run("whole", **settings).path, train("grpo", out=tmp_path / "killed", resume=True).path)
+
+
+def test_a_run_is_never_overwritten_or_changed_midway(run):
+    first = run(steps=2)
+    files = {path: path.read_bytes() for path in first.path.rglob("*") if path.is_file()}
+    with pytest.raises(InputError, match=r"already holds a run.*--resume"):
+        run(steps=2)
+    for change, message in [
+        ({"learning_rate": 0.5}, "learning_rate = 0.01"),
+        ({"steps": 1}, "cannot go back"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run(**{"steps": 2, "resume": True} | change)
+    with pytest.raises(InputError, match="run of grpo, not of sft"):
+        run(recipe="sft", resume=True)
+    with RunFolder(first.path).locked(), pytest.raises(InputError, match="Another process"):
+        run(steps=3, resume=True)
+    assert all(path.read_bytes() == content for path, content in files.items())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"learnig_rate": 1}, "Did you mean 'learning_rate'"),
+        ({"steps": "many"}, "steps cannot be 'many'"),
+        ({"group_size": 1}, "group_size cannot be 1"),
+        ({"top_p": 0.9}, "Unknown setting 'top_p'"),
+        ({"recipe": "gpro"}, "Did you mean 'grpo'"),
+        ({"env": "SPICE-Corpus"}, "Did you mean 'SPICE-Corpus-v0'"),
+        ({"env": "SPICE-Corpus-v0", "env_args": {"corpos": "x"}}, "Did you mean 'corpus'"),
+        ({"recipe": "spice"}, "use grpo"),
+        ({"model": "expert"}, "a model with weights"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_no_folder(run, tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        run(**settings)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_config_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
+    path = tmp_path / "MINE.TOML"
+    path.write_bytes('recipe = "sft"\r\n[settings]\r\nsystem_prompt = "Café"\r\n'.encode(encoding))
+    assert configure(path, None, None, {}, {}, None).settings.system_prompt == "Café"
+
+
+def test_the_papers_preset_has_the_papers_settings():
+    config = configure("spice-paper", None, None, {}, {}, None)
+    wanted = {"steps": 640, "tasks_per_step": 128, "group_size": 8, "learning_rate": 1e-6, "temperature": 1}
+    assert wanted.items() <= config.settings.model_dump().items() and config.env_args["open_book"] is False
+
+
+def test_cut_off_replies_are_counted_and_warned_of(run, caplog):
+    assert run(steps=1, max_new_tokens=1).metrics[0]["cut_off"] > 4
+    assert "cut off at max_new_tokens=1" in caplog.text
+
+
+def test_sft_imitates_the_expert(run):
+    result = run(recipe="sft", steps=25, learning_rate=0.02).evaluations
+    assert (result["before"].success_rate, result["after"].success_rate) == (0, 1)
+
+
+def test_one_document_trains_without_a_held_out_side(run, tmp_path, caplog):
+    (tmp_path / "one.txt").write_text(
+        "Marie Curie discovered radium in 1898. She worked in Paris with Pierre."
+    )
+    result = run(recipe="sft", steps=1, env="SPICE-Corpus-v0", env_args={"corpus": tmp_path / "one.txt"})
+    assert result.evaluations == {} and "nothing is held out" in caplog.text
+    assert (Path(result.model) / "config.json").exists()

@@ -1,0 +1,100 @@
+"""Tiny random models and small environments, shared by the tests."""
+
+import gymnasium as gym
+
+import spicegym
+
+TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+_SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+_GROUPED = {**_SIZES, "num_key_value_heads": 2, "head_dim": 8}
+_HALF_SLIDING = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+ARCHITECTURES = {
+    "llama": _GROUPED,
+    "qwen3": _GROUPED,
+    "mistral": {**_GROUPED, "sliding_window": 6},
+    "gemma3_text": {**_GROUPED, **_HALF_SLIDING, "final_logit_softcapping": 3.0},
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 2048},
+    # These cannot share prefixes: one has position biases, and one mixes tokens by convolution.
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
+    "lfm2": {**_SIZES, "num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
+}
+
+
+def make_tokenizer(template=TEMPLATE):
+    """Bytes, and one merge, so that "ab" can be split in two ways."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    vocabulary = {piece: i for i, piece in enumerate([*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"])}
+    inner = Tokenizer(models.BPE(vocabulary, [("a", "b")]))
+    inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = decoders.ByteLevel()
+    inner.add_special_tokens(["<|start|>", "<|end|>", "<|eos|>"])
+    return PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<|eos|>", chat_template=template)
+
+
+def save_tiny_model(folder, architecture="llama", **changes):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    tokenizer = make_tokenizer()
+    ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None, "pad_token_id": None}
+    sizes = {
+        "vocab_size": len(tokenizer),
+        "initializer_range": 0.15,
+        **ARCHITECTURES[architecture],
+        **changes,
+    }
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **ids, **sizes)).save_pretrained(
+        folder
+    )
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def weights_of(folder):
+    from safetensors.torch import load_file
+
+    return load_file(f"{folder}/model.safetensors")
+
+
+def same_tensors(first, second):
+    return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)
+
+
+class Letters(spicegym.TextEnv):
+    """Two turns, each paying for the share of its reply that is letters. A random model can learn it."""
+
+    num_tasks = 6
+
+    def begin(self, task):
+        self.score, self.turns = 0.0, 0
+        return f"Task {task}, variant {self.np_random.integers(100)}: write letters."
+
+    def respond(self, action):
+        self.score += sum(c.isascii() and c.isalpha() for c in action) / max(len(action), 1) / 2
+        self.turns += 1
+        return spicegym.Outcome(self.score, "Again.", done=self.turns == 2)
+
+    def expert_action(self):
+        return "abc"
+
+
+class Plain(gym.Env):
+    """Knows nothing of spicegym: no spaces, no tasks, no split."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.number = str(self.np_random.integers(10**6))
+        return f"Say {self.number}", {}
+
+    def step(self, action):
+        return "", float(action == self.number), True, False, {}
+
+
+def parrot(messages):
+    return messages[-1]["content"].split()[-1]
