@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from spicegym.corpus import open_corpus
+import gymnasium as gym
 
 MEMORY_TARGET_MB = 300
 REOPEN_TARGET_SECONDS = 1.0
@@ -47,8 +47,7 @@ def write_corpus(path: Path, megabytes: int, row_words: int, titles: bool) -> in
 
 def _open_and_read(path: Path) -> tuple[float, float]:
     started = time.perf_counter()
-    passages = open_corpus(path).passages("train")
-    passages[len(passages) // 2]
+    gym.make("SPICE-Corpus-v0", corpus=path, split="train").reset(seed=0)
     return time.perf_counter() - started, _peak_megabytes()
 
 
@@ -60,7 +59,7 @@ def _peak_megabytes() -> float:
 
 
 def measure(path: Path) -> tuple[float, float]:
-    """Seconds and peak megabytes to open the corpus and read a passage, in a new process."""
+    """Seconds and peak megabytes to make an environment on the corpus and reset it, in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_open_and_read, path).result()
 

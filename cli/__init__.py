@@ -20,7 +20,7 @@ def main() -> None:
     """Exits 2 on bad input, 1 on a failure of the machine or a service, and 130 on Ctrl-C."""
     from spicegym.cli.commands import app
 
-    # By default torch's threads spin while they wait, which is five times slower when anything else needs a core.
+    # torch's threads spin while they wait, which is several times slower when another program needs a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     log = logging.getLogger("spicegym")
     log.handlers, log.propagate = [_StandardError()], False

@@ -1,9 +1,12 @@
 """Bridges between blocking code and coroutines."""
 
 import asyncio
-import contextlib
+import atexit
+import collections
 import contextvars
+import os
 import queue
+import selectors
 import threading
 import time
 import weakref
@@ -18,6 +21,7 @@ T = TypeVar("T")
 GRACE_SECONDS = 0.5
 _QUIET_LOOP_TURNS = 20
 
+_spare_loops = collections.defaultdict[int, list[asyncio.AbstractEventLoop]](list)
 _home_loop = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("home_loop", default=None)
 _blocking_calls = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[asyncio.Future[Any], float]]()
 
@@ -32,31 +36,40 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             return asyncio.run_coroutine_threadsafe(coroutine, home).result()
     else:
         return _run_beside_this_loop(coroutine)
-    return _run_to_end(asyncio.new_event_loop(), coroutine)
+    return _run_to_end(_borrow_loop(), coroutine)
+
+
+def _borrow_loop() -> asyncio.AbstractEventLoop:
+    """Loops are used again, since making one costs as much as a rule-based step."""
+    try:
+        return _spare_loops[os.getpid()].pop()
+    except IndexError:
+        # Unlike epoll, poll keeps no state in the kernel that a forked child could spoil.
+        loop = asyncio.SelectorEventLoop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        atexit.register(lambda: loop.is_running() or loop.close())
+        return loop
 
 
 def _run_to_end(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, less its signal handling, which costs more than a rule-based step."""
     try:
         return loop.run_until_complete(coroutine)
     finally:
-        try:
-            if unfinished := asyncio.all_tasks(loop):
-                for task in unfinished:
-                    task.cancel()
-                loop.run_until_complete(asyncio.gather(*unfinished, return_exceptions=True))
-        finally:
-            loop.close()
+        if unfinished := asyncio.all_tasks(loop):
+            for task in unfinished:
+                task.cancel()
+            loop.run_until_complete(asyncio.gather(*unfinished, return_exceptions=True))
+        _spare_loops[os.getpid()].append(loop)
 
 
 def _run_beside_this_loop(coroutine: Coroutine[Any, Any, T]) -> T:
-    loop = asyncio.new_event_loop()
+    loop = _borrow_loop()
     with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(_run_to_end, loop, coroutine)
         try:
-            return thread.submit(_run_to_end, loop, coroutine).result()
+            return running.result()
         except KeyboardInterrupt:
-            with contextlib.suppress(RuntimeError):  # The loop may have closed just now.
-                loop.call_soon_threadsafe(loop.stop)
+            if not running.done():
+                loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks(loop)])
             raise
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
@@ -84,7 +84,7 @@ def _find_creator(source: EnvSource) -> Callable[..., Env]:
     if source in gym.registry:
         target = gym.spec(source).entry_point
         assert target is not None
-        return load_env_creator(target) if isinstance(target, str) else target
+        return cast(Callable[..., Env], load_env_creator(target) if isinstance(target, str) else target)
     module_name, _, name = source.rpartition(":")
     if not module_name:
         if source.endswith(".py"):

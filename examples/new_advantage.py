@@ -8,7 +8,7 @@ from spicegym.agents import GRPO, Runner
 
 
 def by_rank(rewards: list[float]) -> list[float]:
-    """The share of its group that an episode beats, less the share that beats it. Outliers cannot dominate."""
+    """The share of its group that an episode beats, less the share that beats it."""
     return [fmean((own > other) - (own < other) for other in rewards) for own in rewards]
 
 

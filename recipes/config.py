@@ -48,7 +48,12 @@ def configure(
         raise InputError("Training needs a model with weights: a Hugging Face name or a folder.")
     saved = _read(resumed.path / CONFIG) if resumed else {}
     table: dict[str, Any] = {"env": _DEFAULT_ENV, "model": _DEFAULT_MODEL, "env_args": {}, "settings": {}}
-    given = {"env": env, "model": model and os.fspath(model), "env_args": env_args, "settings": settings}
+    given: dict[str, Any] = {
+        "env": env,
+        "model": model and os.fspath(model),
+        "env_args": env_args,
+        "settings": settings,
+    }
     for source in (saved, _open_recipe(os.fspath(recipe)), given):
         for key, value in source.items():
             if value is not None:

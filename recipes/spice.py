@@ -19,15 +19,15 @@ from spicegym.rewards.answers import normalise
 
 ENV = "SPICE-Corpus-v0"
 OWN_ARGUMENTS = ("role", "challenger", "reasoner", "asked")
-_WARMUP_ANSWERS, _WARMUP_QUESTIONS = 8, 3
+_WARMUP_ANSWERS, _WARMUP_QUESTIONS = 8, 4
 _QUESTIONS_SHOWN = 5
 
 
 class Settings(RLSettings):
     steps: int = Field(16, ge=0)
     tasks_per_step: int = Field(2, ge=1)
-    max_new_tokens: int = Field(48, ge=1)
-    temperature: float = Field(0.8, gt=0)
+    max_new_tokens: int = Field(44, ge=1)
+    temperature: float = Field(0.7, gt=0)
     warmup_steps: int = Field(40, ge=0)
     warmup_learning_rate: float = Field(1e-4, gt=0)
     train_challenger: bool = True
@@ -87,7 +87,15 @@ def self_play(training: Training, settings: Settings) -> None:
         return proposals + answers
 
     learner = grpo.make_learner(training, settings)
-    training.stage("self-play", settings.steps, learner, collect, describe=_question_quality)
+    roles = ("challenger", "reasoner") if settings.train_challenger else ("reasoner",)
+    training.stage(
+        "self-play",
+        settings.steps,
+        learner,
+        collect,
+        keep=lambda episode: episode.role in roles,
+        describe=_question_quality,
+    )
 
 
 def _question_quality(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -30,6 +30,10 @@ class _Row:
     reference_logprobs: Tensor | None = None
 
 
+def _rewards(group: Group) -> list[float]:
+    return [episode.reward for episode in group]
+
+
 class GRPO(Learner):
     """Raises the probability of replies that beat their group.
 
@@ -43,7 +47,7 @@ class GRPO(Learner):
         model: Model,
         *,
         learning_rate: float = 1e-5,
-        transform: Callable[[Group], Sequence[float]] = lambda group: [e.reward for e in group],
+        transform: Callable[[Group], Sequence[float]] = _rewards,
         advantage: Advantage = centred,
         loss: Callable[[Tensor, Tensor, float], Tensor] = clipped_loss,
         length_scale: int | None = 512,

@@ -7,12 +7,13 @@ from spicegym.arguments import check_choice, check_flag, check_whole
 from spicegym.env import Outcome, TextEnv
 from spicegym.envs.principia.judge import judged_same
 from spicegym.envs.principia.problem import LEVELS
-from spicegym.envs.principia.tasks import KINDS, Source, generate, read_problems
+from spicegym.envs.principia.tasks import KINDS, generate, read_problems
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Model
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess
 from spicegym.rewards.math.verdict import Verdict
+from spicegym.tasks.sharing import Source
 
 _BOXED = r"Put your final answer in \boxed{}."
 _BRIEF = "Reply with the answer only."

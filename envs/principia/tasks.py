@@ -1,12 +1,9 @@
 """Where problems come from: the generators, or a user's file."""
 
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import count
-from pathlib import Path
 
 from spicegym.envs.principia.matrices import MATRICES
 from spicegym.envs.principia.piecewise import PIECEWISE
@@ -18,6 +15,7 @@ from spicegym.errors import InputError
 from spicegym.rewards.math.extract import reference_answer
 from spicegym.seeds import derive_seed
 from spicegym.tasks import Task, pick_split, read_tasks
+from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 KINDS = {
     "equation": EQUATIONS,
@@ -29,8 +27,6 @@ KINDS = {
 }
 # A line of GSM8K's Socratic form: a question, then a calculation whose result is marked.
 _SOCRATIC_STEP = re.compile(r"(?m)^([^\n*]+\?) \*\* [^\n]*=(-?[\d.]+)>>[^\n<]*$")
-
-Source = str | os.PathLike[str]
 
 
 def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem:
@@ -45,21 +41,8 @@ def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem
     return replace(problem, type=name)
 
 
-def read_problems(source: Source, columns: Mapping[str, str] | str | None, split: str) -> Sequence[Problem]:
-    """The copies of an environment share one reading of a file, until the file changes."""
-    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    if path is None or not os.path.isfile(path) or not isinstance(columns, str | None):  # noqa: PTH113
-        return _read(source, columns, split)
-    status = path.stat()
-    return _read_once(path.absolute(), columns, split, (status.st_ino, status.st_mtime_ns, status.st_size))
-
-
-@lru_cache(maxsize=2)
-def _read_once(source: Path, columns: str | None, split: str, version: object) -> Sequence[Problem]:
-    return _read(source, columns, split)
-
-
-def _read(source: Source, columns: Mapping[str, str] | str | None, split: str) -> Sequence[Problem]:
+@shared_until_changed
+def read_problems(source: Source, columns: ColumnNames, split: str) -> Sequence[Problem]:
     problems = [_as_problem(task) for task in read_tasks(source, optional=("type",), columns=columns)]
     return pick_split(problems, split, key=lambda problem: " ".join(problem.question.split()))
 

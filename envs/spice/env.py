@@ -21,6 +21,7 @@ from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Reply
 from spicegym.rewards.answers import normalise
 from spicegym.rewards.spice import INVALID_REWARD, challenger_reward
+from spicegym.tasks.sharing import ColumnNames, Source
 
 _CHALLENGER_TRIES = 4
 _PASSAGES_TRIED = 200
@@ -38,9 +39,9 @@ class SpiceCorpusEnv(TextEnv):
     def __init__(
         self,
         *,
-        corpus: sources.Source | None = None,
-        tasks: sources.Source | None = None,
-        columns: sources.Columns = None,
+        corpus: Source | None = None,
+        tasks: Source | None = None,
+        columns: ColumnNames = None,
         split: str | None = None,
         role: str = "reasoner",
         open_book: bool = True,
@@ -64,9 +65,9 @@ class SpiceCorpusEnv(TextEnv):
         if corpus is not None and tasks is not None:
             raise InputError("Give corpus= (documents) or tasks= (ready-made questions), not both.")
         self._tasks: Sequence[Passage | sources.ReadyTask] = (
-            sources.passages(corpus, split, columns, passage_words)
+            sources.passages(corpus, columns, split, passage_words)
             if tasks is None
-            else sources.ready_tasks(tasks, split, columns)
+            else sources.ready_tasks(tasks, columns, split)
         )
         if tasks is not None and role == "challenger" and not all(task.text for task in self._tasks):
             raise InputError(f"The challenger needs a passage, and {tasks} has questions without one.")

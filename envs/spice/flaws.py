@@ -64,7 +64,8 @@ def flaw_of_form(question: Question) -> Flaw | None:
     asked = [word.lower() for word in english.words(question.text)]
     asks = english.QUESTION_WORDS.intersection(asked) or _REQUESTS.intersection(asked[:1])
     too_wordy = question.type == "text" and len(question.answer.split()) > _MAX_ANSWER_WORDS
-    if len(asked) < 3 or too_wordy or not (asks or "?" in question.text or "？" in question.text):
+    is_question = "?" in question.text or "？" in question.text or (asks and asked[0] in asks)
+    if len(asked) < 3 or too_wordy or not is_question:
         return Flaw.MALFORMED
     if question.options:
         keys = {_squashed(option) if "\\" in option else normalise(option) for option in question.options}
@@ -83,7 +84,7 @@ def is_oversized(question: Question) -> bool:
 
 
 def is_on_topic(question: Question, passage: str) -> bool:
-    """Whether the passage has a third of the question's words, so that no one question suits every passage."""
+    """Whether the passage has a third of the question's words, so no question suits every passage."""
     clues = english.stems(question.text) - _ASKING
     return 3 * len(clues & english.stems(passage)) >= max(len(clues), 1)
 

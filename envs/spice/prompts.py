@@ -3,10 +3,8 @@
 from spicegym.envs.spice.question import Question
 
 _CHALLENGE = """\
-Write one question that this passage answers{rule}. Use two lines:
-Answer: a few words, a number or an expression
-Question: the question
-For multiple choice, add four lines, A) to D)."""
+Write one question that this passage answers{rule}. Reply with "Question:", then "Answer:" \
+and a few words, a number or an expression. For multiple choice, list options A) to D)."""
 
 
 def challenger_prompt(passage: str, open_book: bool) -> str:

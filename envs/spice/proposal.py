@@ -19,7 +19,7 @@ _TAIL = 6000
 
 
 def write_proposal(question: Question) -> str:
-    return f"Answer: {question.answer}\nQuestion: {question.shown()}"
+    return f"Question: {question.shown()}\nAnswer: {question.answer}"
 
 
 def read_proposal(reply: str) -> Question | None:

@@ -1,8 +1,7 @@
 """Where passages and ready-made questions come from."""
 
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
@@ -15,9 +14,7 @@ from spicegym.rewards.answers import chosen_option
 from spicegym.rewards.math.extract import reference_answer
 from spicegym.spaces import MAX_TEXT_LENGTH
 from spicegym.tasks import Task, pick_split, read_tasks
-
-Source = str | os.PathLike[str]
-Columns = Mapping[str, str] | str | None
+from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 _ARTICLES = Path(__file__).parent / "articles"
 
@@ -30,19 +27,16 @@ class ReadyTask:
     question: Question
 
 
-def passages(corpus: Source | None, split: str, columns: Columns, words: int) -> Sequence[Passage]:
+def passages(corpus: Source | None, columns: ColumnNames, split: str, words: int) -> Sequence[Passage]:
     return open_corpus(
         _ARTICLES if corpus is None else corpus, columns=columns, passage_words=words
     ).passages(split)
 
 
-def ready_tasks(source: Source, split: str, columns: Columns) -> list[ReadyTask]:
-    return pick_split(_read(source, columns), split, key=lambda task: task.document)
-
-
-def _read(source: Source, columns: Columns) -> list[ReadyTask]:
+@shared_until_changed
+def ready_tasks(source: Source, columns: ColumnNames, split: str) -> Sequence[ReadyTask]:
     tasks = read_tasks(source, optional=("passage", "document", "options", "type"), columns=columns)
-    return [_ready(task) for task in tasks]
+    return pick_split([_ready(task) for task in tasks], split, key=lambda task: task.document)
 
 
 def _ready(task: Task) -> ReadyTask:

@@ -1,8 +1,9 @@
 """The default challenger: it turns a sentence of the passage into a question, by rule."""
 
+import functools
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from spicegym.corpus import sentences
 from spicegym.envs.spice import english
@@ -31,7 +32,7 @@ def write_question(passage: str, rng: random.Random) -> Question | None:
     rng.shuffle(order)
     for strategy in (_questions, _gaps):
         for sentence in order:
-            drafts = list(strategy(analyse(sentence)))
+            drafts = list(_drafts(strategy, sentence))
             # People ask about names and figures more often than about common nouns.
             drafts.sort(key=lambda draft: rng.random() * (2 if draft[1].islower() else 1))
             for text, answer in drafts:
@@ -39,6 +40,11 @@ def write_question(passage: str, rng: random.Random) -> Question | None:
                 if find_flaw(question, passage) is None:
                     return _with_options(question, order, rng) if rng.random() < _CHOICE_SHARE else question
     return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _drafts(strategy: Callable[[Sentence], Iterator[Draft]], sentence: str) -> tuple[Draft, ...]:
+    return tuple(strategy(analyse(sentence)))
 
 
 def _questions(sentence: Sentence) -> Iterator[Draft]:

@@ -43,8 +43,8 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, sc
     """Attention on [batch, heads, tokens, width], where several query heads may share a key head."""
     if query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= _MAX_UNFUSED_KEYS:
         # On a CPU, plain bf16 products are over twice as fast as the fused kernel.
-        grouped = query.unflatten(1, (key.shape[1], -1)) * (scale or query.shape[-1] ** -0.5)
-        scores = (grouped.flatten(2, 3) @ key.mT).unflatten(2, grouped.shape[2:4]) + mask
+        grouped = torch.unflatten(query, 1, (key.shape[1], -1)) * (scale or query.shape[-1] ** -0.5)
+        scores = torch.unflatten(grouped.flatten(2, 3) @ key.mT, 2, grouped.shape[2:4]) + mask
         return (scores.softmax(-1).flatten(2, 3) @ value).reshape(*query.shape[:3], -1)
     if query.is_cpu:
         return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)

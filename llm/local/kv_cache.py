@@ -62,7 +62,7 @@ class LaneCache:
         self._slots_now = self._seats_now + self._used
         self._used += self._seats
         self._masks.clear()
-        return positions[lanes, seats]
+        return np.asarray(positions[lanes, seats])
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
@@ -82,7 +82,7 @@ class LaneCache:
         output = scaled_dot_product_attention(
             queries.flatten(2, 3), keys, values, self._masks[window], scale=scale
         )
-        output = output.unflatten(2, (self._seats, repeats))[self._lanes_now, :, self._seats_now]
+        output = torch.unflatten(output, 2, (self._seats, repeats))[self._lanes_now, :, self._seats_now]
         return output.reshape(rows, heads, -1)
 
     def _store(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:

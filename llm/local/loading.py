@@ -36,9 +36,10 @@ def choose_precision(precision: str, device: torch.device) -> str:
 def open_module(name: str, precision: str) -> Any:
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     with _explaining_failure(name), quietly():
-        module, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, output_loading_info=True, trust_remote_code=False
         )
+    module, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}.")
     return module

@@ -20,9 +20,9 @@ def ask(model, **settings):
 
 def test_a_stop_string_ends_a_reply_and_the_limit_cuts_one_off(tiny):
     model = llm.load(tiny())
-    whole = ask(model, max_new_tokens=30)
+    whole = ask(model, max_new_tokens=10)
     stop = next(c for c in whole.text[3:] if c.isascii())
-    stopped = ask(model, max_new_tokens=30, stop=[stop])
+    stopped = ask(model, max_new_tokens=10, stop=[stop])
     assert whole.cut_off and not stopped.cut_off
     assert stopped.text == whole.text.partition(stop)[0]
     assert stopped.tokens.reply == whole.tokens.reply[: len(stopped.tokens.reply)] != whole.tokens.reply

@@ -13,8 +13,8 @@ from spicegym.rewards.spice import challenger_reward
 
 PASSAGE = (
     "Marie Curie was born in Warsaw in 1867. She discovered radium in 1898 and won a second Nobel Prize in "
-    "1911. Her daughter Irene studied artificial radioactivity. Her daughter Eve studied music. Curie died in "
-    "Passy in 1934, and her notebooks are kept in lead boxes. The derivative of $x^2$ is $2x$."
+    "1911. Her daughter Irene studied artificial radioactivity. Her daughter Eve studied music. Curie died "
+    "in Passy in 1934, and her notebooks are kept in lead boxes. The derivative of $x^2$ is $2x$."
 )
 SOUND = "Question: In what year did Curie discover radium?\nAnswer: 1898"
 CHOICE = "Question: Where was Marie Curie born?\nA) Paris\nB) Warsaw\nC) Passy\nD) Vienna\nAnswer: B"
@@ -140,7 +140,7 @@ def test_the_default_reasoner_is_seeded_and_reads(play):
     [
         "**Question:** How many?\r\n**Answer:** 12",
         "answer: 12\nquestion: How many?\ntype: Integer",
-        '<think>Question: no?</think>```json\n{"question": "How many?", "answer": 12, "answer_type": "Integer"}\n```',
+        '<think>Hm.</think>```json\n{"question": "How many?", "answer": 12, "type": "Integer"}\n```',
     ],
 )
 def test_proposals_are_read_as_models_write_them(reply):

@@ -110,11 +110,10 @@ def test_the_rule_based_challenger_writes_grammatical_questions(sentence, expect
     assert {(question.text, question.answer) for question in written} >= expected
 
 
-@given(
-    st.lists(
-        st.sampled_from("The Ada of in by was , . ( ) $ 12 1900 May built cats and because 漢字 ' ;".split())
-    )
-)
+WORDS = "The Ada of in by was , . ( ) $ 12 1900 May built cats and because 漢字 ' ;"
+
+
+@given(st.lists(st.sampled_from(WORDS.split())))
 def test_no_passage_makes_the_writer_raise_or_invent_an_answer(words):
     passage = " ".join(words)
     question = write_question(passage, random.Random(0))
