@@ -21,7 +21,7 @@ def main() -> None:
     from spicegym.cli.commands import app
 
     # torch's threads spin while they wait, which is several times slower when another program needs a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     log = logging.getLogger("spicegym")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)

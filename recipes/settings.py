@@ -17,7 +17,7 @@ class TrainSettings(PlaySettings, ModelSettings):
     max_grad_norm: float = Field(1.0, gt=0)
     micro_batch_tokens: int = Field(1024, ge=1)
     eval_episodes: int = Field(100, ge=0)
-    checkpoint_every: int = Field(10, ge=1)
+    checkpoint_every: int = Field(15, ge=1)
 
     @model_validator(mode="before")
     @classmethod

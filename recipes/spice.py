@@ -24,11 +24,11 @@ _QUESTIONS_SHOWN = 5
 
 
 class Settings(RLSettings):
-    steps: int = Field(16, ge=0)
+    steps: int = Field(12, ge=0)
     tasks_per_step: int = Field(2, ge=1)
     max_new_tokens: int = Field(44, ge=1)
     temperature: float = Field(0.7, gt=0)
-    warmup_steps: int = Field(40, ge=0)
+    warmup_steps: int = Field(30, ge=0)
     warmup_learning_rate: float = Field(1e-4, gt=0)
     train_challenger: bool = True
     questions_per_passage: int = Field(0, ge=0)

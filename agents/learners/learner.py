@@ -9,6 +9,7 @@ from torch import Tensor
 
 from spicegym.episodes import Group
 from spicegym.errors import InfrastructureError, InputError
+from spicegym.llm.local.loading import keep_freed_memory
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import micro_batches, score
 from spicegym.model import Model, Tokens
@@ -22,6 +23,8 @@ class Learner(ABC):
     ) -> None:
         if not isinstance(model, LocalModel):
             raise InputError("Only a model with weights can learn: use spicegym.llm.load(name or folder).")
+        if model.device.type == "cpu":
+            keep_freed_memory()
         self.model = model
         self._max_grad_norm = max_grad_norm
         self._micro_batch_tokens = micro_batch_tokens

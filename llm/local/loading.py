@@ -1,6 +1,8 @@
 """Choosing a device and a precision, and opening a Hugging Face name or folder."""
 
 import contextlib
+import ctypes
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,14 @@ def choose_precision(precision: str, device: torch.device) -> str:
     else:
         native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return "bf16" if native else "fp32"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what a step frees, or the next one faults in all its activations' pages again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def open_module(name: str, precision: str) -> Any:
