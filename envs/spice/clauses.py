@@ -30,6 +30,11 @@ class Clause:
                 index += 1
         return index + (word(index) in ("up", "out", "off", "down"))
 
+    @property
+    def is_whole(self) -> bool:
+        """Not so in "she suggested", when "that ..." is what follows."""
+        return self.stop > self.complement or self.sentence.word(self.stop) in ",.;"
+
     def inverted(self, *gap: int) -> str:
         """The clause in question order, "did Ada write notes", without the tokens in the range `gap`."""
         text, verb = self.sentence.text, self.sentence.word(self.verb)

@@ -11,7 +11,7 @@ Kind = Literal["date", "number", "name", "phrase"]
 
 _TOKEN = re.compile(r"\$[^$]+\$|[$£€]?\d+(?:[.,:]\d+)*(?:[-–]\w+)*\w*%?|(?:[A-Z]\.)+|\w+(?:[-'’]\w+)*|\S")
 _YEAR = re.compile(r"(?:1\d|20)\d\ds?")
-_INSIDE_NAMES = frozenset(("of", "de", "da", "del", "la", "van", "von", "the"))
+_INSIDE_NAMES = frozenset(("of", "de", "da", "del", "la", "van", "von"))
 _MAX_WORDS = 5
 
 
@@ -77,10 +77,16 @@ class Sentence:
 
     def _name(self, start: int) -> Span | None:
         stop = start
-        while self.word(stop)[:1].isupper() and self.word(stop).lower() not in english.FUNCTION_WORDS:
+        while self._is_name(stop):
             stop += 1
-            stop += self.word(stop) in _INSIDE_NAMES and self.word(stop + 1)[:1].isupper()
-        return Span(start, stop - (self.word(stop - 1) in _INSIDE_NAMES), "name") if stop > start else None
+            joints = (
+                2 if self.tokens[stop : stop + 2] == ["of", "the"] else int(self.word(stop) in _INSIDE_NAMES)
+            )
+            stop += joints if self._is_name(stop + joints) else 0
+        return Span(start, stop, "name") if stop > start else None
+
+    def _is_name(self, index: int) -> bool:
+        return self.word(index)[:1].isupper() and self.word(index).lower() not in english.FUNCTION_WORDS
 
     def _phrase(self, start: int) -> Span | None:
         """Plain words after something that a noun would follow, up to the next word that is not one."""

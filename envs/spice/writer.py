@@ -54,7 +54,7 @@ def _questions(sentence: Sentence) -> Iterator[Draft]:
         yield from _about_reason(clause)
     for span in sentence.spans:
         if _is_whole(sentence, span):
-            fronted = list(_about_span(clause, span)) if clause else []
+            fronted = list(_about_span(clause, span)) if clause and clause.is_whole else []
             yield from fronted or _asked_in_place(sentence, span, clause)
 
 
