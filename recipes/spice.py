@@ -10,12 +10,12 @@ from statistics import fmean
 from pydantic import Field
 
 from spicegym import llm
+from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal
 from spicegym.episodes import Episode, Group
 from spicegym.recipes import grpo, sft
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
-from spicegym.rewards.answers import normalise
 
 ENV = "SPICE-Corpus-v0"
 OWN_ARGUMENTS = ("role", "challenger", "reasoner", "asked")
@@ -79,7 +79,7 @@ def self_play(training: Training, settings: Settings) -> None:
             count = min(settings.questions_per_passage or len(valid), len(valid))
             answers += [episode.children for episode in random.Random(group[0].seed).sample(valid, count)]
             for question in filter(None, (read_proposal(episode.turns[0].action) for episode in valid)):
-                asked.add(normalise(question.text))
+                asked.add(repeat_key(question))
             if shown := valid and read_proposal(valid[0].turns[0].action):
                 line = f"{shown.text} -> {shown.answer}"
                 memory["samples"] = [*memory.get("samples", []), line][-_QUESTIONS_SHOWN:]

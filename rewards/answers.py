@@ -12,6 +12,7 @@ _LATEX_TEXT = re.compile(r"\\(?:text|textbf|textit|mathrm|mathbf)\s?\{([^{}]*)\}
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _NUMBER = re.compile(r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?")
+_FIGURE = re.compile(r"(?:(?<!\S)-)?\d+(?:\.\d+)?")
 _LABELLED = re.compile(r"(?:option )?\(?([A-Z])(?:[.):]+\s*(.*))?", re.IGNORECASE | re.DOTALL)
 _MAX_NUMBER_LENGTH = 200
 
@@ -32,7 +33,10 @@ def normalise(text: str) -> str:
 
 def same_text(gold: str, answer: str) -> bool:
     if normal := normalise(gold):
-        return normal == normalise(answer)
+        # Dropping punctuation alone would let 35 million pass for 3.5 million.
+        return normal == normalise(answer) and _FIGURE.findall(gold.replace(",", "")) == _FIGURE.findall(
+            answer.replace(",", "")
+        )
     # Such as "A" or "+": normalising it would let silence match.
     return gold.strip().lower() in (answer.lower(), answer.lower().removesuffix("."))
 

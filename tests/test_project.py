@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -85,3 +86,10 @@ def test_the_example_loop_runs(tiny, capsys):
     assert example["by_rank"]([0, 100, 1, 1]) == [-0.75, 0.75, 0, 0]
     example["main"](tiny(), "1")
     assert capsys.readouterr().out.startswith("step 1:")
+
+
+def test_the_readmes_python_runs():
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    names = {}
+    exec(program, names)
+    assert names["terminated"] and names["observation"]

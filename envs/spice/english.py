@@ -16,7 +16,7 @@ PREPOSITIONS = _words(
     "beyond by despite during for from in inside into like near of off on onto outside over per since "
     "than through throughout to toward towards under until upon via with within without"
 )
-AUXILIARIES = _words("is are was were has have had can could will would may might must should do does did")
+AUXILIARIES = _words("am is are was were has have had can could will would may might must should do does did")
 PRONOUNS = _words("i we you he she it they there him them us me one this these those such")
 QUESTION_WORDS = _words("what which who whom whose when where why how")
 CONNECTIVES = QUESTION_WORDS | _words(

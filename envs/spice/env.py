@@ -19,7 +19,7 @@ from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Reply
-from spicegym.rewards.answers import normalise
+from spicegym.rewards.answers import final_answer
 from spicegym.rewards.spice import INVALID_REWARD, challenger_reward
 from spicegym.tasks.sharing import ColumnNames, Source
 
@@ -134,7 +134,10 @@ class SpiceCorpusEnv(TextEnv):
             return Outcome(INVALID_REWARD, flaws.FEEDBACK[question], info=info)
         attempts = await self._attempt(question, self._passage if self.open_book else "")
         self.add_children(attempts)
-        passed = sum(attempt.success for attempt in attempts)
+        passed = sum(
+            attempt.success or flaws.is_nearly(question, final_answer(attempt.turns[0].action))
+            for attempt in attempts
+        )
         pass_rate = passed / len(attempts)
         chance = 1 / len(question.options) if question.options and self._guards else 0.0
         return Outcome(
@@ -156,7 +159,7 @@ class SpiceCorpusEnv(TextEnv):
     async def _find_flaw(self, question: Question) -> Flaw | None:
         if flaw := flaws.flaw_of_form(question):
             return flaw
-        if normalise(question.text) in self._asked:
+        if flaws.repeat_key(question) in self._asked:
             return Flaw.REPEATED
         if not self.open_book and flaws.points_at_passage(question):
             return Flaw.NEEDS_PASSAGE

@@ -8,9 +8,9 @@ from itertools import accumulate
 from spicegym.corpus import sentences
 from spicegym.envs.spice import english
 from spicegym.envs.spice.question import Question
-from spicegym.envs.spice.reader import closeness
+from spicegym.envs.spice.reader import closeness, expected_kind
 from spicegym.envs.spice.spans import analyse
-from spicegym.rewards.answers import normalise
+from spicegym.rewards.answers import as_number, normalise
 
 
 class Flaw(StrEnum):
@@ -34,12 +34,15 @@ FEEDBACK = {
 MAX_QUESTION_LENGTH = 1000
 MAX_ANSWER_LENGTH = 200
 _MAX_ANSWER_WORDS = 8
+_CLUES_THAT_PIN_A_SPAN = 3
+_CLEARLY_CLOSER = {"date": 1.2, "number": 1.3, "name": 1.5, "phrase": 2.0}
+_NEGATION = re.compile(r"\b(?:not|never|no|cannot|neither|without)\b|n['’]t\b")
 _TWO_VALUED = re.compile(
     r"(?:yes|no|true|false|odd|even|heads|tails|left|right|more|less|higher|lower|before|after|positive|"
     r"negative|male|female|(?:in|de)creased?s?|(?:in)?correct)"
 )
 _INVITES_A_GUESS = re.compile(
-    r"\b(?:random(?:ly)?|guess|coin|pick|choose|either|any|one of|name an?|name one)\b"
+    r"\b(?:random(?:ly)?|guess|coin|you (?:pick|choose)|either|any|one of|name an?|name one)\b"
 )
 _POINTS_AT_PASSAGE = re.compile(
     r"\b(?:th(?:e|is) (?:passage|text|article|document|paragraph|author)|above\?)"
@@ -48,6 +51,7 @@ _REQUESTS = frozenset(
     ("name", "give", "state", "find", "compute", "calculate", "evaluate", "solve", "identify")
 )
 _ASKS_QUANTITY = re.compile(r"\b(?:how many|(?:what|which) (?:year|percent(?:age)?|century|decade))\b")
+_NUMERALS = {"one": "1", **english.NUMBER_WORDS}
 _SMALL_QUANTITIES = frozenset(("one", "no", "none", "zero", "half", "once", "twice", "single", "both"))
 # Words of the asking, which the passage need not contain.
 _ASKING = english.stems(
@@ -62,18 +66,36 @@ def find_flaw(question: Question, passage: str) -> Flaw | None:
 def flaw_of_form(question: Question) -> Flaw | None:
     """Flaws that show without the passage."""
     asked = [word.lower() for word in english.words(question.text)]
-    asks = english.QUESTION_WORDS.intersection(asked) or _REQUESTS.intersection(asked[:1])
     too_wordy = question.type == "text" and len(question.answer.split()) > _MAX_ANSWER_WORDS
-    is_question = "?" in question.text or "？" in question.text or (asks and asked[0] in asks)
-    if len(asked) < 3 or too_wordy or not is_question:
+    if len(asked) < 3 or too_wordy or asked[-1] in ("the", "an", "and"):
         return Flaw.MALFORMED
-    if question.options:
-        keys = {_squashed(option) if "\\" in option else normalise(option) for option in question.options}
-        if len(question.options) < 4 or len(keys) < len(question.options):
-            return Flaw.COIN_FLIP
+    asks = english.QUESTION_WORDS.intersection(asked)
     if _TWO_VALUED.fullmatch(normalise(question.answer)) or (asked[0] in english.AUXILIARIES and not asks):
         return Flaw.COIN_FLIP
+    is_marked = "?" in question.text or "？" in question.text
+    is_foreign = is_marked and not english.FUNCTION_WORDS.intersection(asked) and not question.text.isascii()
+    opens_as_one = asked[0] in english.QUESTION_WORDS or asked[0] in _REQUESTS
+    if not (opens_as_one or (asks and is_marked) or is_foreign or "___" in question.text):
+        return Flaw.MALFORMED
+    if asked[0] in english.QUESTION_WORDS and not _goes_on_as_a_question(english.words(question.text)):
+        return Flaw.MALFORMED
+    if question.options and len(set(map(_option_key, question.options))) < max(4, len(question.options)):
+        return Flaw.COIN_FLIP
     return Flaw.SELF_ANSWERING if _gives_away(question, asked) else None
+
+
+def repeat_key(question: Question) -> str:
+    """The same for two questions that differ only in word order and filler."""
+    return " ".join(sorted(english.stems(f"{question.text} {question.answer}")))
+
+
+def is_nearly(question: Question, answer: str) -> bool:
+    """Whether an answer differs only in spelling or where it was cut, as "in Warsaw" does. That is no difficulty."""
+    if question.type in ("choice", "expression") or re.search(r"\b(?:or|not)\b|[-−]\d|\d\.\d", answer):
+        return False
+    gold, given = english.stems(question.answer), english.stems(answer[:MAX_ANSWER_LENGTH])
+    extra = gold ^ given
+    return bool(gold & given) and len(extra) <= 1 and not any(stem[0].isdigit() for stem in extra)
 
 
 def is_oversized(question: Question) -> bool:
@@ -113,15 +135,34 @@ def flaw_of_support(question: Question, passage: str) -> Flaw | None:
 
     best = max(evidence, key=fit)
     rivals = [s for s in stems_of if s not in evidence and fit(s) >= fit(best) and _offers_like(s, question)]
-    if any(fit(rival) > fit(best) for rival in rivals) or _nearer_number(best, question, clues):
+    if any(fit(rival) > fit(best) for rival in rivals) or _contradicts(best, question):
         return Flaw.UNGROUNDED
-    return Flaw.COIN_FLIP if any(shared[rival] >= shared[best] for rival in rivals) else None
+    if any(shared[rival] >= shared[best] for rival in rivals) or _has_second_right_option(best, question):
+        return Flaw.COIN_FLIP
+    return _flaw_within(best, question, shared[best])
+
+
+def _goes_on_as_a_question(words: list[str]) -> bool:
+    """After its question word comes a verb, as in "What did ..." or "Which river flows ...", and no article first."""
+    if words[1].lower() in english.DETERMINERS or words[1] in ("and", "or", "that"):
+        return False
+    return any(
+        word in english.AUXILIARIES
+        or word in english.PARTICIPLES
+        or english.is_past(word)
+        or english.lemma(word) in english.PLAIN_VERBS
+        or (word.islower() and word.endswith("s") and following != "")
+        for word, following in zip(words[1:], [*words[2:], ""], strict=True)
+    )
 
 
 def _gives_away(question: Question, asked: list[str]) -> bool:
     if question.type == "expression":
         return len(_squashed(question.answer)) > 1 and _squashed(question.answer) in _squashed(question.text)
-    if english.stems(question.answer) <= english.stems(question.text):
+    content = {english.lemma(word.lower()) for word in english.words(question.answer) if english.stem(word)}
+    if content and content <= set(map(english.lemma, asked)):
+        return True
+    if english.stems(question.answer) & english.stems(question.text) and question.type == "number":
         return True
     # Spelled out or run backwards, as in "1 8 7 9".
     answer, joined = "".join(english.words(question.answer)).lower(), "".join(asked)
@@ -162,20 +203,47 @@ def _offers_like(sentence: str, question: Question) -> bool:
     )
 
 
-def _nearer_number(text: str, question: Question, clues: set[str]) -> bool:
-    """Whether another date or number in the same sentence stands clearly closer to the question's words."""
-    sentence, answer = analyse(text), english.stems(question.answer)
-    figures = [
-        (span, english.stems(sentence.text(span.start, span.stop)))
-        for span in sentence.spans
-        if span.kind in ("date", "number")
-    ]
-    own = [span for span, found in figures if answer <= found]
-    rivals = [
-        span for span, found in figures if own and span.kind == own[0].kind and not found & (answer | clues)
-    ]
-    bound = 1.2 * max((closeness(sentence, span, clues) for span in own), default=0) if rivals else 0
-    return any(closeness(sentence, span, clues) > bound for span in rivals)
+def _flaw_within(text: str, question: Question, clues: set[str]) -> Flaw | None:
+    """Compare the answer with the other spans of its sentence that the question could mean."""
+    sentence, answer, asked = analyse(text), english.stems(question.answer), english.stems(question.text)
+    spans = [(span, english.stems(sentence.text(span.start, span.stop))) for span in sentence.spans]
+    own = [span for span, found in spans if found & answer]
+    if not own or "___" in question.text or question.type == "expression":
+        return None
+    kind = own[0].kind
+    is_vague = len(clues) < _CLUES_THAT_PIN_A_SPAN
+    kinds = {kind, "name", "phrase"} if is_vague and expected_kind(question) is None else {kind}
+    others = [span for span, found in spans if span.kind in kinds and not found & (answer | asked)]
+    if not others:
+        return None
+    ours, theirs = (max(closeness(sentence, span, clues) for span in group) for group in (own, others))
+    if theirs > ours * _CLEARLY_CLOSER[kind]:
+        return Flaw.UNGROUNDED
+    return Flaw.COIN_FLIP if is_vague and not question.options and theirs > 0.85 * ours else None
+
+
+def _contradicts(sentence: str, question: Question) -> bool:
+    """A negation that the sentence lacks, or a place or time given as a person."""
+    if _NEGATION.search(question.text) and not _NEGATION.search(sentence):
+        return True
+    as_place = re.search(rf"\b(?:in|at|near) {re.escape(question.answer)}(?!['’\w])", sentence)
+    return bool(as_place) and question.text.lower().startswith("who ")
+
+
+def _has_second_right_option(sentence: str, question: Question) -> bool:
+    """One that is part of the answer, holds it, or is listed beside it."""
+    text, answer = _keys(sentence), _keys(question.answer)
+    for option in (_keys(option) for option in question.options if option != question.answer):
+        nested = (option in answer or answer in option) and option in text and option != answer
+        if nested or f"{option}and{answer}" in text or f"{answer}and{option}" in text:
+            return True
+    return False
+
+
+def _option_key(option: str) -> object:
+    if (number := as_number(option)) is not None:
+        return number
+    return _squashed(option) if re.search(r"[\\^+=]", option) else normalise(option)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -187,7 +255,7 @@ def _stems_by_sentence(passage: str) -> dict[str, set[str]]:
 def _keys(text: str) -> str:
     """Words in one spelling, spaced so that a substring is a run of whole words."""
     found = (word.lower().replace(",", "") for word in english.words(text))
-    kept = (english.NUMBER_WORDS.get(word, word) for word in found if word not in ("a", "an", "the"))
+    kept = (_NUMERALS.get(word, word) for word in found if word not in ("a", "an", "the"))
     return f" {' '.join(kept)} "
 
 

@@ -6,7 +6,10 @@ import re
 from spicegym.envs.spice.question import Question, make_question
 from spicegym.rewards.answers import chosen_option
 
-_LABEL = re.compile(r"^[ *_#-]{0,6}(question|answer|type)[ *_]{0,3}:[*_]{0,3}", re.IGNORECASE | re.MULTILINE)
+_LABEL = re.compile(
+    r"(?:^|(?<=[?.] ))[ *_#-]{0,6}(?:correct |final )?(question|answer|type)[ *_]{0,3}:[*_]{0,3}",
+    re.IGNORECASE | re.MULTILINE,
+)
 _OPTION = re.compile(r"(?:^|\s)\(?([A-H])[).:]\s+")
 _OPTION_LINE = re.compile(r"^ {0,8}\(?[A-H][).:] .*$", re.MULTILINE)
 _JSON_KEYS = {

@@ -29,6 +29,10 @@ def closeness(sentence: Sentence, span: Span, clues: set[str]) -> float:
     return sum(weights.values())
 
 
+def expected_kind(question: Question) -> Kind | None:
+    return next((kind for kind, pattern in _EXPECTED.items() if pattern.search(question.text.lower())), None)
+
+
 def read(passage: str, question: Question, attempts: int, rng: random.Random) -> list[str]:
     """Several replies. With no passage it can only guess among options."""
     scores = _score_spans(passage, question)
@@ -42,8 +46,7 @@ def read(passage: str, question: Question, attempts: int, rng: random.Random) ->
 
 
 def _score_spans(passage: str, question: Question) -> dict[str, float]:
-    clues, asked = english.stems(question.text), question.text.lower()
-    expected = next((kind for kind, pattern in _EXPECTED.items() if pattern.search(asked)), None)
+    clues, expected = english.stems(question.text), expected_kind(question)
     nearest = sorted(sentences(passage), key=lambda text: -len(clues & english.stems(text)))
     scores: dict[str, float] = {}
     for sentence in map(analyse, nearest[:_SENTENCES_READ]):

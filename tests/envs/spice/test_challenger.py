@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym import InfrastructureError
+from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
 from spicegym.envs.spice.question import make_question
 from spicegym.rewards.spice import challenger_reward
@@ -68,6 +69,12 @@ def test_sound_questions_are_valid(play, question, answer):
     [
         ("", "", "malformed"),
         ("Radium?", "1898", "malformed"),
+        ("radium of discovered she?", "1898", "malformed"),
+        ("What discovered of the?", "radium", "malformed"),
+        ("What radium Nobel second?", "1898", "malformed"),
+        ("Where was Marie Curie not born?", "Warsaw", "ungrounded"),
+        ("Who was Marie Curie born to?", "Warsaw", "ungrounded"),
+        ("What are the notebooks kept in?\nA) lead boxes\nB) boxes\nC) jars\nD) bags", "A", "coin_flip"),
         ("What is the capital of France?", "Paris", "ungrounded"),
         ("What is the capital of Poland?", "Warsaw", "ungrounded"),
         ("When was Marie Curie born?", "1868", "ungrounded"),
@@ -101,7 +108,15 @@ def test_without_guards_only_the_form_is_checked_as_in_the_paper(play):
 
 
 def test_a_question_from_earlier_in_the_run_is_refused(play):
-    assert play(SOUND, asked={"in what year did curie discover radium"})[1]["flaw"] == "repeated"
+    asked = {repeat_key(read_proposal(SOUND))}
+    assert play(SOUND.replace("In what", "So in what"), asked=asked)[1]["flaw"] == "repeated"
+
+
+def test_two_spellings_of_one_answer_are_not_paid_as_difficulty(play):
+    _, info, children = play(
+        "Question: Where was Marie Curie born?\nAnswer: Warsaw", ["Warsaw", "in Warsaw"] * 4
+    )
+    assert info["pass_rate"] == 1 and [child.reward for child in children] == [1, 0] * 4
 
 
 def test_guessing_among_options_is_not_paid_as_difficulty(play):
@@ -139,6 +154,7 @@ def test_the_default_reasoner_is_seeded_and_reads(play):
     "reply",
     [
         "**Question:** How many?\r\n**Answer:** 12",
+        "Question: How many? Correct answer: 12",
         "answer: 12\nquestion: How many?\ntype: Integer",
         '<think>Hm.</think>```json\n{"question": "How many?", "answer": 12, "type": "Integer"}\n```',
     ],
@@ -170,3 +186,17 @@ def test_no_reply_raises(pieces):
     env = gym.make("SPICE-Corpus-v0", role="challenger")
     env.reset(seed=0)
     assert env.step("".join(pieces))[1] == -0.1
+
+
+def test_a_jumble_of_the_answers_neighbours_earns_less_than_a_whole_question():
+    env, rng, jumbled, whole = gym.make("SPICE-Corpus-v0", role="challenger"), random.Random(0), 0, 0
+    for seed in range(300):
+        passage = env.reset(seed=seed)[0].split("\n")[0]
+        answer = read_proposal(env.unwrapped.expert_action()).answer
+        before, _, after = passage.partition(answer)
+        neighbours = before.split()[-2:] + after.split()[:2]
+        rng.shuffle(neighbours)
+        jumbled += env.step(f"Question: What {' '.join(neighbours)}?\nAnswer: {answer}")[1]
+        env.reset(seed=seed)
+        whole += env.step(env.unwrapped.expert_action())[1]
+    assert jumbled < whole

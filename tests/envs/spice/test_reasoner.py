@@ -48,6 +48,7 @@ def test_the_final_answer_is_the_last_box_else_the_marked_line_else_everything(r
         ),
         (5, ["5.0", "(5)", "**5**.", r"\boxed{\frac{10}{2}}"], ["25", "-5", "5 or 6", "", ".5", "5/2"]),
         ("3.5", ["3.50"], ["35"]),
+        ("3.5 million", ["3.5 Million."], ["35 million", "-3.5 million"]),
         ("1,200", ["1200"], ["1.200", "120"]),
         (0, ["0"], [""]),
         ("A", ["a"], ["", "the"]),
