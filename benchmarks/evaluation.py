@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from statistics import fmean
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import Field
 
 from spicegym.agents.rollout.runner import Assignment, Runner
-from spicegym.arguments import check_whole
+from spicegym.arguments import check_choice, check_whole
 from spicegym.episodes import Episode, scored
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
@@ -23,6 +23,7 @@ from spicegym.llm.specs import ModelSource, load
 from spicegym.progress import progress
 from spicegym.runs import EPISODES, RunFolder
 from spicegym.settings import ModelSettings, PlaySettings
+from spicegym.tasks import Split
 
 _log = logging.getLogger("spicegym")
 _EPISODES_IF_ENDLESS = 200
@@ -93,7 +94,9 @@ def evaluate(
         result = summarise(played)
         if folder:
             config = {"env": factory.name, "model": player.name, "episodes": len(played)}
-            folder.write_config({**config, "env_args": factory.arguments, "settings": parsed.model_dump()})
+            folder.write_config(
+                {**config, "env_args": factory.arguments, "settings": parsed.model_dump(exclude_none=True)}
+            )
             folder.append(EPISODES, (episode.record() for episode in played))
             folder.write_json("summary.json", result.as_dict())
     warn_if_cut_off(played, parsed.max_new_tokens)
@@ -149,6 +152,8 @@ def _on_split(factory: EnvFactory, split: str | None) -> EnvFactory:
     given = factory.arguments.get("split")
     if split and given and split != given:
         raise InputError(f"The split is given twice, as {split!r} and as {given!r}.")
+    if split:
+        check_choice("split", split, get_args(Split))
     has_own_tasks = any(factory.arguments.get(key) is not None for key in ("tasks", "corpus"))
     return factory.given(split=split or given or ("all" if has_own_tasks else "test"))
 

@@ -43,10 +43,11 @@ def play(
     task: Annotated[int | None, typer.Option(min=0, help="Which task to play.")] = None,
 ) -> None:
     """Be the agent. A line is an action; end it with a backslash to go on to the next."""
-    from spicegym.factory import EnvFactory
+    from spicegym.factory import EnvFactory, text_start
 
     with EnvFactory(env, parse_pairs("--arg", arg))() as game:
-        observation, _ = game.reset(seed=seed, **({} if task is None else {"options": {"task": task}}))
+        start = game.reset(seed=seed) if task is None else game.reset(seed=seed, options={"task": task})
+        observation, _ = text_start(start)
         show(observation)
         total, ended = 0.0, False
         while not ended and (action := _read_action()) is not None:

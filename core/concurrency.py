@@ -46,7 +46,7 @@ def _borrow_loop() -> asyncio.AbstractEventLoop:
     except IndexError:
         # Unlike epoll, poll keeps no state in the kernel that a forked child could spoil.
         loop = asyncio.SelectorEventLoop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
-        atexit.register(lambda: loop.is_running() or loop.close())
+        atexit.register(lambda: None if loop.is_running() else loop.close())
         return loop
 
 
@@ -116,7 +116,7 @@ class Worker:
 
     async def call(self, function: Callable[[], T]) -> T:
         loop = asyncio.get_running_loop()
-        context = contextvars.Context()
+        context = contextvars.copy_context()
         context.run(_home_loop.set, loop)
         call = asyncio.wrap_future(self.submit(lambda: context.run(function)))
         calls = _blocking_calls.setdefault(loop, {})

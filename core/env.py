@@ -78,7 +78,7 @@ class TextEnv(gym.Env[str, str], ABC):
         self._start: tuple[Mapping[str, Any], int] | None = None
         self._running = False
         self._actions: list[str] = []
-        self._paid = 0.0
+        self._score = self._paid = 0.0
         self._children: list[Episode] = []
 
     @abstractmethod
@@ -115,6 +115,11 @@ class TextEnv(gym.Env[str, str], ABC):
         children, self._children = self._children, []
         return children
 
+    def pay_out(self) -> float:
+        """End the episode here, and return the part of its score that has not been paid."""
+        owed, self._paid, self._running = self._score - self._paid, self._score, False
+        return owed
+
     def snapshot(self) -> Snapshot:
         if self._start is None:
             raise gym.error.ResetNeeded("Call reset() before snapshot().")
@@ -136,7 +141,8 @@ class TextEnv(gym.Env[str, str], ABC):
             task = int(self.np_random.integers(self.num_tasks or np.iinfo(np.int32).max))
         task = check_whole("task", task, least=0, most=self.num_tasks and self.num_tasks - 1)
         self._start = (self.np_random.bit_generator.state, task)
-        self._actions, self._paid, self._children = [], 0.0, []
+        self._actions, self._children = [], []
+        self._score = self._paid = 0.0
         return int(task)
 
     def _opened(self, task: int, prompt: str) -> Start:
@@ -156,6 +162,7 @@ class TextEnv(gym.Env[str, str], ABC):
         if not math.isfinite(score):
             raise InfrastructureError(f"{type(self).__name__} gave the score {score}.")
         self._actions.append(action)
+        self._score = score
         truncated = not terminated and len(self._actions) >= self.max_turns
         self._running = not (terminated or truncated)
         reward = 0.0

@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -55,6 +56,21 @@ class EnvFactory:
             raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a gymnasium.Env.")
         # Our callers keep the order themselves, and a bare TextEnv can be awaited.
         return env.env if type(env) is gym.wrappers.OrderEnforcing else env
+
+
+def task_count(env: Env) -> int | None:
+    """How many tasks `reset(options={"task": i})` picks from, if the environment offers that."""
+    count = getattr(env.unwrapped, "num_tasks", None)
+    parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+    takes_options = any(p.name == "options" or p.kind is p.VAR_KEYWORD for p in parameters)
+    return int(count) if isinstance(count, Integral) and takes_options else None
+
+
+def text_start(result: Any) -> tuple[str, dict[str, Any]]:
+    """What `reset()` gave, once it is known to be a text environment's."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
+        raise InputError(f"reset() must return (text, info), but gave {' '.join(repr(result).split()):.100}.")
+    return result
 
 
 def env_name(source: EnvSource) -> str:
@@ -130,13 +146,11 @@ def _parameters(creator: Callable[..., Env]) -> tuple[dict[str, inspect.Paramete
     else:
         lists = [list(inspect.signature(creator).parameters.values())]
     named: dict[str, inspect.Parameter] = {}
-    takes_any = False
     for depth, parameters in enumerate(lists):
         for parameter in parameters:
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 # A subclass may fill in what its base requires.
                 named.setdefault(parameter.name, parameter.replace(default=None) if depth else parameter)
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            break
-        takes_any = True
-    return named, takes_any
+            return named, False
+    return named, bool(lists)

@@ -1,8 +1,10 @@
 """What spicegym asks of a model, whatever runs it."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 Message = dict[str, str]
@@ -76,9 +78,26 @@ class Model(ABC):
     async def reply(self, request: Request) -> Reply: ...
 
     async def ask(self, prompt: str, seed: int) -> Reply:
-        """One turn, with this model's own settings."""
-        return await self.reply(Request([{"role": "user", "content": prompt}], self.sampling, seed))
+        """One turn. A model that is playing the episode, as in self-play, keeps the run's settings."""
+        player, sampling = _playing.get((None, self.sampling))
+        if player is not self:
+            sampling = self.sampling
+        elif not sampling.temperature:  # Several greedy tries would all be one.
+            sampling = replace(sampling, temperature=self.sampling.temperature)
+        return await self.reply(Request([{"role": "user", "content": prompt}], sampling, seed))
 
     def __deepcopy__(self, memo: object) -> Self:
         # Gymnasium deep-copies an environment's arguments; a model is shared, never copied.
         return self
+
+
+_playing = ContextVar[tuple[Model, Sampling]]("playing")
+
+
+@contextlib.contextmanager
+def playing(model: Model, sampling: Sampling) -> Iterator[None]:
+    token = _playing.set((model, sampling))
+    try:
+        yield
+    finally:
+        _playing.reset(token)

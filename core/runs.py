@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import json
+import math
 import os
 import shutil
 import tomllib
@@ -20,6 +21,8 @@ from spicegym.tasks.files import decode
 FORMAT = 1
 CONFIG, METRICS, EPISODES = "config.toml", "metrics.jsonl", "episodes.jsonl"
 _MAX_CONFIG_LENGTH = 10_000_000
+LIVE_OBJECT = "python object: "
+_NONE = f"{LIVE_OBJECT}None"
 _LOCK = ".lock"
 _STAGING = ".staging"
 _LIBRARIES = ("spicegym", "gymnasium", "numpy", "torch", "transformers", "peft")
@@ -90,7 +93,7 @@ class RunFolder:
                 shutil.rmtree(staging, ignore_errors=True)
 
     def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
-        lines = "".join(json.dumps(record, default=_plain) + "\n" for record in records).encode()
+        lines = "".join(json.dumps(_plain(record)) + "\n" for record in records).encode()
         with self._explaining_failure(name), (self.path / name).open("ab", buffering=0) as log:
             size = log.tell()
             try:
@@ -101,6 +104,12 @@ class RunFolder:
             except BaseException:
                 log.truncate(size)
                 raise
+
+    def abandon_if_unstarted(self) -> None:
+        """Free the folder if no step was recorded, so that a corrected command can use it."""
+        if not any(self.log_sizes().values()) and not (self.path / "model").exists():
+            for name in (CONFIG, METRICS, EPISODES):
+                (self.path / name).unlink(missing_ok=True)
 
     def log_sizes(self) -> dict[str, int]:
         paths = (self.path / name for name in (METRICS, EPISODES))
@@ -138,22 +147,29 @@ def read_config(path: Path) -> dict[str, Any]:
     if found != FORMAT:
         raise InputError(f"{path} has format {found!r}; this spicegym reads format {FORMAT}. Upgrade it.")
     config.pop("versions", None)
-    return config
+    return dict(_with_nones(config))
 
 
-LIVE_OBJECT = "python object: "
+def _with_nones(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_nones(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_nones(item) for item in value]
+    return None if value == _NONE else value
 
 
 def storable(value: Any) -> Any:
-    """`value` in TOML's types. None is left out, and an object that no file can hold leaves its name."""
+    """`value` in TOML's types. None, or an object that no file can hold, leaves its name."""
     if isinstance(value, Mapping):
-        return {str(key): storable(item) for key, item in value.items() if item is not None}
+        return {str(key): storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [storable(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, np.generic):
         return value.item()
+    if value is None:
+        return _NONE
     if isinstance(value, str | int | float):
         return value
     return LIVE_OBJECT + str(getattr(value, "__name__", None) or getattr(value, "name", type(value).__name__))
@@ -167,7 +183,16 @@ def installed_version(name: str) -> str | None:
 
 
 def _plain(value: object) -> object:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
+    """`value` in JSON's types, whatever an environment put in its `info`."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else repr(value)
 
 
 def _sync(path: Path) -> None:

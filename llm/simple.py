@@ -1,8 +1,11 @@
 """Models without weights: a Python function, and the environment's own expert."""
 
+import functools
 import inspect
+import os
 from collections.abc import Awaitable, Callable
 
+from spicegym.concurrency import Worker
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 from spicegym.model import Message, Model, Reply, Request
 
@@ -12,11 +15,13 @@ class FunctionModel(Model):
 
     def __init__(self, function: Callable[[list[Message]], str | Awaitable[str]]) -> None:
         self._function = function
+        # A thread keeps a slow function off the event loop. A forked child needs one of its own.
+        self._worker = functools.cache(lambda process: Worker())
         self.name = getattr(function, "__name__", type(function).__name__)
 
     async def reply(self, request: Request) -> Reply:
         try:
-            result = self._function(request.chat())
+            result = await self._worker(os.getpid()).call(functools.partial(self._function, request.chat()))
             text = await result if inspect.isawaitable(result) else result
         except SpicegymError:
             raise
@@ -25,6 +30,9 @@ class FunctionModel(Model):
         if not isinstance(text, str):
             raise InputError(f"The model {self.name} must return a string, not {type(text).__name__}.")
         return Reply(request.sampling.until_stop(text))
+
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return FunctionModel, (self._function,)
 
 
 class Expert(Model):

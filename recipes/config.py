@@ -31,7 +31,11 @@ class Config:
     settings: TrainSettings
 
     def as_table(self) -> dict[str, Any]:
-        table = {**vars(self), "env": env_name(self.env), "settings": self.settings.model_dump()}
+        table = {
+            **vars(self),
+            "env": env_name(self.env),
+            "settings": self.settings.model_dump(exclude_none=True),
+        }
         return dict(storable(table))
 
 
@@ -43,7 +47,7 @@ def configure(
     settings: Mapping[str, Any],
     resumed: RunFolder | None,
 ) -> Config:
-    """Later sources win: a resumed run's own config, then the recipe or file, then the arguments."""
+    """The arguments override the recipe or file, or, when a run is resumed, its own config."""
     if not isinstance(model, str | os.PathLike | None) or model == "expert":
         raise InputError("Training needs a model with weights: a Hugging Face name or a folder.")
     saved = _read(resumed.path / CONFIG) if resumed else {}
@@ -54,12 +58,13 @@ def configure(
         "env_args": env_args,
         "settings": settings,
     }
-    for source in (saved, _open_recipe(os.fspath(recipe)), given):
+    named = _open_recipe(os.fspath(recipe))
+    if saved and saved["recipe"] != named["recipe"]:
+        raise InputError(f"That folder holds a run of {saved['recipe']}, not of {named['recipe']}.")
+    for source in (saved or named, given):
         for key, value in source.items():
             if value is not None:
                 table[key] = {**table[key], **value} if key in ("env_args", "settings") else value
-    if saved and saved["recipe"] != table["recipe"]:
-        raise InputError(f"That folder holds a run of {saved['recipe']}, not of {table['recipe']}.")
     config = _build(table)
     if saved:
         _check_unchanged(saved, config)
@@ -123,7 +128,7 @@ def _check_unchanged(saved: dict[str, Any], config: Config) -> None:
             **table.get("settings", {}),
         }
 
-    before, now = flat(saved), flat(config.as_table())
+    before, now = flat(storable(saved)), flat(config.as_table())
     defaults = type(config.settings).parse(saved.get("settings", {})).model_dump()
     for key, value in now.items():
         # A setting that a later version adds is missing from an older run, and takes its default.

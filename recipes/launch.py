@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from spicegym.benchmarks.evaluation import Evaluation
-from spicegym.errors import require_extra
+from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.recipes.config import Config, configure
 from spicegym.runs import METRICS, RunFolder
@@ -78,11 +78,15 @@ def train(
         if not resuming:
             folder.check_is_free()
             folder.write_config(config.as_table())
-        with contextlib.closing(Training(folder, policy, config, train_env, test_env)) as training:
-            importlib.import_module(f"spicegym.recipes.{config.recipe}").run(training, chosen)
-            training.save_model("model")
-            results, samples = training.position.evaluations, training.position.memory.get("samples", [])
-            folder.write_json("summary.json", {"evaluations": results, "samples": samples})
+        try:
+            with contextlib.closing(Training(folder, policy, config, train_env, test_env)) as training:
+                importlib.import_module(f"spicegym.recipes.{config.recipe}").run(training, chosen)
+                training.save_model("model")
+        except InputError:
+            folder.abandon_if_unstarted()
+            raise
+        results, samples = training.position.evaluations, training.position.memory.get("samples", [])
+        folder.write_json("summary.json", {"evaluations": results, "samples": samples})
     return Run(
         folder.path, {label: Evaluation.from_dict(result) for label, result in results.items()}, samples
     )
@@ -100,8 +104,16 @@ def _sides(config: Config) -> tuple[EnvFactory, EnvFactory | None]:
             raise
         _log.warning("There is only one document, so all of it is trained on and nothing is held out.")
         return env.given(split="all"), None
+    if not config.settings.eval_episodes:
+        return train_env, None
     if split != "train":
         _log.warning(f"With split={split} nothing is held out, so the run is not evaluated.")
-    elif not env.accepts("split") and config.settings.eval_episodes:
-        _log.warning(f"{env.name} takes no split, so it is evaluated on new seeds, not on held-out tasks.")
-    return train_env, test_env if split == "train" and config.settings.eval_episodes else None
+        return train_env, None
+    if not env.accepts("split") or _first_prompts(train_env) == _first_prompts(test_env):
+        _log.warning(f"{env.name} has no test split. It is evaluated on new seeds, not on held-out tasks.")
+    return train_env, test_env
+
+
+def _first_prompts(factory: EnvFactory) -> list[str]:
+    with contextlib.closing(factory()) as env:
+        return [env.reset(seed=seed)[0] for seed in range(3)]

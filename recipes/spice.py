@@ -66,6 +66,7 @@ def self_play(training: Training, settings: Settings) -> None:
     if not settings.train_challenger:
         start = training.folder.path / "initial_model" if settings.warmup_steps else training.model.source
         challenger = llm.load(start, precision=settings.precision, device=settings.device)
+        training.model.sampling = settings.sampling()  # It now plays only as the environment's second model.
     attempts = training.train_env.arguments.get("attempts", settings.group_size)
     runner = training.runner(
         "self-play", challenger, role="challenger", reasoner=training.model, attempts=attempts, asked=asked

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,8 +14,8 @@ from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation import play_tasks, summarise, warn_if_cut_off
 from spicegym.episodes import Episode, Group, scored
-from spicegym.errors import InputError
-from spicegym.factory import EnvFactory
+from spicegym.errors import ContextOverflowError, InputError
+from spicegym.factory import EnvFactory, task_count
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.specs import ModelSource
 from spicegym.progress import progress
@@ -43,11 +44,15 @@ class Training:
         self.train_env, self._test_env = train_env, test_env
         self._runners = contextlib.ExitStack()
         self.position = checkpoint.load_position(folder)
+        self._check_tasks_unchanged()
+        if not self.position.steps and (folder.path / "model").exists() and any(folder.log_sizes().values()):
+            raise InputError(
+                f"{folder.path} has lost its checkpoint. Start a new run from its model/ folder."
+            )
         if self.position.steps:
             model.weights.load(checkpoint.load_part(folder, "weights"))
             model.version = self.position.version
         folder.cut_logs(self.position.log_sizes)
-        model.sampling = self.settings.sampling()
 
     def runner(self, purpose: str, player: ModelSource | None = None, **env_args: Any) -> Runner:
         """A runner on the training side. Each `purpose` draws its own order of tasks."""
@@ -81,13 +86,20 @@ class Training:
             return
         if done:
             learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
-        idle_steps, warned = 0, False
+        idle_steps, overflows, warned = 0, 0, False
         with progress(name, steps, done) as advance:
             for step in range(done, steps):
                 started = time.perf_counter()
-                groups = collect(step)
+                try:
+                    groups, overflows = collect(step), 0
+                except ContextOverflowError as error:
+                    # A few tasks that are too long must not stop the run for good.
+                    groups, overflows = [], overflows + 1
+                    if overflows == min(steps - done, _IDLE_STEPS_BEFORE_WARNING) and not self.model.version:
+                        raise
+                    _log.warning(f"A step was skipped. {error}")
                 episodes = list(itertools.chain.from_iterable(groups))
-                metrics = _measure(episodes) | describe(scored(episodes))
+                metrics = _measure(episodes) | (describe(scored(episodes)) if groups else {})
                 metrics |= learner.step([list(filter(keep, group)) for group in groups])
                 self.position.steps[name] = step + 1
                 self._record(name, episodes, metrics, started)
@@ -121,6 +133,17 @@ class Training:
     def close(self) -> None:
         self._runners.close()
 
+    def _check_tasks_unchanged(self) -> None:
+        counts = []
+        for side in filter(None, (self.train_env, self._test_env)):
+            with side() as env:
+                counts.append(task_count(env))
+        if (before := self.position.memory.setdefault("task_counts", counts)) != counts:
+            raise InputError(
+                f"This run's train and test sides had {before} tasks, and now have {counts}. "
+                "Put its files back as they were, or start a new run."
+            )
+
     def _record(self, stage: str, episodes: Sequence[Episode], metrics: Metrics, started: float) -> None:
         where = {"step": sum(self.position.steps.values()), "stage": stage}
         self.folder.append(EPISODES, (where | episode.record() for episode in episodes))
@@ -139,8 +162,8 @@ def _measure(episodes: Sequence[Episode]) -> Metrics:
     # Roles are paid on different scales, so the means are for the role that the runner played.
     own = [episode for episode in kept if episode.role == kept[0].role]
     return {
-        "mean_reward": fmean([episode.reward for episode in own]),
-        "success_rate": fmean([episode.success for episode in own]),
+        "mean_reward": fmean([episode.reward for episode in own] or [math.nan]),
+        "success_rate": fmean([episode.success for episode in own] or [math.nan]),
         "episodes": len(episodes),
         "errors": len(episodes) - len(kept),
         "cut_off": sum(episode.cut_off for episode in kept),

@@ -11,7 +11,7 @@ from spicegym.concurrency import Worker
 from spicegym.env import Start, Step, TextEnv
 from spicegym.episodes import Episode
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.factory import Env, EnvFactory
+from spicegym.factory import Env, EnvFactory, text_start
 
 
 class HungError(InfrastructureError):
@@ -35,14 +35,23 @@ class Driver:
         """An attribute of the contract, which a plain environment need not have."""
         return getattr(self.env.unwrapped, name, default)
 
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """JSON schemas. A plain environment may use the name for something else."""
+        tools = self.optional("tools")
+        return (
+            list(tools) if isinstance(tools, list | tuple) and all(isinstance(t, dict) for t in tools) else []
+        )
+
+    def cut_short(self) -> float:
+        """End the episode from outside, and return any reward that it was holding back."""
+        return self.env.unwrapped.pay_out() if isinstance(self.env.unwrapped, TextEnv) else 0.0
+
     async def reset(self, seed: int, task: int | None) -> Start:
         arguments: dict[str, Any] = {"seed": seed}
         if task is not None:
             arguments["options"] = {"task": task}
-        result = await self._call("reset", "begin", **arguments)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
-            raise InputError(f"reset() must return (text, info), but gave {result!r:.100}.")
-        return result
+        return text_start(await self._call("reset", "begin", **arguments))
 
     async def step(self, action: str) -> Step:
         result = await self._call("step", "respond", action)

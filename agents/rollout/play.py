@@ -7,7 +7,7 @@ from spicegym.model import Model, Reply, Request, Sampling
 from spicegym.seeds import derive_seed
 
 # A plain environment may never end an episode by itself.
-_DEFAULT_MAX_TURNS = 100
+_DEFAULT_MAX_TURNS = 1000
 
 
 async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, seed: int) -> None:
@@ -16,7 +16,7 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
     observation, info = await env.reset(episode.seed, episode.task)
     if episode.task is None and isinstance(info.get("task"), int):
         episode.task = info["task"]
-    episode.role, episode.tools = env.optional("role", "agent"), list(env.optional("tools", ()))
+    episode.role, episode.tools = str(env.optional("role", "agent")), env.tools
     episode.sampling = sampling
     spec_limit = env.env.spec and env.env.spec.max_episode_steps
     messages: list[dict[str, str]] = []
@@ -33,6 +33,7 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
                 raise
             # The policy filled its own context, so it keeps the score that it has.
             episode.info["context_overflow"] = True
+            episode.turns[-1].reward += env.cut_short()
             break
         messages.append({"role": "assistant", "content": reply.text})
         following, reward, terminated, truncated, episode.info = await env.step(reply.text)

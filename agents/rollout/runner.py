@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,11 +15,13 @@ from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
 from spicegym.episodes import Episode, Group
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
-from spicegym.factory import EnvFactory, EnvSource
+from spicegym.factory import EnvFactory, EnvSource, task_count
 from spicegym.llm.specs import ModelSource, load
+from spicegym.model import playing
 from spicegym.seeds import derive_seed
 from spicegym.settings import PlaySettings
 
+_log = logging.getLogger("spicegym")
 _FIRST_RETRY_SECONDS = 0.1
 
 
@@ -47,7 +50,7 @@ class Runner:
         self._factory = EnvFactory(env, env_args)
         # Opened before the model, so that a bad argument or file is reported at once.
         self._idle = [run_sync(self._open())]
-        self.num_tasks: int | None = self._idle[0].optional("num_tasks")
+        self.num_tasks = task_count(self._idle[0].env)
         self.model = load(model)
         self.groups_drawn = 0
         """Tasks and seeds follow from this count alone, so setting it resumes a run."""
@@ -100,27 +103,33 @@ class Runner:
     async def _play_all(self, work: Sequence[Assignment], on_end: Callable[[], object]) -> list[Episode]:
         waiting = iter(enumerate(work))
         played: dict[int, Episode] = {}
-        failures = 0
+        causes: list[Exception] = []
 
         async def keep_playing() -> None:
-            nonlocal failures
             for index, assignment in waiting:
                 played[index], cause = await self._play_with_retries(assignment)
-                failures += cause is not None
-                if failures > self._settings.max_error_rate * len(work):
-                    kind = InputError if isinstance(cause, InputError) else InfrastructureError
-                    message = (
-                        f"Stopped after {failures} of {len(work)} episodes failed. {played[index].error}"
-                    )
-                    raise kind(message) from cause
+                if cause is not None:
+                    causes.append(cause)
+                    self._stop_if_failing(causes, len(work))
                 on_end()
 
         players = min(self._settings.concurrency, len(work))
         # One at a time: the first copy may fill a cache for the rest, and no episode's timing depends on it.
         while len(self._idle) < players:
             self._idle.append(await self._open())
-        await gather(keep_playing() for _ in range(players))
+        with playing(self.model, self._settings.sampling()):
+            await gather(keep_playing() for _ in range(players))
+        if causes:
+            _log.warning(_describe(causes, len(work)))
         return [played[index] for index in range(len(work))]
+
+    def _stop_if_failing(self, causes: list[Exception], total: int) -> None:
+        """A task that is too long says nothing about the machinery, unless all of them are."""
+        faults = [cause for cause in causes if not isinstance(cause, ContextOverflowError)]
+        if len(faults) > self._settings.max_error_rate * total or (faults and len(causes) == total):
+            raise InfrastructureError(f"Stopped: {_describe(faults, total)}") from faults[-1]
+        if len(causes) == total:
+            raise causes[-1]
 
     async def _play_with_retries(self, assignment: Assignment) -> tuple[Episode, Exception | None]:
         attempt = 0
@@ -150,6 +159,12 @@ class Runner:
         self._idle.append(env)
         for child in episode.children:
             child.group = f"{episode.group}/{member}/{child.group}"
+
+
+def _describe(causes: Sequence[Exception], total: int) -> str:
+    return (
+        f"{len(causes)} of {total} episodes failed. The last with {type(causes[-1]).__name__}: {causes[-1]}"
+    )
 
 
 def by_group(episodes: Sequence[Episode]) -> list[Group]:

@@ -90,7 +90,7 @@ def repeat_key(question: Question) -> str:
 
 
 def is_nearly(question: Question, answer: str) -> bool:
-    """Whether an answer differs only in spelling or where it was cut, as "in Warsaw" does. That is no difficulty."""
+    """Whether an answer is only spelt or cut differently, as "in Warsaw" is. That is no difficulty."""
     if question.type in ("choice", "expression") or re.search(r"\b(?:or|not)\b|[-−]\d|\d\.\d", answer):
         return False
     gold, given = english.stems(question.answer), english.stems(answer[:MAX_ANSWER_LENGTH])
@@ -143,7 +143,7 @@ def flaw_of_support(question: Question, passage: str) -> Flaw | None:
 
 
 def _goes_on_as_a_question(words: list[str]) -> bool:
-    """After its question word comes a verb, as in "What did ..." or "Which river flows ...", and no article first."""
+    """A verb must follow the question word, as in "What did ..." or "Which river flows ..."."""
     if words[1].lower() in english.DETERMINERS or words[1] in ("and", "or", "that"):
         return False
     return any(

@@ -128,9 +128,10 @@ def test_a_first_prompt_past_the_context_is_named_and_a_context_that_the_policy_
     model = llm.load(tiny())
     with pytest.raises(InputError, match="does not fit the model's context of 20"):
         Runner(Letters, model, max_context=20).collect(1)
-    episode = Runner(Letters, model, max_context=60, max_new_tokens=100).collect(1)[0][0]
+    episode = Runner(Letters, model, max_context=75, max_new_tokens=100).collect(1)[0][0]
     assert episode.error is None and episode.truncated and episode.info["context_overflow"]
-    assert episode.reward == episode.turns[0].reward
+    held_back = Runner(Letters, model, env_args={"step_rewards": False}, max_context=75, max_new_tokens=100)
+    assert held_back.collect(1)[0][0].reward == episode.reward > 0
 
 
 def test_wrappers_are_honoured_even_around_an_environment_that_awaits_a_model():
@@ -176,7 +177,7 @@ def test_a_plain_environment_that_never_ends_is_truncated():
             return "More", 0.0, False, False, {}
 
     episode = Runner(Endless, parrot).collect(1)[0][0]
-    assert episode.truncated and len(episode.turns) == 100
+    assert episode.truncated and len(episode.turns) == 1000
 
 
 def test_an_environment_that_is_not_text_is_refused():
@@ -189,3 +190,30 @@ def test_the_runner_works_in_a_notebook():
         return Runner(Plain, parrot).collect(1)
 
     assert asyncio.run(cell())[0][0].success
+
+
+def test_a_model_that_plays_both_roles_keeps_the_runs_settings():
+    seen = []
+
+    def both(messages):
+        seen.append(messages[0]["content"])
+        return "Question: How many keys does a standard piano have?\nAnswer: 88"
+
+    model = llm.load(both)
+    env_args = {"role": "challenger", "reasoner": model, "guards": False}
+    Runner("SPICE-Corpus-v0", model, env_args=env_args, system_prompt="Be brief.").collect(1)
+    assert seen == ["Be brief."] * 9
+
+
+def test_a_function_model_may_run_an_event_loop_of_its_own():
+    assert Runner(Plain, lambda chat: asyncio.run(asyncio.sleep(0, parrot(chat)))).collect(1)[0][0].success
+
+
+def test_a_plain_environments_own_names_are_not_taken_for_the_contracts():
+    class Own(Plain):
+        tools, num_tasks = None, 3
+
+        def reset(self, seed=None):
+            return super().reset(seed=seed)
+
+    assert Runner(Own, parrot).collect(1)[0][0].success

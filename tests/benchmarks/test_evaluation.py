@@ -14,7 +14,7 @@ def tasks(tmp_path):
     return {"tasks": path}
 
 
-def test_attempted_scored_and_errored_counts_add_up(tasks, tmp_path):
+def test_attempted_scored_and_errored_counts_add_up(tasks, tmp_path, caplog):
     def model(messages):
         number = int(messages[0]["content"].split()[2])
         return str(number if number > 3 else 1 // number + 100)
@@ -22,6 +22,7 @@ def test_attempted_scored_and_errored_counts_add_up(tasks, tmp_path):
     result = evaluate("SPICE-Corpus-v0", model, env_args=tasks, out=tmp_path / "run", retries=0)
     assert (result.episodes, result.scored, result.errors) == (10, 9, 1)
     assert result.ci95[0] < result.mean_reward == result.success_rate == 6 / 9 < result.ci95[1]
+    assert "1 of 10 episodes failed" in caplog.text and "ZeroDivisionError" in caplog.text
     records = [json.loads(line) for line in (tmp_path / "run" / "episodes.jsonl").read_text().splitlines()]
     assert [record["reward"] for record in records] == [None, 0, 0, 0] + [1] * 6
     with pytest.raises(InputError, match="already holds a run"):

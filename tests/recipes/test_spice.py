@@ -50,6 +50,8 @@ def test_both_roles_are_trained_unless_the_challenger_is_frozen(play, monkeypatc
     assert {episode.role for group in trained for episode in group} == roles
     # Neither two roles nor two questions ever share a baseline.
     assert all(len({episode.turns[0].observation for episode in group}) == 1 for group in trained)
+    assert all(episode.sampled_tokens <= 64 for group in trained for episode in group)
+    assert {episode.turns[0].tokens.temperature for group in trained for episode in group} == {0.7}
     assert run.samples and 0 < run.metrics[0]["valid_share"] <= 1 and "pass_rate" in run.metrics[0]
 
 

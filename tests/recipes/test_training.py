@@ -188,3 +188,40 @@ def test_one_document_trains_without_a_held_out_side(run, tmp_path, caplog):
     result = run(recipe="sft", steps=1, env="SPICE-Corpus-v0", env_args={"corpus": tmp_path / "one.txt"})
     assert result.evaluations == {} and "nothing is held out" in caplog.text
     assert (Path(result.model) / "config.json").exists()
+
+
+def test_resuming_without_the_checkpoint_loses_nothing(run):
+    first = run(steps=2)
+    (first.path / "checkpoint.safetensors").unlink()
+    with pytest.raises(InputError, match="lost its checkpoint"):
+        run(steps=2, resume=True)
+    assert len(first.metrics) == 2 and (first.path / "config.toml").exists()
+
+
+def test_a_run_that_fails_before_its_first_step_leaves_its_folder_free(run):
+    with pytest.raises(InputError, match="raise max_context"):
+        run(steps=1, max_context=4)
+    assert len(run(steps=1).metrics) == 1
+
+
+def test_a_task_that_is_too_long_is_skipped_and_changed_tasks_do_not_resume(run, tmp_path, caplog):
+    tasks = tmp_path / "tasks.csv"
+    tasks.write_text(f"question,answer\nOne?,1\nTwo?,2\n{'Long ' * 99}?,3\n")
+    settings = {"env": "SPICE-Corpus-v0", "env_args": {"tasks": tasks, "split": "all"}, "max_context": 200}
+    metrics = run(recipe="grpo", steps=3, tasks_per_step=1, **settings).metrics
+    assert sorted(line["episodes"] for line in metrics) == [0, 4, 4] and "does not fit" in caplog.text
+    tasks.write_text("question,answer\nOne?,1\n")
+    with pytest.raises(InputError, match=r"had \[3\] tasks, and now have \[1\]"):
+        run(steps=4, tasks_per_step=1, resume=True, **settings)
+
+
+def test_none_survives_the_config_and_a_resumed_run_keeps_its_own_settings(run, tmp_path):
+    (tmp_path / "long.toml").write_text('recipe = "grpo"\n[settings]\nsteps = 5\n')
+    first = run(recipe=tmp_path / "long.toml", steps=1, env_args={"render_mode": None})
+    config = configure(tmp_path / "long.toml", None, None, {}, {}, RunFolder(first.path))
+    assert (config.settings.steps, config.env_args) == (1, {"render_mode": None})
+
+
+def test_an_environment_that_ignores_its_split_is_not_called_held_out_in_silence(run, caplog):
+    run(steps=0)
+    assert "has no test split" in caplog.text
