@@ -13,16 +13,18 @@ from typing import Any, get_args
 import numpy as np
 from pydantic import Field
 
-from spicegym.agents.rollout.runner import Assignment, Runner
+from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.runner import Runner
 from spicegym.arguments import check_choice, check_whole
 from spicegym.episodes import Episode, scored
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.intervals import interval
+from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.progress import progress
 from spicegym.runs import EPISODES, RunFolder
-from spicegym.settings import ModelSettings, PlaySettings
+from spicegym.settings import PlaySettings
 from spicegym.tasks import Split
 
 _log = logging.getLogger("spicegym")
@@ -85,7 +87,7 @@ def evaluate(
         folder.check_is_free()
     factory = _on_split(EnvFactory(env, env_args), split)
     factory().close()  # A bad argument or file is reported before a model is downloaded.
-    player = load(model, precision=parsed.precision, device=parsed.device)
+    player = load(model, **parsed.part(ModelSettings))
     with contextlib.ExitStack() as stack:
         if folder:
             stack.enter_context(folder.locked())

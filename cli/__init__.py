@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 
 from spicegym.errors import InputError, SpicegymError
@@ -19,12 +20,15 @@ class _StandardError(logging.Handler):
 def main() -> None:
     """Exits 2 on bad input, 1 on a failure of the machine or a service, and 130 on Ctrl-C."""
     from spicegym.cli.commands import app
+    from spicegym.progress import is_follower
 
     # torch's threads spin while they wait, which is several times slower when another program needs a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     log = logging.getLogger("spicegym")
     log.handlers, log.propagate = [_StandardError()], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if is_follower() else logging.INFO)
+    # A scheduler's stop signal, like Ctrl-C, must let a run stop its servers and drop its files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append("")  # So that `module:Class` finds a module in this directory, as `python -m` does.

@@ -10,6 +10,7 @@ import typer
 from spicegym.cli.output import show, show_evaluation, show_run
 from spicegym.cli.values import parse_pairs
 from spicegym.errors import InfrastructureError
+from spicegym.progress import is_follower
 
 app = typer.Typer(
     help="Environments in which LLM agents practise and improve.",
@@ -60,7 +61,7 @@ def play(
 @app.command("eval")
 def evaluate(
     env: Env,
-    model: Annotated[str, typer.Option(help="A Hugging Face name, a folder, or expert.")],
+    model: Annotated[str, typer.Option(help="A Hugging Face name, a folder, a server's spec, or expert.")],
     split: Annotated[str | None, typer.Option(help="train, test or all.")] = None,
     episodes: Annotated[int | None, typer.Option(help="By default, one for each task.")] = None,
     arg: Args = None,
@@ -108,7 +109,8 @@ def train(
         raise typer.Exit(130) from None
     except InfrastructureError as error:
         raise InfrastructureError(f"{error} {again}") from error
-    show_run(run)
+    if not is_follower():
+        show_run(run)
 
 
 @app.command()

@@ -1,8 +1,10 @@
 """Errors, split by who has to act on them."""
 
+import contextlib
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 
 class SpicegymError(Exception):
@@ -31,6 +33,17 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
         raise MissingExtraError(
             f"{purpose} needs the '{extra}' extra. In spicegym's folder, run: pip install \".[{extra}]\""
         )
+
+
+@contextlib.contextmanager
+def explaining_write_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # safetensors and tokenizers wrap the system's error in types of their own.
+        if isinstance(error, SpicegymError) or not (isinstance(error, OSError) or "os error" in str(error)):
+            raise
+        raise InfrastructureError(f"Cannot write {path}: {error}. What was saved before is whole.") from error
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -1,6 +1,7 @@
 """What spicegym asks of a model, whatever runs it."""
 
 import contextlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -8,6 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 Message = dict[str, str]
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def as_utf8(text: str) -> str:
+    """`text` without the lone surrogates that no tokenizer or request body can hold."""
+    return _SURROGATE.sub("\ufffd", text)
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,9 @@ class Model(ABC):
         elif not sampling.temperature:  # Several greedy tries would all be one.
             sampling = replace(sampling, temperature=self.sampling.temperature)
         return await self.reply(Request([{"role": "user", "content": prompt}], sampling, seed))
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Stop any server that the model started."""
 
     def __deepcopy__(self, memo: object) -> Self:
         # Gymnasium deep-copies an environment's arguments; a model is shared, never copied.

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,9 +14,17 @@ _log = logging.getLogger("spicegym")
 _SECONDS_BETWEEN_LINES = 20
 
 
+def is_follower() -> bool:
+    """Whether this is one of several learner processes, and not the first, which speaks for them all."""
+    return os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ
+
+
 @contextlib.contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Gives `advance(note)`. A terminal or notebook shows a bar; elsewhere a line is logged now and then."""
+    if is_follower():
+        yield lambda note="": None
+        return
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         yield _line_logger(title, total, done)

@@ -15,11 +15,13 @@ import filelock
 import numpy as np
 import tomli_w
 
-from spicegym.errors import InfrastructureError, InputError
+from spicegym.errors import InputError, explaining_write_failure
 from spicegym.tasks.files import decode
 
 FORMAT = 1
 CONFIG, METRICS, EPISODES = "config.toml", "metrics.jsonl", "episodes.jsonl"
+WEIGHTS = ".weights"
+"""Where weights wait for a server to read them."""
 _MAX_CONFIG_LENGTH = 10_000_000
 LIVE_OBJECT = "python object: "
 _NONE = f"{LIVE_OBJECT}None"
@@ -77,7 +79,7 @@ class RunFolder:
     def replacing(self, name: str) -> Iterator[Path]:
         """A path to write a file or folder to. It takes the name `name` once it is whole and on disk."""
         staging, target = self.path / _STAGING, self.path / name
-        with self._explaining_failure(name):
+        with explaining_write_failure(self.path / name):
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()
             try:
@@ -94,7 +96,7 @@ class RunFolder:
 
     def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
         lines = "".join(json.dumps(_plain(record)) + "\n" for record in records).encode()
-        with self._explaining_failure(name), (self.path / name).open("ab", buffering=0) as log:
+        with explaining_write_failure(self.path / name), (self.path / name).open("ab", buffering=0) as log:
             size = log.tell()
             try:
                 written = 0
@@ -120,18 +122,6 @@ class RunFolder:
         for name, size in self.log_sizes().items():
             if size > sizes.get(name, 0):
                 os.truncate(self.path / name, sizes.get(name, 0))
-
-    @contextlib.contextmanager
-    def _explaining_failure(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            # safetensors and tokenizers wrap the system's error in types of their own.
-            if not isinstance(error, OSError) and "os error" not in str(error):
-                raise
-            raise InfrastructureError(
-                f"Cannot write {self.path / name}: {error}. What was saved before is whole."
-            ) from error
 
 
 def read_config(path: Path) -> dict[str, Any]:

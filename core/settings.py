@@ -1,7 +1,7 @@
 """The settings of every run, and how they are checked."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -26,8 +26,14 @@ class Settings(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             first = error.errors()[0]
+            if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+                raise cause from None
             name = first["loc"][0]
             raise InputError(f"The setting {name} cannot be {first['input']!r}. {first['msg']}.") from None
+
+    def part(self, kind: "type[Settings]") -> dict[str, Any]:
+        """Those of these settings that `kind` has too."""
+        return {key: getattr(self, key) for key in kind.model_fields}
 
 
 class PlaySettings(Settings):
@@ -44,6 +50,7 @@ class PlaySettings(Settings):
     retries: int = Field(2, ge=0)
     step_timeout: float = Field(1800.0, gt=0)
     max_error_rate: float = Field(0.5, ge=0, lt=1)
+    ray: str | None = None
 
     def sampling(self) -> Sampling:
         return Sampling(
@@ -57,11 +64,4 @@ class PlaySettings(Settings):
 
     def for_runner(self, **changes: Any) -> dict[str, Any]:
         """The part of a run's settings that a `Runner` takes."""
-        return {key: getattr(self, key) for key in PlaySettings.model_fields} | changes
-
-
-class ModelSettings(Settings):
-    """Where and how an in-process model runs."""
-
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
-    device: str = "auto"
+        return self.part(PlaySettings) | changes

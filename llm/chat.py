@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from spicegym.errors import ContextOverflowError, InputError
-from spicegym.model import Request
+from spicegym.model import Request, as_utf8
 
 _PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}{{ message.role | capitalize }}:\n\n"
@@ -17,7 +17,6 @@ _PLAIN_TEMPLATE = (
 # Private-use characters bracket a special token's number while the template renders.
 _OPEN, _CLOSE = "\U000f0000", "\U000f0001"
 _PLACEHOLDER = re.compile(f"{_OPEN}(\\d+){_CLOSE}")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class ChatFormat:
@@ -90,7 +89,7 @@ class ChatFormat:
 
     def _shield(self, text: str) -> str:
         return self._reserved_pattern.sub(
-            lambda match: f"{_OPEN}{self._reserved.index(match[0])}{_CLOSE}", _SURROGATE.sub("\ufffd", text)
+            lambda match: f"{_OPEN}{self._reserved.index(match[0])}{_CLOSE}", as_utf8(text)
         )
 
     def _encode_rendered(self, rendered: str) -> tuple[int, ...]:

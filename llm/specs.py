@@ -4,8 +4,10 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from spicegym.errors import InputError, require_extra
+from spicegym.llm.settings import TrainableSettings
 from spicegym.llm.simple import Expert, FunctionModel
 from spicegym.model import Message, Model
 
@@ -15,19 +17,12 @@ _shared = weakref.WeakValueDictionary[str, Model]()
 _opening = threading.Lock()
 
 
-def load(
-    spec: ModelSource,
-    *,
-    lora_rank: int = 0,
-    precision: str = "auto",
-    device: str = "auto",
-    seed: int = 0,
-) -> Model:
-    """Open a Hugging Face name or folder, `expert`, or a function from chat messages to a string.
+def load(spec: ModelSource, **settings: Any) -> Model:
+    """Open a Hugging Face name or folder, a server's spec, `expert`, or a function from messages to a string.
 
-    The keywords apply to in-process models. With `lora_rank` above 0, learners train an adapter
-    (initialised from `seed`) in place of the weights.
+    `settings` are a model's, such as `precision`, `lora_rank` and `sampler`.
     """
+    parsed = TrainableSettings.parse(settings)
     if isinstance(spec, Model):
         return spec
     if callable(spec) and not hasattr(spec, "state_dict"):
@@ -37,12 +32,19 @@ def load(
     name = os.fspath(spec)
     if name == "expert":
         return Expert()
-    if name.startswith(("sglang:", "vllm:", "openai:")):
-        raise InputError("This version runs models in process only. Give a Hugging Face name or a folder.")
+    if is_server(name):
+        from spicegym.llm.remote.addresses import Address
+        from spicegym.llm.remote.chat_model import ChatModel
+
+        return ChatModel(Address.parse(name), parsed)
     require_extra("train", "Running a model in process", "torch", "transformers", "peft")
     from spicegym.llm.local.model import LocalModel
 
-    return LocalModel(name, lora_rank=lora_rank, precision=precision, device=device, seed=seed)
+    return LocalModel(name, parsed)
+
+
+def is_server(spec: object) -> bool:
+    return isinstance(spec, str) and spec.startswith(("sglang:", "vllm:", "openai:"))
 
 
 def load_shared(spec: ModelSource) -> Model:

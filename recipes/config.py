@@ -9,17 +9,23 @@ from typing import Any
 
 from spicegym.errors import InputError, unknown_name
 from spicegym.factory import EnvSource, env_name
+from spicegym.llm.settings import TrainableSettings
+from spicegym.llm.specs import is_server, load
 from spicegym.recipes.settings import TrainSettings
 from spicegym.runs import CONFIG, LIVE_OBJECT, RunFolder, read_config, storable
 
-RECIPES = ("grpo", "sft", "spice")
+RECIPES = ("grpo", "self-challenging", "sft", "spice")
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 _DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _DEFAULT_ENV = "SPICE-Corpus-v0"
 _TYPES = {"recipe": str, "env": str, "model": str, "env_args": dict, "settings": dict}
-_PATH_ARGUMENTS = ("corpus", "tasks")
-# These cannot change what the steps already done would have been.
-_MAY_CHANGE_ON_RESUME = ("steps", "checkpoint_every", "device", "retries", "step_timeout", "max_error_rate")
+_PATH_ARGUMENTS = ("corpus", "shop", "tasks")
+# These say where and how far a run goes, and not what it learns.
+_MAY_CHANGE_ON_RESUME = {
+    *("steps", "checkpoint_every", "retries", "step_timeout", "max_error_rate", "ray"),
+    *("micro_batch_tokens", "concurrency", "max_staleness"),
+    *TrainableSettings.model_fields.keys() - {"seed", "precision", "lora_rank", "lora_modules"},
+}
 
 
 @dataclass(frozen=True)
@@ -48,8 +54,11 @@ def configure(
     resumed: RunFolder | None,
 ) -> Config:
     """The arguments override the recipe or file, or, when a run is resumed, its own config."""
-    if not isinstance(model, str | os.PathLike | None) or model == "expert":
-        raise InputError("Training needs a model with weights: a Hugging Face name or a folder.")
+    if not isinstance(model, str | os.PathLike | None) or model == "expert" or is_server(model):
+        raise InputError(
+            "Training needs a model with weights: a Hugging Face name or a folder. "
+            "To sample on a server, add the setting sampler=sglang:URL."
+        )
     saved = _read(resumed.path / CONFIG) if resumed else {}
     table: dict[str, Any] = {"env": _DEFAULT_ENV, "model": _DEFAULT_MODEL, "env_args": {}, "settings": {}}
     given: dict[str, Any] = {
@@ -61,6 +70,7 @@ def configure(
     named = _open_recipe(os.fspath(recipe))
     if saved and saved["recipe"] != named["recipe"]:
         raise InputError(f"That folder holds a run of {saved['recipe']}, not of {named['recipe']}.")
+    table["env"] = getattr(recipe_module(named["recipe"]), "DEFAULT_ENV", table["env"])
     for source in (saved or named, given):
         for key, value in source.items():
             if value is not None:
@@ -93,8 +103,12 @@ def _read(path: Path) -> dict[str, Any]:
     return table
 
 
+def recipe_module(recipe: str) -> Any:
+    return importlib.import_module(f"spicegym.recipes.{recipe.replace('-', '_')}")
+
+
 def _build(table: dict[str, Any]) -> Config:
-    module = importlib.import_module(f"spicegym.recipes.{table['recipe']}")
+    module = recipe_module(table["recipe"])
     settings = module.Settings.parse(table["settings"])
     env, arguments = table["env"], dict(table["env_args"])
     if getattr(module, "ENV", env) != env:
@@ -106,6 +120,8 @@ def _build(table: dict[str, Any]) -> Config:
             raise InputError(f"This run's {key} was a {value}. Pass it again, from Python.")
         if key in _PATH_ARGUMENTS and isinstance(value, str | os.PathLike):
             arguments[key] = _anchored(os.fspath(value))
+    for value in filter(is_server, [*arguments.values(), *table["settings"].values()]):
+        load(value)  # An address that holds a key is refused before config.toml is written.
     if isinstance(env, str) and ".py:" in env:
         file, _, name = env.rpartition(":")
         env = f"{_anchored(file)}:{name}"

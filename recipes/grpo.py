@@ -31,6 +31,7 @@ def make_learner(training: Training, settings: RLSettings) -> GRPO:
         step_weight=settings.step_weight,
         kl_weight=settings.kl_weight,
         updates_per_step=settings.updates_per_step,
+        importance_cap=settings.importance_cap,
         max_grad_norm=settings.max_grad_norm,
         micro_batch_tokens=settings.micro_batch_tokens,
     )

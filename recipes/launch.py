@@ -1,10 +1,10 @@
 """Starting and resuming a run."""
 
 import contextlib
-import importlib
 import json
 import logging
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,8 @@ from typing import Any
 from spicegym.benchmarks.evaluation import Evaluation
 from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvFactory, EnvSource
-from spicegym.recipes.config import Config, configure
-from spicegym.runs import METRICS, RunFolder
+from spicegym.recipes.config import Config, configure, recipe_module
+from spicegym.runs import METRICS, WEIGHTS, RunFolder
 from spicegym.tasks import NoSplitError
 
 _log = logging.getLogger("spicegym")
@@ -64,29 +64,38 @@ def train(
     train_env, test_env = _sides(config)
 
     from spicegym.llm.local.model import LocalModel
+    from spicegym.llm.local.world import join_world
     from spicegym.recipes.training import Training
 
-    chosen = config.settings
-    policy = LocalModel(
-        config.model,
-        lora_rank=chosen.lora_rank,
-        precision=chosen.precision,
-        device=chosen.device,
-        seed=chosen.seed,
-    )
-    with folder.locked():
-        if not resuming:
-            folder.check_is_free()
-            folder.write_config(config.as_table())
+    world, chosen = join_world(), config.settings
+    # Beside the run, where a server on another machine is likeliest to see it.
+    staging = {"weights_folder": chosen.weights_folder or str(folder.path / WEIGHTS)}
+    with contextlib.ExitStack() as stack:
+
+        def claim_folder() -> None:
+            stack.enter_context(folder.locked())
+            if not resuming:
+                folder.check_is_free()
+                folder.write_config(config.as_table())
+            shutil.rmtree(folder.path / WEIGHTS, ignore_errors=True)
+            stack.callback(shutil.rmtree, folder.path / WEIGHTS, ignore_errors=True)
+
+        world.on_leader(claim_folder)
         try:
+            policy = LocalModel(config.model, chosen.model_copy(update=staging), world)
+            stack.callback(policy.close)
             with contextlib.closing(Training(folder, policy, config, train_env, test_env)) as training:
-                importlib.import_module(f"spicegym.recipes.{config.recipe}").run(training, chosen)
+                recipe_module(config.recipe).run(training, chosen)
                 training.save_model("model")
         except InputError:
-            folder.abandon_if_unstarted()
+            if world.is_leader:
+                folder.abandon_if_unstarted()
             raise
         results, samples = training.position.evaluations, training.position.memory.get("samples", [])
-        folder.write_json("summary.json", {"evaluations": results, "samples": samples})
+        world.on_leader(
+            lambda: folder.write_json("summary.json", {"evaluations": results, "samples": samples})
+        )
+        policy.sampler.hand_over(policy.weights)
     return Run(
         folder.path, {label: Evaluation.from_dict(result) for label, result in results.items()}, samples
     )

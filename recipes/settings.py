@@ -1,23 +1,28 @@
 """The settings that recipes share. docs/training.md explains each."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, model_validator
 
-from spicegym.settings import ModelSettings, PlaySettings
+from spicegym.llm.settings import TrainableSettings
+from spicegym.settings import PlaySettings
 
 
-class TrainSettings(PlaySettings, ModelSettings):
+class TrainSettings(PlaySettings, TrainableSettings):
     steps: int = Field(30, ge=0)
     tasks_per_step: int = Field(4, ge=1)
     group_size: int = Field(8, ge=1)
     max_new_tokens: int = Field(64, ge=1)
     learning_rate: float = Field(1e-4, gt=0)
-    lora_rank: int = Field(0, ge=0)
     max_grad_norm: float = Field(1.0, gt=0)
     micro_batch_tokens: int = Field(1024, ge=1)
     eval_episodes: int = Field(100, ge=0)
     checkpoint_every: int = Field(15, ge=1)
+
+    @property
+    def steps_ahead(self) -> int:
+        """How many later steps' episodes may be played while the learner trains."""
+        return 0
 
     @model_validator(mode="before")
     @classmethod
@@ -39,6 +44,12 @@ class RLSettings(TrainSettings):
     kl_weight: float = Field(0.0, ge=0)
     step_weight: float = 0.0
     updates_per_step: int = Field(1, ge=1)
-    # Sampling in process is never stale, so any bound holds.
-    sampler: Literal["local"] = "local"
-    max_staleness: int = Field(0, ge=0)
+    max_staleness: int = Field(1, ge=0)
+    importance_cap: float = Field(2.0, ge=1)
+
+    @property
+    def steps_ahead(self) -> int:
+        # In process, or on the learner's GPU, sampling would only take the learner's time.
+        if self.sampler == "local" or self.share_gpu:
+            return 0
+        return self.max_staleness // self.updates_per_step

@@ -4,7 +4,7 @@ A small model cannot write a usable question at first, so it begins by imitating
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from pydantic import Field
@@ -12,6 +12,7 @@ from pydantic import Field
 from spicegym import llm
 from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal
+from spicegym.envs.spice.question import Question
 from spicegym.episodes import Episode, Group
 from spicegym.recipes import grpo, sft
 from spicegym.recipes.settings import RLSettings
@@ -65,7 +66,7 @@ def self_play(training: Training, settings: Settings) -> None:
     challenger = None
     if not settings.train_challenger:
         start = training.folder.path / "initial_model" if settings.warmup_steps else training.model.source
-        challenger = llm.load(start, precision=settings.precision, device=settings.device)
+        challenger = llm.load(start, precision=settings.precision, device=str(training.model.device))
         training.model.sampling = settings.sampling()  # It now plays only as the environment's second model.
     attempts = training.train_env.arguments.get("attempts", settings.group_size)
     runner = training.runner(
@@ -79,13 +80,18 @@ def self_play(training: Training, settings: Settings) -> None:
             valid = [episode for episode in group if episode.success]
             count = min(settings.questions_per_passage or len(valid), len(valid))
             answers += [episode.children for episode in random.Random(group[0].seed).sample(valid, count)]
-            for question in filter(None, (read_proposal(episode.turns[0].action) for episode in valid)):
-                asked.add(repeat_key(question))
-            if shown := valid and read_proposal(valid[0].turns[0].action):
-                line = f"{shown.text} -> {shown.answer}"
-                memory["samples"] = [*memory.get("samples", []), line][-_QUESTIONS_SHOWN:]
-        memory["asked"] = sorted(asked)
+            asked.update(map(repeat_key, _questions(valid)))
         return proposals + answers
+
+    def review(episodes: Sequence[Episode]) -> dict[str, float]:
+        """Remember a step as it is trained on, since `collect` may run ahead of the checkpoint."""
+        proposals = [episode for episode in episodes if episode.role == "challenger"]
+        valid = [episode for episode in proposals if episode.success]
+        memory["asked"] = sorted({*memory["asked"], *map(repeat_key, _questions(valid))})
+        shown = [f"{q.text} -> {q.answer}" for q in _questions({e.group: e for e in valid}.values())]
+        memory["samples"] = [*memory.get("samples", []), *shown][-_QUESTIONS_SHOWN:]
+        rates = {"pass_rate": fmean(episode.info["pass_rate"] for episode in valid)} if valid else {}
+        return {"valid_share": len(valid) / len(proposals)} | rates
 
     learner = grpo.make_learner(training, settings)
     roles = ("challenger", "reasoner") if settings.train_challenger else ("reasoner",)
@@ -95,11 +101,9 @@ def self_play(training: Training, settings: Settings) -> None:
         learner,
         collect,
         keep=lambda episode: episode.role in roles,
-        describe=_question_quality,
+        describe=review,
     )
 
 
-def _question_quality(episodes: Sequence[Episode]) -> dict[str, float]:
-    proposals = [episode.info for episode in episodes if episode.role == "challenger"]
-    rates = [info["pass_rate"] for info in proposals if info["valid"]]
-    return {"valid_share": len(rates) / len(proposals)} | ({"pass_rate": fmean(rates)} if rates else {})
+def _questions(proposals: Iterable[Episode]) -> list[Question]:
+    return [question for episode in proposals if (question := read_proposal(episode.turns[0].action))]

@@ -5,21 +5,23 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from spicegym.agents.learners.grpo import GRPO
 from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation import play_tasks, summarise, warn_if_cut_off
 from spicegym.episodes import Episode, Group, scored
-from spicegym.errors import ContextOverflowError, InputError
+from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, task_count
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.specs import ModelSource
 from spicegym.progress import progress
 from spicegym.recipes import checkpoint
+from spicegym.recipes.collecting import Ahead, Collect, SharedRunner
 from spicegym.recipes.config import Config
 from spicegym.runs import EPISODES, METRICS, RunFolder
 from spicegym.seeds import derive_seed
@@ -50,16 +52,16 @@ class Training:
                 f"{folder.path} has lost its checkpoint. Start a new run from its model/ folder."
             )
         if self.position.steps:
-            model.weights.load(checkpoint.load_part(folder, "weights"))
-            model.version = self.position.version
-        folder.cut_logs(self.position.log_sizes)
+            model.restore(checkpoint.load_part(folder, "weights"), self.position.version)
+        self._unsaved = False
+        model.world.on_leader(lambda: folder.cut_logs(self.position.log_sizes))
 
     def runner(self, purpose: str, player: ModelSource | None = None, **env_args: Any) -> Runner:
         """A runner on the training side. Each `purpose` draws its own order of tasks."""
-        env, seed = self.train_env, derive_seed(self.settings.seed, purpose)
-        settings = self.settings.for_runner(seed=seed)
-        runner = Runner(env.source, player or self.model, env_args=env.arguments | env_args, **settings)
-        return self._runners.enter_context(runner)
+        seed = derive_seed(self.settings.seed, purpose)
+        return self._runners.enter_context(
+            self._runner(self.train_env, player or self.model, env_args, seed=seed)
+        )
 
     def collect(self, runner: Runner, step: int, tasks: int, group_size: int, **options: bool) -> list[Group]:
         """The episodes of a stage's step, which are the same whether or not the run was resumed."""
@@ -71,7 +73,7 @@ class Training:
         name: str,
         steps: int,
         learner: Learner,
-        collect: Callable[[int], Sequence[Group]],
+        collect: Collect,
         *,
         keep: Callable[[Episode], bool] = lambda episode: True,
         describe: Callable[[Sequence[Episode]], Metrics] = lambda episodes: {},
@@ -87,24 +89,30 @@ class Training:
         if done:
             learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
         idle_steps, overflows, warned = 0, 0, False
-        with progress(name, steps, done) as advance:
+        # Imitation never waits on the learner's own samples, so only RL plays ahead.
+        ahead = Ahead(collect, self.settings.steps_ahead if isinstance(learner, GRPO) else 0, steps)
+        with contextlib.closing(ahead), progress(name, steps, done) as advance:
             for step in range(done, steps):
                 started = time.perf_counter()
                 try:
-                    groups, overflows = collect(step), 0
+                    groups, overflows = ahead(step), 0
                 except ContextOverflowError as error:
                     # A few tasks that are too long must not stop the run for good.
                     groups, overflows = [], overflows + 1
                     if overflows == min(steps - done, _IDLE_STEPS_BEFORE_WARNING) and not self.model.version:
                         raise
                     _log.warning(f"A step was skipped. {error}")
+                except InfrastructureError:
+                    if self._unsaved:
+                        self._save(learner)
+                    raise
                 episodes = list(itertools.chain.from_iterable(groups))
                 metrics = _measure(episodes) | (describe(scored(episodes)) if groups else {})
                 metrics |= learner.step([list(filter(keep, group)) for group in groups])
                 self.position.steps[name] = step + 1
                 self._record(name, episodes, metrics, started)
                 if step + 1 == steps or (step + 1) % self.settings.checkpoint_every == 0:
-                    self._save(learner.optimizer_state())
+                    self._save(learner)
                 advance(f"reward {metrics['mean_reward']:.3f}, loss {metrics['loss']:.3g}")
                 warned = warned or warn_if_cut_off(episodes, self.settings.max_new_tokens)
                 idle_steps = 0 if metrics["trained_tokens"] else idle_steps + 1
@@ -119,19 +127,30 @@ class Training:
         env, episodes = self._test_env, self.settings.eval_episodes
         if env is None or label in self.position.evaluations:
             return
-        settings = self.settings.for_runner(seed=0, temperature=0.0)
-        with Runner(env.source, self.model, env_args=env.arguments | env_args, **settings) as runner:
+        with self._runner(env, self.model, env_args, seed=0, temperature=0.0) as runner:
             result = summarise(play_tasks(runner, episodes, f"held-out, {label}"))
         self.position.evaluations[label] = result.as_dict()
         _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
 
     def save_model(self, name: str) -> Path:
-        with self.folder.replacing(name) as draft:
-            self.model.save(draft)
+        masters = self.model.weights.state()
+
+        def write() -> None:
+            with self.folder.replacing(name) as draft:
+                self.model.export(masters, draft)
+
+        self.model.world.on_leader(write)
         return self.folder.path / name
 
     def close(self) -> None:
         self._runners.close()
+
+    def _runner(
+        self, env: EnvFactory, player: ModelSource, env_args: dict[str, Any], **changes: Any
+    ) -> Runner:
+        world, settings = self.model.world, self.settings.for_runner(**changes)
+        players = 1 if self.model.sampler.is_remote or self.settings.ray else world.size
+        return SharedRunner(world, players, env.source, player, env_args=env.arguments | env_args, **settings)
 
     def _check_tasks_unchanged(self) -> None:
         counts = []
@@ -146,15 +165,24 @@ class Training:
 
     def _record(self, stage: str, episodes: Sequence[Episode], metrics: Metrics, started: float) -> None:
         where = {"step": sum(self.position.steps.values()), "stage": stage}
-        self.folder.append(EPISODES, (where | episode.record() for episode in episodes))
-        self.folder.append(METRICS, [where | {"seconds": time.perf_counter() - started} | metrics])
 
-    def _save(self, optimizer: Mapping[str, Any]) -> None:
-        self.folder.write_config(self._config.as_table())  # A resumed run may have been given more steps.
-        self.position.version, self.position.log_sizes = self.model.version, self.folder.log_sizes()
-        checkpoint.save(
-            self.folder, self.position, {"weights": self.model.weights.tensors, "optimizer": optimizer}
-        )
+        def write() -> None:
+            self.folder.append(EPISODES, (where | episode.record() for episode in episodes))
+            self.folder.append(METRICS, [where | {"seconds": time.perf_counter() - started} | metrics])
+
+        self.model.world.on_leader(write)
+        self._unsaved = True
+
+    def _save(self, learner: Learner) -> None:
+        parts = {"weights": self.model.weights.state(), "optimizer": learner.optimizer_state()}
+
+        def write() -> None:
+            self.folder.write_config(self._config.as_table())  # A resumed run may have been given more steps.
+            self.position.version, self.position.log_sizes = self.model.version, self.folder.log_sizes()
+            checkpoint.save(self.folder, self.position, parts)
+
+        self.model.world.on_leader(write)
+        self._unsaved = False
 
 
 def _measure(episodes: Sequence[Episode]) -> Metrics:

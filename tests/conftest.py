@@ -34,3 +34,20 @@ def tiny(tmp_path_factory):
     # At this size a second thread only adds waiting.
     torch.set_num_threads(1)
     return functools.cache(lambda name="llama": save_tiny_model(tmp_path_factory.mktemp(name), name))
+
+
+@pytest.fixture
+def serve(tiny, monkeypatch):
+    """`serve(kind)` starts an engine's double on the tiny model."""
+    from engine_double import ADMIN_KEY, Double
+
+    monkeypatch.setenv("SGLANG_ADMIN_API_KEY", ADMIN_KEY)
+    started = []
+
+    def serve(kind="sglang", folder=None, **options):
+        started.append(Double(kind, folder or tiny(), **options))
+        return started[-1]
+
+    yield serve
+    for double in started:
+        double.close()

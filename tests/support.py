@@ -1,9 +1,14 @@
 """Tiny random models and small environments, shared by the tests."""
 
+import os
+import time
+
 import gymnasium as gym
+import pytest
 
 import spicegym
 
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
@@ -98,3 +103,18 @@ class Plain(gym.Env):
 
 def parrot(messages):
     return messages[-1]["content"].split()[-1]
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def real_server(kind):
+    """The spec of a real engine that serves `REAL_MODEL` in fp32, and that the tests may retrain."""
+    variable = f"SPICEGYM_TEST_{kind.upper()}"
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to a server's address")
+    return f"{kind}:{os.environ[variable].removeprefix(f'{kind}:')}"

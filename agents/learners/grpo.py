@@ -10,11 +10,12 @@ from torch import Tensor
 
 from spicegym.agents.learners.advantages import Advantage, centred, turn_advantages
 from spicegym.agents.learners.learner import Learner, Metrics
-from spicegym.agents.learners.losses import clipped_loss, kl_penalty
+from spicegym.agents.learners.losses import clipped_loss, importance_weights, kl_penalty
 from spicegym.episodes import Episode, Group, scored
 from spicegym.errors import InputError
 from spicegym.llm.local.model import LocalModel
-from spicegym.llm.local.scoring import micro_batches, score
+from spicegym.llm.local.scoring import score
+from spicegym.llm.settings import TrainableSettings
 from spicegym.model import Model, Tokens
 
 
@@ -27,6 +28,7 @@ class _Row:
     length: int
     """What its summed loss is divided by."""
     old_logprobs: Tensor | None = None
+    importance: Tensor | float = 1.0
     reference_logprobs: Tensor | None = None
 
 
@@ -54,6 +56,7 @@ class GRPO(Learner):
         step_weight: float = 0.0,
         kl_weight: float = 0.0,
         updates_per_step: int = 1,
+        importance_cap: float = 2.0,
         max_grad_norm: float = 1.0,
         micro_batch_tokens: int = 1024,
     ) -> None:
@@ -63,8 +66,9 @@ class GRPO(Learner):
         self._step_weight = step_weight
         self._kl_weight = kl_weight
         self._updates_per_step = updates_per_step
+        self._importance_cap = importance_cap
 
-    def step(self, groups: Sequence[Group]) -> Metrics:
+    def _learn(self, groups: Sequence[Group]) -> Metrics:
         """Episodes that failed, or that another model played, take no part, not even in a baseline."""
         own = [kept for group in groups if (kept := list(filter(self._played_by_model, scored(group))))]
         if not own and any(scored(group) for group in groups):
@@ -76,7 +80,7 @@ class GRPO(Learner):
         episodes = sum(map(len, own))
         if self._kl_weight:
             self._score_reference(rows)
-        gap = 0.0
+        gap, version = 0.0, self.model.version
 
         def loss_of(index: int, logprobs: Tensor) -> Tensor:
             nonlocal gap
@@ -84,9 +88,11 @@ class GRPO(Learner):
             if row.old_logprobs is None:
                 sampled = logprobs.new_tensor(row.tokens.logprobs)
                 gap += (logprobs.detach() - sampled).abs().sum().item()
-                # From the same weights, the ratio is 1; the sampler's rounding should not say otherwise.
-                row.old_logprobs = logprobs.detach() if row.tokens.version == self.model.version else sampled
-            losses = self._loss(logprobs, row.old_logprobs, row.advantage)
+                row.old_logprobs = logprobs.detach()
+                # With the same weights and code, a difference is only rounding.
+                if row.tokens.version != version or self.model.sampler.is_remote:
+                    row.importance = importance_weights(row.old_logprobs, sampled, self._importance_cap)
+            losses = row.importance * self._loss(logprobs, row.old_logprobs, row.advantage)
             if row.reference_logprobs is not None:
                 losses = losses + self._kl_weight * kl_penalty(logprobs, row.reference_logprobs)
             return losses.sum() / (episodes * row.length)
@@ -99,8 +105,20 @@ class GRPO(Learner):
             **updates[-1],
             "trained_tokens": trained_tokens,
             "skipped_groups": sum(not group_rows for group_rows in rows_by_group),
-            "logprob_gap": gap / max(trained_tokens, 1),
+            "logprob_gap": sum(self.model.world.each(lambda: gap)) / trained_tokens
+            if rows
+            else self._gap(own),
+            "staleness": max((version - (e.version or 0) for group in own for e in group), default=0),
         }
+
+    @torch.no_grad()
+    def _gap(self, groups: Sequence[Group]) -> float:
+        """For a step with nothing to train on, from one reply."""
+        tokens = groups[0][0].turns[0].tokens if groups else None
+        if tokens is None:
+            return math.nan
+        (logprobs,) = score(self.model.network, [tokens])
+        return (logprobs - logprobs.new_tensor(tokens.logprobs)).abs().mean().item()
 
     def _played_by_model(self, episode: Episode) -> bool:
         return {turn.tokens and turn.tokens.sampler for turn in episode.turns} == {self.model.identity}
@@ -123,11 +141,12 @@ class GRPO(Learner):
 
     @functools.cached_property
     def _reference(self) -> LocalModel:
-        return LocalModel(self.model.source, precision=self.model.precision, device=str(self.model.device))
+        settings = {"precision": self.model.precision, "device": str(self.model.device)}
+        return LocalModel(self.model.source, TrainableSettings.parse(settings))
 
     @torch.no_grad()
     def _score_reference(self, rows: Sequence[_Row]) -> None:
         network, samples = self._reference.network, [row.tokens for row in rows]
-        for batch in micro_batches(network, samples, self._micro_batch_tokens):
+        for batch in filter(None, self._own_batches(samples)):
             for index, logprobs in zip(batch, score(network, [samples[i] for i in batch]), strict=True):
                 rows[index].reference_logprobs = logprobs

@@ -15,6 +15,7 @@ from spicegym.llm.local.scoring import micro_batches, score
 from spicegym.model import Model, Tokens
 
 Metrics = dict[str, float]
+_FILLER = Tokens((0,), (0,), (), 1.0, 0, "")
 
 
 class Learner(ABC):
@@ -33,13 +34,17 @@ class Learner(ABC):
             self._parameters.values(), lr=learning_rate, betas=(0.9, 0.99), weight_decay=0.0, fused=True
         )
 
-    @abstractmethod
     def step(self, groups: Sequence[Group]) -> Metrics:
         """Learn from these episodes."""
+        with self.model.learning():
+            return self._learn(groups)
+
+    @abstractmethod
+    def _learn(self, groups: Sequence[Group]) -> Metrics: ...
 
     def optimizer_state(self) -> dict[str, Tensor]:
         return {
-            f"{part}/{name}": tensor
+            f"{part}/{name}": self.model.weights.whole(name, tensor)
             for name, parameter in self._parameters.items()
             for part, tensor in self.optimizer.state.get(parameter, {}).items()
         }
@@ -47,8 +52,18 @@ class Learner(ABC):
     def load_optimizer_state(self, tensors: Mapping[str, Tensor]) -> None:
         for key, tensor in tensors.items():
             part, _, name = key.partition("/")
-            parameter = self._parameters[name]
-            self.optimizer.state[parameter][part] = tensor.to(parameter.device, copy=True)
+            parameter, own = self._parameters[name], self.model.weights.own_part(name, tensor)
+            self.optimizer.state[parameter][part] = own.to(parameter.device, copy=True)
+
+    def _own_batches(self, samples: Sequence[Tokens]) -> list[list[int]]:
+        """This process's passes. All make as many, as FSDP needs, so some may be empty."""
+        world, network, budget = self.model.world, self.model.network, self._micro_batch_tokens
+        batches = list(micro_batches(network, samples, budget))
+        while len(batches) < min(world.size, len(samples)) and budget:
+            budget //= 2
+            batches = list(micro_batches(network, samples, budget))
+        batches += [[]] * (-len(batches) % world.size)
+        return batches[world.rank :: world.size]
 
     def _descend(self, samples: Sequence[Tokens], loss_of: Callable[[int, Tensor], Tensor]) -> Metrics:
         """`loss_of(index, logprobs)` is one sample's share of the loss, so batching cannot change the sum."""
@@ -56,19 +71,23 @@ class Learner(ABC):
             return {"loss": 0.0, "grad_norm": 0.0}
         network, total = self.model.network, 0.0
         try:
-            for batch in micro_batches(network, samples, self._micro_batch_tokens):
-                logprobs = score(network, [samples[index] for index in batch])
-                loss = torch.stack([loss_of(*pair) for pair in zip(batch, logprobs, strict=True)]).sum()
+            for batch in self._own_batches(samples):
+                logprobs = score(network, [samples[index] for index in batch] or [_FILLER])
+                shares = [loss_of(*pair) for pair in zip(batch, logprobs, strict=False)]
+                loss = torch.stack(shares).sum() if batch else 0 * logprobs[0].sum()
                 loss.backward()
                 total += loss.item()
-            norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._max_grad_norm).item()
+            norm = self.model.weights.join_gradients()
             if not math.isfinite(norm):
                 raise InfrastructureError(
                     f"The gradient's norm is {norm}; the weights were left as they were."
                 )
+            if norm > self._max_grad_norm:
+                parameters = self._parameters.values()
+                torch.nn.utils.clip_grads_with_norm_(parameters, self._max_grad_norm, torch.tensor(norm))
             self.optimizer.step()
         finally:
             self.optimizer.zero_grad()
         self.model.weights.publish()
         self.model.version += 1
-        return {"loss": total, "grad_norm": norm}
+        return {"loss": sum(self.model.world.each(lambda: total)), "grad_norm": norm}

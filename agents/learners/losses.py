@@ -10,6 +10,11 @@ def clipped_loss(logprobs: Tensor, old_logprobs: Tensor, advantage: float, clip:
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
+def importance_weights(logprobs: Tensor, sampled_logprobs: Tensor, cap: float) -> Tensor:
+    """Corrects each token for having been drawn by other weights. The cap trades a bias for less variance."""
+    return (logprobs - sampled_logprobs).exp().clamp_max(cap)
+
+
 def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     """GRPO's estimate of the KL divergence from the reference, which is never negative."""
     difference = reference_logprobs - logprobs

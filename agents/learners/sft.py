@@ -24,7 +24,7 @@ class SFT(Learner):
     ) -> None:
         super().__init__(model, learning_rate, max_grad_norm, micro_batch_tokens)
 
-    def step(self, groups: Sequence[Group]) -> Metrics:
+    def _learn(self, groups: Sequence[Group]) -> Metrics:
         turns = (tokens for group in groups for episode in scored(group) for tokens in self._tokens(episode))
         samples = list({(tokens.prompt, tokens.reply): tokens for tokens in turns}.values())
         metrics = self._descend(samples, lambda _, logprobs: -logprobs.mean() / len(samples))

@@ -1,38 +1,23 @@
 """Many episodes at once. Each advances alone, and the model batches their calls."""
 
-import asyncio
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from spicegym.agents.rollout.driver import Driver, HungError
-from spicegym.agents.rollout.play import play
+from spicegym.agents.rollout.pool import Assignment, Played, Pool
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
 from spicegym.episodes import Episode, Group
-from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
+from spicegym.errors import ContextOverflowError, InfrastructureError, require_extra
 from spicegym.factory import EnvFactory, EnvSource, task_count
 from spicegym.llm.specs import ModelSource, load
-from spicegym.model import playing
 from spicegym.seeds import derive_seed
 from spicegym.settings import PlaySettings
 
 _log = logging.getLogger("spicegym")
-_FIRST_RETRY_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """One episode to play."""
-
-    group: str
-    task: int | None
-    seed: int
-    member: int = 0
 
 
 class Runner:
@@ -47,10 +32,17 @@ class Runner:
         **settings: Any,
     ) -> None:
         self._settings = PlaySettings.parse(settings)
-        self._factory = EnvFactory(env, env_args)
+        factory = EnvFactory(env, env_args)
+        self._pool = Pool(factory, self._settings)
         # Opened before the model, so that a bad argument or file is reported at once.
-        self._idle = [run_sync(self._open())]
-        self.num_tasks = task_count(self._idle[0].env)
+        run_sync(self._pool.fill(1))
+        self.num_tasks = task_count(self._pool.idle[0].env)
+        self._cluster = None
+        if self._settings.ray:
+            require_extra("ray", "Playing episodes on Ray", "ray")
+            from spicegym.agents.rollout.cluster import Cluster
+
+            self._cluster = Cluster(factory, self._settings)
         self.model = load(model)
         self.groups_drawn = 0
         """Tasks and seeds follow from this count alone, so setting it resumes a run."""
@@ -82,8 +74,9 @@ class Runner:
         return derive_seed(self._settings.seed, *parts) >> 32
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close(wait=5)
+        self._pool.close()
+        if self._cluster:
+            self._cluster.close()
 
     def __enter__(self) -> Self:
         return self
@@ -97,31 +90,31 @@ class Runner:
         epoch, place = divmod(number, self.num_tasks)
         return int(_shuffled(self.num_tasks, self.seed_for("epoch", epoch))[place])
 
-    async def _open(self) -> Driver:
-        return await Driver.open(self._factory, self._settings.step_timeout)
-
     async def _play_all(self, work: Sequence[Assignment], on_end: Callable[[], object]) -> list[Episode]:
         waiting = iter(enumerate(work))
         played: dict[int, Episode] = {}
         causes: list[Exception] = []
+        players = min(self._settings.concurrency, len(work))
+        play = await self._player(players)
 
         async def keep_playing() -> None:
             for index, assignment in waiting:
-                played[index], cause = await self._play_with_retries(assignment)
+                played[index], cause = await play(assignment)
                 if cause is not None:
                     causes.append(cause)
                     self._stop_if_failing(causes, len(work))
                 on_end()
 
-        players = min(self._settings.concurrency, len(work))
-        # One at a time: the first copy may fill a cache for the rest, and no episode's timing depends on it.
-        while len(self._idle) < players:
-            self._idle.append(await self._open())
-        with playing(self.model, self._settings.sampling()):
-            await gather(keep_playing() for _ in range(players))
+        await gather(keep_playing() for _ in range(players))
         if causes:
             _log.warning(_describe(causes, len(work)))
         return [played[index] for index in range(len(work))]
+
+    async def _player(self, at_once: int) -> Callable[[Assignment], Awaitable[Played]]:
+        if self._cluster:
+            return self._cluster.player(self.model)
+        await self._pool.fill(at_once)
+        return functools.partial(self._pool.play, model=self.model)
 
     def _stop_if_failing(self, causes: list[Exception], total: int) -> None:
         """A task that is too long says nothing about the machinery, unless all of them are."""
@@ -130,35 +123,6 @@ class Runner:
             raise InfrastructureError(f"Stopped: {_describe(faults, total)}") from faults[-1]
         if len(causes) == total:
             raise causes[-1]
-
-    async def _play_with_retries(self, assignment: Assignment) -> tuple[Episode, Exception | None]:
-        attempt = 0
-        while True:
-            episode = Episode(assignment.group, task=assignment.task, seed=assignment.seed)
-            try:
-                await self._play_once(episode, assignment.member)
-                return episode, None
-            except Exception as error:
-                bound_to_repeat = isinstance(error, ContextOverflowError | HungError)
-                if isinstance(error, InputError) and not bound_to_repeat:
-                    raise
-                if bound_to_repeat or attempt == self._settings.retries:
-                    episode.error, episode.info, episode.children = f"{type(error).__name__}: {error}", {}, []
-                    return episode, error
-            await asyncio.sleep(_FIRST_RETRY_SECONDS * 2**attempt)
-            attempt += 1
-
-    async def _play_once(self, episode: Episode, member: int) -> None:
-        env = self._idle.pop() if self._idle else await self._open()
-        try:
-            seed = derive_seed(episode.seed, episode.group, member)
-            await play(episode, env, self.model, self._settings.sampling(), seed)
-        except BaseException:
-            env.close()  # Its state is unknown, so it is not used again.
-            raise
-        self._idle.append(env)
-        for child in episode.children:
-            child.group = f"{episode.group}/{member}/{child.group}"
 
 
 def _describe(causes: Sequence[Exception], total: int) -> str:

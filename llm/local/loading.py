@@ -2,8 +2,9 @@
 
 import contextlib
 import ctypes
+import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,34 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from spicegym.arguments import check_choice
 from spicegym.errors import InputError
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
+def choose_device(name: str, gpus: Sequence[int] = (), processes: int = 1) -> torch.device:
+    """Each of a machine's learner processes takes the next of `gpus`, or of all its GPUs."""
+    if gpus or (processes > 1 and name in ("auto", "cuda") and torch.cuda.is_available()):
+        place = int(os.environ["LOCAL_RANK"]) if processes > 1 else 0
+        here = int(os.environ["LOCAL_WORLD_SIZE"]) if processes > 1 else 1
+        if gpus and len(gpus) != here:
+            raise InputError(
+                f"learner_gpus names {len(gpus)} GPUs, so it needs as many processes, not {here}. "
+                f"Start with: accelerate launch --num_processes {len(gpus)} -m spicegym.cli train ..."
+            )
+        name = f"cuda:{gpus[place] if gpus else place}"
+    elif name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
-        return torch.empty(0, device=name).device
+        device = torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"The device {name!r} is not available here. Try device=auto.") from error
+    if device.type == "cuda" and processes > 1:
+        torch.cuda.set_device(device)
+    return device
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
     """`auto` is bf16 only where the hardware has instructions for it; emulation is slower than fp32."""
-    if check_choice("precision", precision, ("auto", "bf16", "fp32")) != "auto":
+    if precision != "auto":
         return precision
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,75 +1,109 @@
-"""A model that samples, and can be trained, in this process."""
+"""A model whose weights are in this process, so that it can be trained."""
 
+import contextlib
 import functools
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spicegym.arguments import check_whole
-from spicegym.llm.batching import Batcher
+import torch
+from torch import Tensor
+
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.loading import choose_device, choose_precision, open_module, open_tokenizer
+from spicegym.llm.local.layers import recompute_in_backward, shard
+from spicegym.llm.local.loading import choose_device, choose_precision, open_module, open_tokenizer, quietly
 from spicegym.llm.local.network import Network
-from spicegym.llm.local.sampling import Draft, sample
-from spicegym.llm.local.weights import MasterWeights, add_adapter
+from spicegym.llm.local.sampler import InProcess, Sampler
+from spicegym.llm.local.weights import Adapter, MasterWeights
+from spicegym.llm.local.world import World
+from spicegym.llm.settings import TrainableSettings
 from spicegym.model import Model, Reply, Request, Tokens
 
 
 class LocalModel(Model):
-    def __init__(
-        self, name: str, *, lora_rank: int = 0, precision: str = "auto", device: str = "auto", seed: int = 0
-    ) -> None:
+    def __init__(self, name: str, settings: TrainableSettings, world: World | None = None) -> None:
         self.name = os.path.expanduser(name)  # noqa: PTH111 - a hub name is not a path
-        self.lora_rank = check_whole("lora_rank", lora_rank, least=0)
-        self.device = choose_device(device)
-        self.precision = choose_precision(precision, self.device)
+        self.world = world or World()
+        self.device = choose_device(settings.device, settings.learner_gpus, self.world.size)
+        self.precision = choose_precision(settings.precision, self.device)
         self.version = 0
-        self.identity = uuid.uuid4().hex
+        self.identity = self.world.on_leader(lambda: uuid.uuid4().hex)
         # Masters and exports read the files again, perhaps after the working directory has changed.
         self.source = str(Path(self.name).resolve()) if Path(self.name).exists() else self.name
-        module = open_module(self.name, self.precision)
+        self._adapter = Adapter(settings.lora_rank, settings.lora_modules) if settings.lora_rank else None
+        self.network = self._open_network(settings.seed)
+        module = self.network.module
         self._tokenizer = open_tokenizer(self.name)
-        context = getattr(module.config.get_text_config(), "max_position_embeddings", None)
+        context = getattr(self.network.config, "max_position_embeddings", None)
         self.chat = ChatFormat(self._tokenizer, _declared_stop_ids(module), context)
-        if lora_rank:
-            add_adapter(module, lora_rank, seed)
-        self.network = Network(module.to(self.device))
-        self._batcher = Batcher(self._sample)
+        if settings.gradient_checkpointing:
+            recompute_in_backward(module)
+        self.sampler = self._open_sampler(settings)
+        if self.world.shards_weights:
+            shard(module, self.device, self.world.size)
+        if self.sampler.holds_other_weights:
+            self.sampler.update(self.weights, self.version)
 
     @functools.cached_property
     def weights(self) -> MasterWeights:
-        return MasterWeights(self.network.module, self.source, self.lora_rank)
+        return MasterWeights(self.network.module, self.source, self._adapter, self.world)
 
     async def reply(self, request: Request) -> Reply:
-        settings = request.sampling
-        prompt = self.chat.prompt(request)
-        limit = self.chat.room(prompt, settings.max_context, settings.max_new_tokens)
-        has_ended = functools.partial(self._has_ended, settings.stop)
-        draft = Draft(prompt, request.seed, settings.temperature, limit, has_ended)
-        version = await self._batcher.submit(draft)
-        ids, logprobs = tuple(draft.ids), tuple(draft.logprobs)
-        tokens = Tokens(prompt, ids, logprobs, settings.temperature, version, self.identity)
-        return Reply(settings.until_stop(self.chat.decode(ids)), cut_off=not draft.ended, tokens=tokens)
+        settings, prompt = request.sampling, self.chat.prompt(request)
+        drawn = await self.sampler.draw(request, prompt)
+        tokens = Tokens(prompt, drawn.ids, drawn.logprobs, settings.temperature, drawn.version, self.identity)
+        return Reply(settings.until_stop(self.chat.decode(drawn.ids)), drawn.cut_off, tokens)
+
+    @contextlib.contextmanager
+    def learning(self) -> Iterator[None]:
+        """Change `weights` and `version` inside this. Replies after it come from the new ones."""
+        before = self.version
+        made_room = self.sampler.make_room()
+        try:
+            yield
+        finally:
+            if made_room or self.version != before:
+                self.sampler.update(self.weights, self.version)
+
+    def restore(self, tensors: Mapping[str, Tensor], version: int) -> None:
+        self.weights.load(tensors)
+        self.version = version
+        self.sampler.update(self.weights, version)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `from_pretrained` opens, with any adapter merged in."""
-        self.weights.export(Path(folder))
+        self.export(self.weights.state(), Path(folder))
+
+    def export(self, masters: Mapping[str, Tensor], folder: Path) -> None:
+        """Save a whole fp32 model with these values of its trainable weights."""
+        module = open_module(self.source, "fp32")
+        wrapper = self._adapter and self._adapter.add_to(module, seed=0)
+        with torch.no_grad():
+            for name, master in masters.items():
+                module.get_parameter(name).copy_(master)
+        with quietly():
+            (wrapper.merge_and_unload() if wrapper else module).save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
 
-    def _sample(self, drafts: list[Draft]) -> Iterator[list[tuple[int, int]]]:
-        for finished in sample(self.network, drafts):
-            yield [(index, self.version) for index in finished]
+    def close(self) -> None:
+        self.sampler.close()
 
-    def _has_ended(self, stop: Sequence[str], ids: Sequence[int]) -> bool:
-        if ids[-1] in self.chat.stop_ids:
-            return True
-        if not stop:
-            return False
-        # A token holds at least one byte, and a character at most four.
-        tail = self.chat.decode(ids[-4 * max(map(len, stop)) - 1 :])
-        return any(text in tail for text in stop)
+    def _open_network(self, seed: int) -> Network:
+        module = open_module(self.name, self.precision)
+        if self._adapter:
+            self._adapter.add_to(module, seed)
+        return Network(module.to(self.device))
+
+    def _open_sampler(self, settings: TrainableSettings) -> Sampler:
+        if settings.sampler != "local":
+            from spicegym.llm.local.serving import OnServers
+
+            return OnServers(self.network, self.chat, self.source, settings, self.world)
+        if self.world.shards_weights:
+            return InProcess(self._open_network(settings.seed), self.chat, is_copy=True)
+        return InProcess(self.network, self.chat)
 
     def __reduce__(self) -> Any:
         raise TypeError("An in-process model cannot be sent to another process. Pass its name or folder.")

@@ -86,11 +86,21 @@ def test_token_losses_match_the_published_vectors():
 
 @pytest.mark.parametrize(("length_scale", "expected"), [(4, 0.04375), (None, -0.033333)])
 def test_the_learners_loss_matches_the_published_vectors(model, length_scale, expected):
-    group = [
-        episode(model, [4, 5], 1, ratios=[1.0, 1.5]),
-        episode(model, [6, 7, 8], 0, ratios=[0.5, 1.1, 1.0]),
-    ]
-    assert GRPO(model, length_scale=length_scale).step([group])["loss"] == pytest.approx(expected, abs=1e-6)
+    def with_published_ratios(logprobs, old_logprobs, advantage):
+        ratios = torch.tensor([1.0, 1.5] if advantage > 0 else [0.5, 1.1, 1.0])
+        return clipped_loss(logprobs, old_logprobs - ratios.log(), advantage)
+
+    group = [episode(model, [4, 5], 1, ratios=[1, 1]), episode(model, [6, 7, 8], 0, ratios=[1, 1, 1])]
+    learner = GRPO(model, length_scale=length_scale, loss=with_published_ratios)
+    assert learner.step([group])["loss"] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("cap", [2.0, 4.0])
+def test_a_stale_token_is_weighted_by_its_capped_ratio(model, cap):
+    group = [episode(model, [4, 5], 1, ratios=[1.0, 3.0]), episode(model, [6, 7], 0, ratios=[0.25, 1.0])]
+    metrics = GRPO(model, length_scale=1, importance_cap=cap).step([group])
+    assert metrics["loss"] == pytest.approx(-0.5 * (1 + min(3, cap) - 0.25 - 1) / 2, abs=1e-5)
+    assert metrics["logprob_gap"] == pytest.approx(torch.tensor(12.0).log().item() / 4, abs=1e-5)
 
 
 @pytest.mark.parametrize("length_scale", [16, None])

@@ -9,7 +9,7 @@ import pytest
 import spicegym
 from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import Runner
-from spicegym.llm.local import model as local_model
+from spicegym.llm.local import sampler
 from support import Letters, Plain, parrot
 
 
@@ -59,10 +59,10 @@ def test_a_plain_environment_plays_and_a_group_shares_a_seed():
 
 
 def test_calls_share_batches_whatever_the_threads_timing(tiny, monkeypatch):
-    sizes, sample = [], local_model.sample
+    sizes, sample = [], sampler.sample
     monkeypatch.setattr("spicegym.concurrency.GRACE_SECONDS", 30)
     monkeypatch.setattr(
-        local_model, "sample", lambda net, drafts: sizes.append(len(drafts)) or sample(net, drafts)
+        sampler, "sample", lambda net, drafts: sizes.append(len(drafts)) or sample(net, drafts)
     )
     env_args = {"script": lambda task, turn: threading.Event().wait(0.01 * task)}
     Runner(Scripted, tiny(), env_args=env_args, max_new_tokens=3).collect(8, 2)
@@ -128,10 +128,15 @@ def test_a_first_prompt_past_the_context_is_named_and_a_context_that_the_policy_
     model = llm.load(tiny())
     with pytest.raises(InputError, match="does not fit the model's context of 20"):
         Runner(Letters, model, max_context=20).collect(1)
-    episode = Runner(Letters, model, max_context=75, max_new_tokens=100).collect(1)[0][0]
+
+    class Generous(Letters):
+        def respond(self, action):
+            return spicegym.Outcome(0.25, "Again. " * 10, done=False)
+
+    episode = Runner(Generous, model, max_context=75, max_new_tokens=100).collect(1)[0][0]
     assert episode.error is None and episode.truncated and episode.info["context_overflow"]
-    held_back = Runner(Letters, model, env_args={"step_rewards": False}, max_context=75, max_new_tokens=100)
-    assert held_back.collect(1)[0][0].reward == episode.reward > 0
+    held_back = Runner(Generous, model, env_args={"step_rewards": False}, max_context=75, max_new_tokens=100)
+    assert held_back.collect(1)[0][0].reward == episode.reward == 0.25
 
 
 def test_wrappers_are_honoured_even_around_an_environment_that_awaits_a_model():
@@ -145,7 +150,8 @@ def test_wrappers_are_honoured_even_around_an_environment_that_awaits_a_model():
 
 def test_children_come_in_groups_of_their_own_with_role_and_version(tiny):
     model = llm.load(tiny())
-    model.version, model.sampling = 7, spicegym.model.Sampling(max_new_tokens=2)
+    model.restore(model.weights.state(), version=7)
+    model.sampling = spicegym.model.Sampling(max_new_tokens=2)
     env_args = {"role": "challenger", "reasoner": model, "attempts": 3}
     groups = Runner("SPICE-Corpus-v0", "expert", env_args=env_args).collect(2, 2)
     shapes = [(len(group), group[0].role, group[0].version) for group in groups]

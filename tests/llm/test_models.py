@@ -65,7 +65,7 @@ def test_bad_specs_name_the_cause(tiny, tmp_path):
     model = shutil.copytree(tiny(), tmp_path / "model")
     with pytest.raises(InputError, match=r"no config\.json\. Did you mean .*model\?"):
         llm.load(tmp_path)
-    with pytest.raises(InputError, match="Did you mean 'bf16'"):
+    with pytest.raises(InputError, match="should be 'auto', 'bf16' or 'fp32'"):
         llm.load(model, precision="bf6")
     weights = weights_of(tiny())
     del weights["model.norm.weight"]

@@ -1,0 +1,143 @@
+"""Episodes on a Ray cluster. Each is one call to one worker, so a lost worker costs its episodes a retry."""
+
+import asyncio
+import functools
+import logging
+import os
+import threading
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from spicegym.agents.rollout.pool import Assignment, Played, failed
+from spicegym.agents.rollout.ray_worker import Call, Job, RayWorker, Relay, portable
+from spicegym.errors import InfrastructureError, InputError, SpicegymError
+from spicegym.factory import EnvFactory
+from spicegym.llm.simple import Expert
+from spicegym.model import Model, Reply
+from spicegym.settings import PlaySettings
+
+_log = logging.getLogger("spicegym")
+_MAX_LOSSES = 3
+_CALLS_AT_ONCE = 100_000
+_joining = threading.Lock()
+
+
+class Workers:
+    """One for each of the cluster's CPUs, shared by a process's runners."""
+
+    def __init__(self) -> None:
+        self.busy: dict[Any, int] = {}
+        for node in ray.nodes():
+            for _ in range(int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0):
+                self._start(NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
+        if not self.busy:
+            raise InputError("The Ray cluster has no node with a CPU.")
+
+    def least_busy(self) -> Any:
+        return min(self.busy, key=self.busy.__getitem__)
+
+    def replace(self, worker: Any) -> None:
+        if self.busy.pop(worker, None) is not None:
+            _log.warning("A Ray worker was lost. Its episodes are played again.")
+            ray.kill(worker)
+            self._start("SPREAD")
+
+    def _start(self, place: Any) -> None:
+        # It reserves no CPU, so that a replacement finds room on the nodes that are left.
+        actor: Any = ray.remote(RayWorker)
+        options = {"num_cpus": 0, "max_concurrency": _CALLS_AT_ONCE, "scheduling_strategy": place}
+        self.busy[actor.options(**options).remote()] = 0
+
+
+class Cluster:
+    """One runner's use of the cluster at `settings.ray`."""
+
+    def __init__(self, factory: EnvFactory, settings: PlaySettings) -> None:
+        self._factory, self._settings = factory, settings
+        self._name = uuid.uuid4().hex
+        with _joining:
+            _connect(str(settings.ray))
+            self._workers = _workers_of(ray.get_runtime_context().get_job_id())
+
+    def player(self, model: Model) -> Callable[[Assignment], Awaitable[Played]]:
+        """Plays with the environment's arguments as they are now."""
+        models = [model, *(value for value in self._factory.arguments.values() if isinstance(value, Model))]
+        relays = {
+            id(own): own if isinstance(own, Expert) else Relay(index, own.name, own.sampling)
+            for index, own in enumerate(models)
+        }
+        arguments = {key: relays.get(id(value), value) for key, value in self._factory.arguments.items()}
+        try:
+            job = ray.cloudpickle.dumps(
+                Job(self._factory.source, arguments, relays[id(model)], self._settings)
+            )
+        except Exception as error:  # Each object that cannot be pickled fails in its own way.
+            raise InputError(f"The environment or an argument cannot be sent to Ray: {error}") from error
+        return functools.partial(self._play, ray.put(job), models)
+
+    def close(self) -> None:
+        for worker in self._workers.busy if ray.is_initialized() else ():
+            worker.forget.remote(self._name)
+
+    async def _play(self, job: Any, models: list[Model], assignment: Assignment) -> Played:
+        for _ in range(_MAX_LOSSES):
+            worker = self._workers.least_busy()
+            self._workers.busy[worker] += 1
+            try:
+                return await self._play_on(worker, job, models, assignment)
+            except RayTaskError as error:
+                cause = str(error).strip().splitlines()[-1]
+                raise InfrastructureError(f"A Ray worker failed. Does it have this code? {cause}") from error
+            except RayError:
+                self._workers.replace(worker)
+            finally:
+                if worker in self._workers.busy:
+                    self._workers.busy[worker] -= 1
+        return failed(
+            assignment.blank(), InfrastructureError(f"{_MAX_LOSSES} Ray workers were lost under it.")
+        )
+
+    async def _play_on(self, worker: Any, job: Any, models: list[Model], assignment: Assignment) -> Played:
+        async def relay(call: Call) -> None:
+            try:
+                answer: Reply | SpicegymError = await models[call.model].reply(call.request)
+            except Exception as error:
+                answer = portable(error)
+            worker.answer.remote(call.number, answer)
+
+        messages = worker.play.remote(self._name, job, assignment)
+        relaying: list[asyncio.Task[None]] = []
+        try:
+            while isinstance(message := await (await anext(messages)), Call):
+                relaying.append(asyncio.create_task(relay(message)))
+        except asyncio.CancelledError:
+            ray.cancel(messages)
+            raise
+        finally:
+            for task in relaying:
+                task.cancel()
+        if isinstance(message, SpicegymError):
+            raise message
+        played: Played = message
+        return played
+
+
+def _connect(address: str) -> None:
+    if ray.is_initialized():
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    options: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
+    try:
+        ray.init(address, logging_level=logging.WARNING, **options)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InfrastructureError(f"Cannot join the Ray cluster at {address}: {error}") from error
+
+
+@functools.lru_cache(maxsize=1)
+def _workers_of(ray_job: str) -> Workers:
+    return Workers()

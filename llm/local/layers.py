@@ -1,0 +1,49 @@
+"""Ways to make a model's repeated layers take less memory."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from spicegym.errors import InputError
+
+
+def recompute_in_backward(module: Any) -> None:
+    """Gradient checkpointing. transformers' own needs training mode, which would switch dropout on."""
+    for layer in _layers(module, "gradient_checkpointing"):
+        layer.forward = functools.partial(_checkpointed, layer.forward)
+
+
+def shard(module: Any, device: torch.device, processes: int) -> None:
+    """FSDP over the layers. The embeddings and the head stay whole, as we call the head in uneven chunks."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    options: dict[str, Any] = {
+        "mesh": init_device_mesh(device.type, (processes,)),
+        "mp_policy": MixedPrecisionPolicy(reduce_dtype=torch.float32),
+    }
+    layers = _layers(module, "FSDP")
+    whole = set(module.parameters()) - {parameter for layer in layers for parameter in layer.parameters()}
+    for layer in layers:
+        fully_shard(layer, reshard_after_forward=True, **options)
+        # Each process's loss is already its share of the whole.
+        layer.set_gradient_divide_factor(1.0)
+        layer.set_force_sum_reduction_for_comms(True)
+    fully_shard(module.base_model, ignored_params=whole, **options)
+
+
+def _layers(module: Any, purpose: str) -> list[Any]:
+    layers = [layer for layer in module.modules() if isinstance(layer, GradientCheckpointingLayer)]
+    if not layers:
+        raise InputError(f"{type(module).__name__} does not mark its layers, so it cannot use {purpose}.")
+    return layers
+
+
+def _checkpointed(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*arguments, **keywords)
+    return checkpoint(functools.partial(forward, **keywords), *arguments, use_reentrant=False)

@@ -1,0 +1,154 @@
+"""Starting an engine's server, and making sure that it stops."""
+
+import contextlib
+import logging
+import os
+import secrets
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import httpx
+
+from spicegym.errors import InfrastructureError, InputError, require_extra
+from spicegym.llm.remote.endpoint import Endpoint
+from spicegym.llm.remote.io_thread import wait_for
+from spicegym.llm.settings import TrainableSettings
+
+_log = logging.getLogger("spicegym")
+_WATCHDOG = Path(__file__).with_name("watchdog.py")
+_LINES_QUOTED = 8
+_SHARED_MEMORY = "0.4"
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+@dataclass(frozen=True)
+class Served:
+    """The model that the servers are started with."""
+
+    source: str
+    dtype: str
+    on_learners_gpu: bool
+
+
+@contextlib.contextmanager
+def launched(kind: str, model: Served, settings: TrainableSettings) -> Iterator[list[Endpoint]]:
+    """`data_parallel` servers on this machine's loopback, each on `tensor_parallel` GPUs."""
+    key = secrets.token_hex(16)
+    keys = {"SGLANG_ADMIN_API_KEY": key, "SGLANG_API_KEY": "", "VLLM_API_KEY": ""}
+    _log.info(f"Starting {kind}. That can take minutes.")
+    with contextlib.ExitStack() as stack:
+        servers = []
+        for gpus in _gpus_of_each(settings):
+            port = free_port()
+            flags, variables = (_sglang if kind == "sglang" else _vllm)(model, settings, key)
+            command = [*_program(kind), *flags, "--host", "127.0.0.1", "--port", str(port)]
+            if gpus:
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+            # Not in the run's folder: a server prints its flags, and they hold the key.
+            log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+            process = stack.enter_context(_watched([*command, *settings.server_args], variables, log))
+            servers.append((Endpoint(f"http://127.0.0.1:{port}", settings, keys), process, log))
+        deadline = time.monotonic() + settings.server_timeout
+        for endpoint, process, log in servers:
+            while not _is_ready(endpoint, "/ready" if kind == "sglang" else "/health"):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    last = "".join(log.readlines()[-_LINES_QUOTED:]).replace(key, "[key]")[-2000:]
+                    what = (
+                        "is not ready after server_timeout"
+                        if process.poll() is None
+                        else "ended as it started"
+                    )
+                    raise InfrastructureError(f"The {kind} server {what}. It last wrote:\n{last}")
+                time.sleep(0.2)
+        yield [endpoint for endpoint, _, _ in servers]
+
+
+def free_port() -> int:
+    while True:
+        # SGLang also claims ports 10,000 above its own, so a port that the system picks may be too high.
+        port = 20000 + secrets.randbelow(10000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
+def _program(kind: str) -> list[str]:
+    """An engine pins its own torch, so it often lives in another environment."""
+    if given := os.environ.get(f"SPICEGYM_{kind.upper()}_COMMAND"):
+        return shlex.split(given)
+    require_extra(kind, f"Starting {kind} without SPICEGYM_{kind.upper()}_COMMAND", kind)
+    module = ["sglang.launch_server"] if kind == "sglang" else ["vllm.entrypoints.cli.main", "serve"]
+    return [sys.executable, "-m", *module]
+
+
+def _sglang(model: Served, settings: TrainableSettings, key: str) -> tuple[list[str], dict[str, str]]:
+    flags = ["--model-path", model.source, "--dtype", model.dtype, "--admin-api-key", key]
+    flags += ["--tp-size", str(settings.tensor_parallel)]
+    if settings.lora_rank:
+        flags += ["--enable-lora", "--max-lora-rank", str(settings.lora_rank)]
+        flags += ["--lora-target-modules", *(settings.lora_modules or ["all"])]
+    if model.on_learners_gpu:
+        flags += ["--mem-fraction-static", _SHARED_MEMORY]
+    return flags + ["--enable-memory-saver"] * settings.share_gpu, {}
+
+
+def _vllm(model: Served, settings: TrainableSettings, key: str) -> tuple[list[str], dict[str, str]]:
+    flags = [model.source, "--dtype", model.dtype, "--tensor-parallel-size", str(settings.tensor_parallel)]
+    flags += ["--enable-scale-out", "--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
+    if settings.lora_rank:
+        rank = next((rank for rank in _VLLM_RANKS if rank >= settings.lora_rank), settings.lora_rank)
+        flags += ["--enable-lora", "--max-lora-rank", str(rank)]
+    if model.on_learners_gpu:
+        flags += ["--gpu-memory-utilization", _SHARED_MEMORY]
+    if settings.weights_via == "broadcast":
+        flags += ["--weight-transfer-config", '{"backend": "nccl"}']
+    variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_API_KEY": ""}
+    return flags + ["--enable-sleep-mode"] * settings.share_gpu, variables
+
+
+def _gpus_of_each(settings: TrainableSettings) -> list[Sequence[str]]:
+    """GPUs count as torch counts them, among those that CUDA_VISIBLE_DEVICES leaves."""
+    width, gpus = settings.tensor_parallel, settings.sampler_gpus
+    if not gpus:
+        return [()]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(index) for index in range(max(gpus) + 1)]
+    if max(gpus) >= len(names):
+        raise InputError(f"sampler_gpus names GPU {max(gpus)}, but CUDA_VISIBLE_DEVICES leaves {len(names)}.")
+    return [[names[index] for index in gpus[start : start + width]] for start in range(0, len(gpus), width)]
+
+
+@contextlib.contextmanager
+def _watched(
+    command: list[str], variables: dict[str, str], log: IO[str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    # A server must not take itself for one of the learner's processes.
+    launchers = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(launchers)}
+    with subprocess.Popen(
+        [sys.executable, "-I", str(_WATCHDOG), str(os.getpid()), *command],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        env=inherited | variables,
+        start_new_session=True,
+    ) as watchdog:
+        try:
+            yield watchdog
+        finally:
+            watchdog.terminate()
+
+
+def _is_ready(endpoint: Endpoint, route: str) -> bool:
+    try:
+        return wait_for(endpoint.send("GET", route, None, key="")).is_success
+    except httpx.HTTPError:
+        return False

@@ -1,0 +1,103 @@
+"""SGLang's native routes, as of 1.0."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from spicegym.concurrency import gather
+from spicegym.llm.remote.chat_model import UNTRUNCATED
+from spicegym.llm.remote.endpoint import RefusedError
+from spicegym.llm.remote.engine import Completion, Engine, Job, Manifest, WrongWeightsError
+
+# The weights stay, since released ones are lost unless the server keeps a copy of them.
+_RELEASED = {"tags": ["kv_cache"]}
+
+
+class SGLang(Engine):
+    api_key, admin_key = "SGLANG_API_KEY", "SGLANG_ADMIN_API_KEY"
+    flags_hint = (
+        "--admin-api-key KEY, and for LoRA --enable-lora --max-lora-rank RANK --lora-target-modules all"
+    )
+    context_margin = 6
+
+    async def _generate(self, job: Job, request_id: str) -> Completion:
+        sampling = {
+            **UNTRUNCATED,
+            "max_new_tokens": job.limit,
+            "temperature": job.temperature,
+            "sampling_seed": job.seed % 2**31,
+            "stop_token_ids": sorted(job.stop_ids),
+            "stop": list(job.stop),
+        }
+        answer = await self._run(job.prompt, sampling, rid=request_id)
+        with self.endpoint.reading("/generate"):
+            meta = answer["meta_info"]
+            labels = [span["version"] for span in meta.get("weight_versions") or ()] or [
+                meta["weight_version"]
+            ]
+            logprobs = tuple(float(entry[0]) for entry in meta.get("output_token_logprobs") or ())
+            ending = meta["finish_reason"]["type"]
+            return Completion(tuple(answer["output_ids"]), logprobs, ending, frozenset(labels))
+
+    async def score(self, ids: Sequence[int]) -> list[float]:
+        answer = await self._run(ids, {"max_new_tokens": 0, "temperature": 0}, logprob_start_len=0)
+        with self.endpoint.reading("/generate"):
+            return [float(entry[0]) for entry in answer["meta_info"]["input_token_logprobs"][1:]]
+
+    async def read_label(self) -> str:
+        with self.endpoint.reading("/model_info"):
+            return str((await self._get("/model_info"))["weight_version"])
+
+    async def abort(self, request_id: str) -> None:
+        await self.endpoint.send("POST", "/abort_request", {"rid": request_id}, self.admin_key)
+
+    async def flush_cache(self) -> None:
+        await self._order("/flush_cache?timeout=60")
+
+    async def load_weights(self, folder: str, label: str) -> None:
+        """The server empties its prefix cache itself, and reports a failure to."""
+        await self._order("/update_weights_from_disk", {"model_path": folder, "weight_version": label})
+
+    async def load_adapter(self, folder: str, name: str) -> None:
+        await self._order("/load_lora_adapter", {"lora_name": name, "lora_path": folder})
+
+    async def unload_adapter(self, name: str) -> None:
+        await self._order("/unload_lora_adapter", {"lora_name": name})
+
+    async def release_memory(self) -> None:
+        await self._order("/release_memory_occupation", _RELEASED)
+
+    async def resume_memory(self) -> None:
+        await self._order("/resume_memory_occupation", _RELEASED)
+
+    async def count_workers(self) -> int:
+        with self.endpoint.reading("/server_info"):
+            return int(
+                (await self.endpoint.call("/server_info", key=self.admin_key, method="GET"))["tp_size"]
+            )
+
+    async def join_broadcast(self, host: str, port: int, size: int, name: str, backend: str) -> None:
+        group = {"master_address": host, "master_port": port, "rank_offset": 1, "world_size": size}
+        await self._order("/init_weights_update_group", {**group, "group_name": name, "backend": backend})
+
+    async def leave_broadcast(self, name: str) -> None:
+        await self._order("/destroy_weights_update_group", {"group_name": name})
+
+    async def receive_weights(
+        self, name: str, parts: Sequence[tuple[Manifest, Callable[[], Awaitable[None]]]], label: str
+    ) -> None:
+        await self._order("/begin_weight_update", {})
+        try:
+            for manifest, send in parts:
+                body = {**vars(manifest), "group_name": name, "weight_version": label}
+                await gather([self._order("/update_weights_from_distributed", body), send()])
+        finally:
+            await self._order("/end_weight_update", {})
+
+    async def _run(self, ids: Sequence[int], sampling: dict[str, Any], **fields: Any) -> Any:
+        body = {"input_ids": list(ids), "sampling_params": sampling, "return_logprob": True, **fields}
+        try:
+            return await self.endpoint.call("/generate", body | {"lora_path": self.adapter}, key=self.api_key)
+        except RefusedError as error:
+            if self.adapter and self.adapter in str(error):
+                raise WrongWeightsError(str(error)) from None
+            raise

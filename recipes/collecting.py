@@ -1,0 +1,50 @@
+"""Getting a step's episodes: ahead of the learner, and across its processes."""
+
+import collections
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.runner import Runner
+from spicegym.concurrency import Worker
+from spicegym.episodes import Episode, Group
+from spicegym.llm.local.world import World
+
+Collect = Callable[[int], Sequence[Group]]
+
+
+class Ahead:
+    """`collect`, with the next `ahead` steps before `stop` played on a thread while the caller trains."""
+
+    def __init__(self, collect: Collect, ahead: int, stop: int) -> None:
+        self._collect, self._ahead, self._stop = collect, ahead, stop
+        self._started = collections.deque[Future[Sequence[Group]]]()
+        self._worker = Worker()
+
+    def __call__(self, step: int) -> Sequence[Group]:
+        if not self._ahead:
+            return self._collect(step)
+        for later in range(step + len(self._started), min(step + self._ahead + 1, self._stop)):
+            self._started.append(self._worker.submit(functools.partial(self._collect, later)))
+        return self._started.popleft().result()
+
+    def close(self) -> None:
+        for future in self._started:
+            future.cancel()
+
+
+class SharedRunner(Runner):
+    """Every process gets all the episodes. The first `players` of them play, a group each in turn."""
+
+    def __init__(self, world: World, players: int, *arguments: Any, **keywords: Any) -> None:
+        self._world, self._players = world, players
+        super().__init__(*arguments, **keywords | ({} if world.is_leader else {"ray": None}))
+
+    def play(self, work: Sequence[Assignment], on_end: Callable[[], object] = lambda: None) -> list[Episode]:
+        player_of = {group: i % self._players for i, group in enumerate(dict.fromkeys(a.group for a in work))}
+        own = [assignment for assignment in work if player_of[assignment.group] == self._world.rank]
+        shares = self._world.each(functools.partial(super().play, own, on_end), channel="episodes")
+        queues = [iter(share) for share in shares]
+        return [next(queues[player_of[assignment.group]]) for assignment in work]
