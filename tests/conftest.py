@@ -18,6 +18,13 @@ def private_cache(tmp_path_factory):
     os.environ["SPICEGYM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_docker_engine(tmp_path_factory):
+    """No test reaches this machine's engine by default. SPICEGYM_TEST_DOCKER names one that tests may use."""
+    os.environ["DOCKER_HOST"] = f"unix://{tmp_path_factory.mktemp('docker')}/absent.sock"
+    os.environ.pop("SPICEGYM_SANDBOX", None)
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = Path(os.environ.get("SPICEGYM_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -1,0 +1,8 @@
+"""The sandbox in which model-written code runs."""
+
+from spicegym.containers.sandbox import Sandbox
+from spicegym.containers.sandbox import shared_sandbox as shared_sandbox
+from spicegym.containers.session import Result, Session
+from spicegym.containers.tools import ToolError
+
+__all__ = ["Result", "Sandbox", "Session", "ToolError"]

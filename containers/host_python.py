@@ -1,0 +1,38 @@
+"""Where this Python and its packages are, and which parts of those folders the code must not see."""
+
+import site
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import spicegym
+
+
+def interpreter() -> Path:
+    """The real program, which needs no virtual environment around it."""
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+def library_folders() -> list[Path]:
+    """Not the whole prefix, which may be a home or a project."""
+    prefixes = {Path(sys.base_prefix).resolve(), Path(sys.base_exec_prefix).resolve()}
+    folders = {prefix / name for prefix in prefixes for name in ("lib", sys.platlibdir)}
+    return sorted(folder for folder in folders if folder.is_dir())
+
+
+def package_folders() -> list[Path]:
+    installed = {*site.getsitepackages(), site.getusersitepackages()}
+    folders = (Path(entry).resolve() for entry in sys.path if entry in installed)
+    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+
+
+def private_folders(visible: Iterable[Path]) -> list[Path]:
+    """Each copy of spicegym within `visible`, with its tasks and their answers."""
+    package = Path(spicegym.__file__).resolve().parent
+    ours = package if package.name == "spicegym" else package.parent  # A checkout keeps it in core/.
+    found = set()
+    for folder in visible:
+        found.update(folder.glob("spicegym"), folder.glob("python*/*-packages/spicegym"))
+        if ours.is_relative_to(folder):
+            found.add(ours)
+    return sorted(path for path in found if path.is_dir() and not path.is_symlink())

@@ -1,0 +1,33 @@
+"""What a sandbox allows the code."""
+
+import math
+from numbers import Real
+from typing import Any
+
+from spicegym.arguments import check_flag, check_whole
+from spicegym.containers.inside.wire import Settings
+from spicegym.errors import InputError
+
+MIB = 1 << 20
+_MAX_BYTES = 1 << 42
+_MAX_SECONDS = 7 * 24 * 3600
+
+
+def check_timeout(seconds: Any) -> float:
+    if isinstance(seconds, Real | float) and not isinstance(seconds, bool):
+        number = float(seconds)
+        if math.isfinite(number) and 0 < number <= _MAX_SECONDS:
+            return number
+    raise InputError(f"timeout must be a number of seconds above 0 and up to a week, not {seconds!r}.")
+
+
+def check_limits(*, memory: int, processes: int, disk: int, output: int, cores: int, gpu: bool) -> Settings:
+    return Settings(
+        memory=check_whole("memory, in bytes,", memory, least=32 * MIB, most=_MAX_BYTES),
+        processes=check_whole("processes", processes, least=1, most=32768),
+        disk=check_whole("disk, in bytes,", disk, least=MIB, most=_MAX_BYTES),
+        output=check_whole("output, in bytes,", output, least=1, most=1024 * MIB),
+        cores=check_whole("cores", cores, least=1, most=4096),
+        gpu=check_flag("gpu", gpu),
+        folders=[],
+    )

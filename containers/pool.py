@@ -1,0 +1,73 @@
+"""Warm boxes. There are as many as there have been sessions at once."""
+
+import os
+import threading
+import weakref
+
+from spicegym.containers.box import Backend, Box
+from spicegym.containers.inside.wire import RESET, Settings
+from spicegym.errors import InfrastructureError, InputError
+
+
+class Pool:
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self.settings, self.closed = settings, False
+        self._backend = backend
+        self._forget()
+        _pools.add(self)
+
+    def borrow(self) -> Box:
+        with self._lock:
+            self._check_open()
+            while self._idle:
+                if (box := self._idle.pop()).is_waiting():
+                    return box
+                box.stop()
+        with self._starting:
+            self._check_open()
+            box = self._backend.start()
+        with self._lock:
+            self._started.add(box)
+            if self.closed:
+                box.stop()
+        return box
+
+    def give_back(self, box: Box) -> None:
+        try:
+            box.ask(RESET)
+        except InfrastructureError:  # A box that cannot be cleaned has ended, which cleans it as well.
+            return
+        with self._lock:
+            self._idle.append(box)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            boxes = list(self._started)
+            self._idle.clear()
+        for box in boxes:
+            box.hang_up()
+        for box in boxes:
+            box.stop()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InputError("This Sandbox is closed. Open another.")
+
+    def _forget(self) -> None:
+        """After a fork, the boxes and the locks are the parent's."""
+        self._lock = threading.Lock()
+        # Starting a hundred at once would only make each of them late.
+        self._starting = threading.Semaphore(8)
+        self._idle: list[Box] = []
+        # Weak, so that a session dropped without `close()` takes its box with it.
+        self._started = weakref.WeakSet[Box]()
+
+
+def _forget_all() -> None:
+    for pool in list(_pools):
+        pool._forget()
+
+
+_pools = weakref.WeakSet[Pool]()
+os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,144 @@
+"""One episode's runs, in a box that it has to itself."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from spicegym.containers.box import Box
+from spicegym.containers.inside.plain import from_line, unpack
+from spicegym.containers.inside.wire import ABORT, CALL, FINISHED, PATIENCE, REPLY, RESET, RUN
+from spicegym.containers.limits import check_timeout
+from spicegym.containers.pool import Pool
+from spicegym.containers.request import Files, check_fetch, pack_request
+from spicegym.containers.tools import Tools, answer_call, read_call
+from spicegym.errors import InfrastructureError, InputError
+
+_LIMITS = ("timeout", "memory", "processes", "disk", "output")
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a run ended. The code chooses all of it, except that it cannot hide a limit that it passed."""
+
+    # "ok", "error", "timeout", or the limit that it hit: "memory", "processes", "disk" or "output".
+    status: str
+    stdout: str = ""
+    stderr: str = ""
+    # The last expression, if it is plain data: what JSON holds, and tuples, sets, bytes and any plain key.
+    value: Any = None
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class Session:
+    """Variables and scratch files last from run to run, until `close()`. `Sandbox.session()` makes one."""
+
+    def __init__(self, pool: Pool, timeout: float) -> None:
+        self._pool, self._timeout = pool, timeout
+        self._box: Box | None = None
+        self._turn = threading.RLock()
+        self._running = self._closed = False
+
+    def run(
+        self,
+        code: str,
+        timeout: float | None = None,
+        *,
+        tools: Tools | None = None,
+        variables: Mapping[str, Any] | None = None,
+        files: Files | None = None,
+        fetch: Iterable[str] = (),
+    ) -> Result:
+        """Run Python code. After a limit or a crash of the interpreter, the next run has no variables."""
+        seconds = self._timeout if timeout is None else check_timeout(timeout)
+        tools, wanted = tools or {}, check_fetch(fetch)
+        request = pack_request(code, tools, variables or {}, files or {}, wanted, self._pool.settings.disk)
+        with self._turn:
+            if self._closed:
+                raise InputError("This session is closed. Open another with Sandbox.session().")
+            if self._running:
+                raise InputError("A tool cannot run code in the session that called it. Open another.")
+            self._running = True
+            try:
+                box = self._box = self._box or self._pool.borrow()
+                return self._result(box, _converse(box, request, seconds, tools), wanted)
+            finally:
+                self._running = False
+                if self._closed:
+                    self.close()
+
+    def close(self) -> None:
+        """End the episode's processes and delete its files. A run on another thread is cut short."""
+        self._closed = True
+        if not self._turn.acquire(blocking=False):
+            if box := self._box:
+                box.stop()
+            return
+        try:
+            if not self._running and (box := self._box):
+                self._box = None
+                self._pool.give_back(box)
+        finally:
+            self._turn.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _result(self, box: Box, ending: list[bytes], wanted: list[str]) -> Result:
+        settings = self._pool.settings
+        verdict, report = ending[0].decode(), ending[3]
+        stdout = ending[1][: settings.output]
+        stderr = ending[2][: settings.output - len(stdout)]
+        printed, complaint = (text.decode(errors="replace") for text in (stdout, stderr))
+        if verdict in _LIMITS:
+            return Result(verdict, printed, complaint)
+        if verdict.startswith("exit"):
+            code = int(verdict.split()[1])
+            fault = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+        elif verdict == FINISHED and (read := _read_report(report, wanted, 2 * settings.message_size)):
+            status, value, files = read
+            if status in _LIMITS:
+                box.ask(RESET if status == "disk" else ABORT)
+            return Result(status, printed, complaint, value, files)
+        else:
+            box.ask(ABORT)
+            fault = "tampered with the sandbox"
+        return Result("error", printed, f"{complaint}The process {fault}. Its variables are lost.\n")
+
+
+def _converse(box: Box, request: bytes, seconds: float, tools: Tools) -> list[bytes]:
+    wait = seconds * PATIENCE
+    kind, *parts = box.ask(RUN, request, seconds=seconds, wait=wait)
+    while kind == CALL:
+        try:
+            call = read_call(parts[0])
+            reply = answer_call(tools, call) if call else None
+        except BaseException:
+            with contextlib.suppress(InfrastructureError):
+                box.ask(ABORT)
+                box.ask(ABORT)  # The run may have ended by itself during the call.
+            raise
+        kind, *parts = box.ask(REPLY, reply, wait=wait) if reply else box.ask(ABORT)
+    return parts
+
+
+def _read_report(report: bytes, wanted: list[str], most: int) -> tuple[str, Any, dict[str, bytes]] | None:
+    """None for anything that the worker would not have written."""
+    start = report.find(b"\n", 0, most) + 1
+    try:
+        status, packed, sizes = from_line(report[:start])
+        files = {}
+        for name in wanted:
+            if name in sizes:
+                files[name] = report[start : (start := start + max(0, sizes[name]))]
+    except (ValueError, TypeError):
+        return None
+    if start != len(report) or status not in ("ok", "error", *_LIMITS):
+        return None
+    with contextlib.suppress(ValueError, TypeError):
+        return status, unpack(packed), files
+    return status, None, files
