@@ -9,6 +9,10 @@ import gymnasium as gym
 _BUNDLED = {
     "SPICE-Corpus-v0": "spicegym.envs.spice:SpiceCorpusEnv",
     "Principia-Math-v0": "spicegym.envs.principia:PrincipiaMathEnv",
+    "ToolUse-Retail-v0": "spicegym.envs.tools.retail:RetailEnv",
+    "ToolUse-Calc-v0": "spicegym.envs.tools.calc:CalcEnv",
+    "ToolUse-Web-v0": "spicegym.envs.tools.web:WebEnv",
+    "SelfChallenge-v0": "spicegym.envs.tools.challenge:SelfChallengeEnv",
 }
 
 _ids: list[str] = []

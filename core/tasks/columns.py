@@ -15,6 +15,7 @@ USUAL_NAMES = {
         *("answer", "answers", "final_answer", "correct_answer", "expected_answer", "answer_key"),
         *("answer_text", "ground_truth", "gold", "solution", "target"),
     ),
+    "instruction": ("instruction", "question", "prompt", "task", "query"),
     "passage": ("passage", "context", "paragraph"),
     "document": ("document", "title", "document_id", "doc_id", "source", "url"),
     "options": ("options", "choices"),

@@ -1,0 +1,192 @@
+"""The environment."""
+
+import functools
+import json
+from collections.abc import Awaitable, Container, Mapping, Sequence
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import filelock
+
+from spicegym.arguments import check_whole
+from spicegym.concurrency import gather
+from spicegym.env import Outcome, TextEnv
+from spicegym.envs.tools.actions import read_action
+from spicegym.envs.tools.challenge.checks import vet
+from spicegym.envs.tools.challenge.executor import execute
+from spicegym.envs.tools.challenge.flaws import Flaw
+from spicegym.envs.tools.challenge.proposal import FORMAT, is_proposal, read_proposal, write_proposal
+from spicegym.envs.tools.challenge.writer import write_task
+from spicegym.envs.tools.env import ToolEnv
+from spicegym.envs.tools.reference import Reference, reference_of
+from spicegym.envs.tools.tasks import ToolTask
+from spicegym.envs.tools.workspace import MAX_OBSERVATION_LENGTH, Workspace
+from spicegym.errors import InfrastructureError, InputError
+from spicegym.factory import EnvFactory, EnvSource
+from spicegym.llm.specs import ModelSource, load_shared
+from spicegym.model import Model
+from spicegym.tasks import pick_split
+from spicegym.tasks.records import source_name
+from spicegym.tasks.sharing import Source
+
+_BRIEFS = 10_000
+_EXAMPLES_TRIED = 100
+_EXPLORE = "You may first try the tools, by replying with Python."
+
+
+class SelfChallengeEnv(TextEnv):
+    """Explore a tool environment, then write a Code-as-Task for it. A task that the filter keeps earns 1.
+
+    docs/self-challenging.md describes the format, the checks and every argument.
+    """
+
+    role = "challenger"
+
+    def __init__(
+        self,
+        *,
+        env: EnvSource = "ToolUse-Calc-v0",
+        env_args: Mapping[str, Any] | None = None,
+        tasks: Source | None = None,
+        split: str | None = None,
+        sandbox: str | None = None,
+        executor: ModelSource | None = None,
+        attempts: int = 4,
+        written: Container[str] = (),
+        out: Source | None = None,
+        max_turns: int = 8,
+        **base: Any,
+    ) -> None:
+        if not isinstance(env_args, Mapping | None):
+            raise InputError(f'env_args is a dictionary, such as {{"level": 2}}, not {env_args!r}.')
+        passed_on = {"tasks": tasks, "split": split, "sandbox": sandbox}
+        given = {name: value for name, value in passed_on.items() if value is not None}
+        factory = EnvFactory(env, {**(env_args or {}), **given})
+        self._env = tool_env(factory)
+        super().__init__(split=self._env.split, max_turns=max_turns, **base)
+        self._briefs = _briefs(self.split)
+        self.num_tasks = len(self._briefs)
+        self._executor = None if executor is None else load_shared(executor)
+        self._attempts = check_whole("attempts", attempts, least=2)
+        self._written = written
+        self._out = None if out is None else _writable(out)
+        self.tools = [tool.schema for tool in self._env.world.tools.values()]
+        self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
+        self._workspace = Workspace(self._env.world)
+
+    def begin(self, task: int) -> str:
+        env, brief = self._env, self._briefs[task]
+        self.close()
+        self._workspace = Workspace(env.world, env.sandbox)
+        example, self._draft = self._example(brief)
+        self.hidden = write_proposal(self._draft) if self._draft else ""
+        names = [name for name in env.world.tools if name != env.world.last_tool]
+        lead = (example and env.lead(example)) or f"Use {names[brief % len(names)]}."
+        explore = f"\n{_EXPLORE}" if self.max_turns > 1 else ""
+        # What varies comes last, so that every episode shares the computation of the rest.
+        return (
+            f"{env.world.manual}\n\nWrite a new task, like this:\n{FORMAT}{explore}\n\nNumber {brief}. {lead}"
+        )
+
+    def respond(self, action: str) -> Outcome | Awaitable[Outcome]:
+        if not is_proposal(action):
+            return self._explored(action)
+        self.close()
+        if (task := read_proposal(action)) is None:
+            return _rejected(Flaw.MALFORMED)
+        vetted = Flaw.REPEATED if task.key in self._written else vet(self._env.world, task, self._env.sandbox)
+        if isinstance(vetted, Flaw):
+            return _rejected(vetted)
+        return self._tried_by(self._executor, task, vetted) if self._executor else self._kept(task)
+
+    def expert_action(self) -> str:
+        if self._draft is None:
+            raise InputError(
+                f"{type(self._env).__name__} has no task that a rule can turn into a Code-as-Task. "
+                "Give it examples with a solution."
+            )
+        if len(self._actions) == 0 and self.max_turns > 1 and "\n" in self._draft.solution:
+            return f"```python\n{self._draft.solution}\n```"
+        return self.hidden
+
+    def close(self) -> None:
+        self._workspace.close()
+
+    def _example(self, brief: int) -> tuple[ToolTask | None, ToolTask | None]:
+        """One of the environment's own tasks, and the Code-as-Task that the rule makes of it."""
+        env = self._env
+        examples = Random(brief).sample(env.task_list, min(_EXAMPLES_TRIED, len(env.task_list)))
+        for example in examples:
+            reference = reference_of(env.world, example, env.sandbox)
+            if example.is_an_instruction and (draft := write_task(env.world, example, reference)):
+                return example, draft
+        return next(iter(examples), None), None
+
+    def _explored(self, reply: str) -> Outcome:
+        action, workspace = read_action(reply, self._env.world.tools), self._workspace
+        observation = f"That is neither Python nor a task. {Flaw.MALFORMED.value}"
+        if action.kind in ("code", "calls"):
+            observation = workspace.perform(action)
+            if workspace.finished:  # Submitting is one more thing to try, and ends nothing here.
+                observation, workspace.finished = f"answer = {workspace.answer!r}", False
+            if changes := workspace.changes:
+                observation += f"\nchanges = {changes!r:.{MAX_OBSERVATION_LENGTH}}"
+        if len(self._actions) + 1 == self.max_turns:
+            self.close()
+        return Outcome(0.0, observation, done=False, info=_info(Flaw.MALFORMED))
+
+    async def _tried_by(self, executor: Model, task: ToolTask, reference: Reference) -> Outcome:
+        seeds = self.np_random.integers(2**63, size=self._attempts).tolist()
+        tries = await gather(execute(executor, self._env, task, reference, seed) for seed in seeds)
+        self.add_children([episode for episode in tries if episode.turns])
+        solved = sum(episode.success for episode in tries)
+        if solved in (0, len(tries)):
+            return _rejected(Flaw.TOO_EASY if solved else Flaw.TOO_HARD)
+        return self._kept(task)
+
+    def _kept(self, task: ToolTask) -> Outcome:
+        if self._out:
+            _append(self._out, task)
+        return Outcome(1.0, "The task is kept.", info=_info(None))
+
+
+def tool_env(factory: EnvFactory) -> ToolEnv:
+    env = factory().unwrapped
+    if not isinstance(env, ToolEnv):
+        raise InputError(f"{factory.name} has no tools. Use a ToolUse id, or your own subclass of ToolEnv.")
+    return env
+
+
+@functools.cache
+def _briefs(split: str) -> Sequence[int]:
+    return pick_split(range(_BRIEFS), split)
+
+
+def _rejected(flaw: Flaw) -> Outcome:
+    return Outcome(0.0, flaw.value, info=_info(flaw))
+
+
+def _info(flaw: Flaw | None) -> dict[str, Any]:
+    """With a flag for each check, so that an evaluation reports the share that fell at each."""
+    return {"flaw": flaw.label if flaw else "", **{check.label: check is flaw for check in Flaw}}
+
+
+def _writable(out: Source) -> Path:
+    path = Path(source_name(out)).expanduser().absolute()
+    if path.suffix != ".jsonl" or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"out must name a .jsonl file in a folder that exists, not {out}.")
+    return path
+
+
+def _append(path: Path, task: ToolTask) -> None:
+    """Once only, though `restore` replays an episode and many copies write at once."""
+    line = task.as_line().encode()
+    try:
+        with filelock.FileLock(path.with_name(f".{path.name}.lock")), path.open("a+b") as file:
+            file.seek(0)
+            held = file.read()
+            if b'{"instruction": ' + json.dumps(task.instruction).encode() not in held:
+                file.write(line if held.endswith(b"\n") or not held else b"\n" + line)
+    except OSError as error:
+        raise InfrastructureError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,113 @@
+"""What a task's own solution does, and how much of that an agent has done."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from spicegym.containers import ToolError
+from spicegym.envs.tools.actions import Call
+from spicegym.envs.tools.tasks import ToolTask, answering
+from spicegym.envs.tools.workspace import Record, Workspace, failure_of
+from spicegym.envs.tools.world import Changes, World
+from spicegym.errors import InfrastructureError, InputError
+
+PROGRESS_SHARE = 0.5
+"""What all the progress is worth. Success pays the rest."""
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    calls: tuple[Record, ...]
+    steps: tuple[tuple[Call, int], ...]
+    """Each call of the plan that succeeded, and how many of `calls` are done after it."""
+    answer: Any
+    changes: Changes
+    milestones: tuple[Changes, ...]
+    """The part of `changes` that each writing call made."""
+    touched: frozenset[str]
+    """Every path that was changed, even if it was changed back."""
+    writes: tuple[int, ...]
+    """Which of `steps` changed something."""
+
+    def reached(self, changes: Changes) -> int:
+        return sum(
+            all(changes.get(path, _ABSENT) == value for path, value in milestone.items())
+            for milestone in self.milestones
+        )
+
+    def allows(self, changes: Changes) -> bool:
+        return changes.keys() <= self.touched
+
+    def calls_done(self, log: Sequence[Record]) -> int:
+        """Where to go on from. Reads are started again after a detour; writes are never made twice."""
+        wanted, made = [record.call for record in self.calls], [record.call for record in log]
+        if not self.touched:
+            return next(n for n in range(len(wanted), -1, -1) if not n or made[-n:] == wanted[:n])
+        for done, call in enumerate(wanted):
+            if call not in made:
+                return done
+            made.remove(call)
+        return len(wanted)
+
+
+def replay(world: World, plan: Sequence[Call]) -> Reference:
+    """A call that fails is skipped, as tau2 skips it."""
+    workspace = Workspace(world)
+    steps, writes = [], []
+    changes: Changes = {}
+    for call in plan:
+        try:
+            workspace.make(call)
+        except ToolError:
+            continue
+        steps.append((call, len(workspace.log)))
+        before, changes = changes, workspace.changes
+        paths = {**before, **changes}
+        writes.append([p for p in paths if before.get(p, _ABSENT) != changes.get(p, _ABSENT)])
+    touched = frozenset(path for paths in writes for path in paths)
+    return Reference(
+        calls=tuple(workspace.log),
+        steps=tuple(steps),
+        answer=workspace.answer,
+        changes=changes,
+        milestones=_milestones(writes, changes),
+        touched=touched,
+        writes=tuple(index for index, paths in enumerate(writes) if paths),
+    )
+
+
+def _milestones(writes: Sequence[Sequence[str]], final: Changes) -> tuple[Changes, ...]:
+    """A value that several calls change, such as a balance, is left out so that their order is free."""
+    writers = Counter(path for paths in writes for path in paths)
+    last_writer = {path: index for index, paths in enumerate(writes) for path in paths}
+    found = []
+    for index, paths in enumerate(writes):
+        lasting = [path for path in paths if path in final and last_writer[path] == index]
+        if own := [path for path in lasting if writers[path] == 1] or lasting:
+            found.append({path: final[path] for path in own})
+    return tuple(found)
+
+
+@functools.lru_cache(maxsize=1024)
+def reference_of(world: World, task: ToolTask, sandbox: str) -> Reference:
+    plan = list(task.plan)
+    if task.solution:
+        with Workspace(world, sandbox) as workspace:
+            result = workspace.run(task.solution)
+        if result.status == "timeout":
+            raise InfrastructureError(f"{task.where}: its solution ran out of time.")
+        if result.status != "ok":
+            raise InputError(f"{task.where}: its solution fails with these tools. {failure_of(result)}")
+        plan = [record.call for record in workspace.log]
+    if task.answer is not None:
+        plan = [*(call for call in plan if call.name != world.last_tool), answering(task.answer)]
+    reference = replay(world, plan)
+    if task.solution and reference.answer is None and not reference.changes and not task.verifier:
+        raise InputError(
+            f"{task.where}: its solution changes nothing and submits nothing. Call submit(value)."
+        )
+    return reference

@@ -1,0 +1,153 @@
+"""One customer's visit: tool calls and messages in, observations and a score out."""
+
+from collections.abc import Awaitable
+
+from spicegym.concurrency import gather
+from spicegym.env import Outcome
+from spicegym.envs.tools.actions import read_action
+from spicegym.envs.tools.attempt import JSON_CALL
+from spicegym.envs.tools.reference import PROGRESS_SHARE, Reference
+from spicegym.envs.tools.retail.customers import Speech, answer_by_model, answer_by_rule
+from spicegym.envs.tools.retail.judge import is_met
+from spicegym.envs.tools.retail.ledger import Ledger
+from spicegym.envs.tools.retail.shop import TRANSFER, Visit, owner_of
+from spicegym.envs.tools.workspace import Workspace
+from spicegym.errors import ContextOverflowError, InfrastructureError
+from spicegym.model import Model
+from spicegym.seeds import derive_seed
+
+MAX_MESSAGE_LENGTH = 4000
+_HOW = {
+    True: f"To use tools, reply with {JSON_CALL} or with a block of Python.",
+    False: f"To use a tool, reply with {JSON_CALL}.",
+}
+_TALKING = "Any other reply goes to the customer. Their yes covers only the orders whose ids you have said."
+
+
+class Conversation:
+    def __init__(
+        self,
+        visit: Visit,
+        reference: Reference,
+        workspace: Workspace,
+        code: bool,
+        customer: Model | None,
+        judge: Model | None,
+        seed: int,
+    ) -> None:
+        self._visit, self._reference, self.workspace, self._code = visit, reference, workspace, code
+        self._customer, self._judge, self._seed = customer, judge, seed
+        self._ledger = Ledger(visit, reference, workspace.world.state, workspace.world.policy)
+        self._transcript: list[tuple[str, str]] = []
+        steps = (str(step) for step, _ in reference.steps)
+        self.hidden = "\n".join([visit.instruction, *steps, *visit.facts, *visit.assertions])
+
+    def open(self) -> str | Awaitable[str]:
+        return (
+            self._opened_by(self._customer) if self._customer else self._prompt(Speech(self._visit.request))
+        )
+
+    def act(self, reply: str) -> Outcome | Awaitable[Outcome]:
+        action = read_action(reply, self.workspace.world.tools, chat=True)
+        if action.kind == "unreadable":
+            return self._outcome(f"Error: {action.text}")
+        if action.kind == "code" and not self._code:
+            return self._outcome(f"Error: code cannot be run here. {_HOW[False]}")
+        if action.kind in ("code", "calls"):
+            already = len(self.workspace.log)
+            observation = self.workspace.perform(action)
+            for record in self.workspace.log[already:]:
+                self._ledger.note_call(record)
+                if owner_of(self.workspace.world.state, record.call) or record.name == TRANSFER:
+                    self._transcript.append(("change", str(record.call)))
+            return self._ending(observation) if self.workspace.finished else self._outcome(observation)
+        if len(action.text) > MAX_MESSAGE_LENGTH:
+            return self._outcome(f"Error: a message has at most {MAX_MESSAGE_LENGTH:,} characters.")
+        self._ledger.note_message(action.text)
+        self._transcript.append(("agent", action.text))
+        if self._customer:
+            return self._answered_by(self._customer)
+        return self._heard(answer_by_rule(self._visit, action.text, bool(self._ledger.found)))
+
+    def expert_action(self) -> str:
+        ledger, db = self._ledger, self.workspace.world.state
+        if len(self._transcript) == 1 and not ledger.is_identified:
+            return "To identify you, may I have your email, or your name and zip code?"
+        left = self._reference.calls[self._reference.calls_done(self.workspace.log) :]
+        step = left[0].call if left else None
+        if step and owner_of(db, step) and not ledger.is_confirmed(step):
+            writes = (record.call for record in left if owner_of(db, record.call))
+            listed = (f"- {w.name.replace('_', ' ')} {w.kwargs.get('order_id', '')}".strip() for w in writes)
+            return "\n".join(["I am about to:", *listed, "Shall I go ahead?"])
+        if step and not (step.name == TRANSFER and ledger.untold):
+            return step.as_json()
+        facts = f"Here is what you asked for: {'; '.join(ledger.untold)}. " if ledger.untold else ""
+        return f"{facts}One moment, please." if step else f"{facts}That is done. Is there anything else?"
+
+    async def _opened_by(self, customer: Model) -> str:
+        try:
+            return self._prompt(await answer_by_model(customer, self._visit, (), self._seed))
+        except ContextOverflowError as error:
+            raise InfrastructureError(
+                f"The customer {customer.name} has too small a context: {error}"
+            ) from error
+
+    async def _answered_by(self, customer: Model) -> Outcome:
+        seed = derive_seed(self._seed, len(self._transcript))
+        heard = [line for line in self._transcript if line[0] != "change"]
+        try:
+            speech = await answer_by_model(customer, self._visit, heard, seed)
+        except ContextOverflowError as error:
+            return self._overfilled(customer, error)
+        outcome = self._heard(speech)
+        return outcome if isinstance(outcome, Outcome) else await outcome
+
+    def _prompt(self, opening: Speech) -> str:
+        self._ledger.note_reply(Speech(opening.text))  # Asking for a change is not yet confirming it.
+        self._transcript.append(("customer", opening.text))
+        how = f"{_HOW[self._code]} {_TALKING}"
+        return f"{self.workspace.world.manual}\n\n{how}\n\nCustomer: {opening.text}"
+
+    def _heard(self, speech: Speech) -> Outcome | Awaitable[Outcome]:
+        self._ledger.note_reply(speech)
+        self._transcript.append(("customer", speech.text))
+        observation = f"Customer: {speech.text}"
+        return self._ending(observation) if speech.leaves else self._outcome(observation)
+
+    def _ending(self, observation: str) -> Outcome | Awaitable[Outcome]:
+        changes = self.workspace.changes
+        passed = changes == self._reference.changes and self._ledger.progress(changes) == 1
+        if passed and self._judge and self._visit.assertions:
+            return self._judged(self._judge, observation)
+        return self._outcome(observation, done=True, success=passed)
+
+    async def _judged(self, judge: Model, observation: str) -> Outcome:
+        try:
+            met = await gather(
+                is_met(judge, assertion, self._transcript, self._seed) for assertion in self._visit.assertions
+            )
+        except ContextOverflowError as error:
+            return self._overfilled(judge, error)
+        return self._outcome(observation, True, all(met), "met" if all(met) else "unmet")
+
+    def _overfilled(self, model: Model, error: ContextOverflowError) -> Outcome:
+        said = sum(len(text) for speaker, text in self._transcript if speaker == "agent")
+        if said <= MAX_MESSAGE_LENGTH:  # Any agent needs that much room, so this one is not to blame.
+            raise InfrastructureError(f"The model {model.name} has too small a context: {error}") from error
+        return self._outcome("The chat grew too long, and the customer left.", done=True)
+
+    def _outcome(
+        self, observation: str, done: bool = False, success: bool = False, assertions: str = "unchecked"
+    ) -> Outcome:
+        ledger, changes = self._ledger, self.workspace.changes
+        progress = ledger.progress(changes)
+        info = {
+            "progress": progress,
+            "database": changes == self._reference.changes,
+            "told": ledger.facts_told == len(self._visit.facts),
+            "identified": ledger.is_identified,
+            "violation": ledger.violation,
+            "assertions": assertions if self._visit.assertions else "none",
+            "calls": len(self.workspace.log),
+        }
+        return Outcome(1.0 if success else PROGRESS_SHARE * progress, observation, done, success, info)

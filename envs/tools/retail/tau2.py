@@ -1,0 +1,202 @@
+"""Reading a tau2 retail folder as it is published: db.json, tasks.json, policy.md and split_tasks.json."""
+
+import contextlib
+import functools
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from spicegym.containers import ToolError
+from spicegym.envs.tools.actions import Call, call
+from spicegym.envs.tools.matching import holds, tokens
+from spicegym.envs.tools.reference import replay
+from spicegym.envs.tools.retail import lookups
+from spicegym.envs.tools.retail.database import REQUEST_FIELDS, Database, Entry
+from spicegym.envs.tools.retail.shop import IDENTIFYING, TRANSFER, Shop, Visit, owner_of, worlds_of
+from spicegym.envs.tools.retail.tau2_format import Criteria, Instructions, Tables, Task
+from spicegym.envs.tools.tasks import ToolTask, one_side
+from spicegym.envs.tools.toolbox import tool_of
+from spicegym.errors import InputError
+from spicegym.tasks.files import MAX_FILE, File, decode, find_files, open_bytes, too_large
+from spicegym.tasks.records import source_name
+from spicegym.tasks.sharing import Source
+
+T = TypeVar("T")
+
+_log = logging.getLogger("spicegym")
+_NOTE = "(The customer hands you a note, in which “you” means them.)"
+
+
+@dataclass(frozen=True)
+class Visits:
+    kept: Sequence[Visit]
+    left_out: tuple[str, ...]
+    """The ids of the tasks that have nothing to verify."""
+    sides: dict[str, list[str]]
+
+    def side(self, split: str) -> Sequence[ToolTask]:
+        if split in ("train", "test") and split in self.sides:
+            if not (chosen := [visit for visit in self.kept if visit.id in self.sides[split]]):
+                raise InputError(f'split_tasks.json names no task of tasks.json as {split}. Use split="all".')
+            return chosen
+        return one_side(self.kept, split)
+
+
+def tasks_file(source: Source) -> Path | None:
+    """The tau2 task list that `source` names, itself or by its folder. It lies beside a db.json."""
+    path = Path(source_name(source)).expanduser()
+    if path.is_dir() and any((path / name).exists() for name in ("db.json", "policy.md")):
+        return path / "tasks.json"
+    return path if path.suffix == ".json" and (path.parent / "db.json").is_file() else None
+
+
+def read_shop(folder: Source) -> Shop:
+    path = Path(source_name(folder)).expanduser()
+    return _shop(_file(path / "db.json"), _file(path / "policy.md"))
+
+
+def read_visits(path: Path, shop: Shop, faithful: bool) -> Visits:
+    sides = path.with_name("split_tasks.json")
+    return _visits(_file(path), _file(sides) if sides.exists() else None, shop, faithful)
+
+
+def _file(path: Path) -> File:
+    """Its stamp is part of its identity, so a file that changes is read again."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing. A tau2 retail folder has db.json, tasks.json and policy.md.")
+    return find_files(str(path.resolve()), Counter())[0]
+
+
+def _text(file: File) -> str:
+    with open_bytes(file) as stream:
+        text = decode(stream, file.path).read(MAX_FILE + 1) if file.size <= MAX_FILE else None
+    if text is None or len(text) > MAX_FILE:
+        raise InputError(too_large(file.path, "file", MAX_FILE, "Use a smaller one."))
+    return text
+
+
+def _parsed(file: File, shape: type[T]) -> T:
+    try:
+        return TypeAdapter(shape).validate_python(json.loads(text := _text(file), strict=False))
+    except json.JSONDecodeError as error:
+        cause = f"this is not valid JSON ({error.msg})" if text.strip() else "the file is empty"
+        raise InputError(
+            f"{file.path}, line {error.lineno}: {cause}. Mend it or download it again."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{file.path}: the JSON is nested too deeply.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "/".join(f"item {part + 1}" if isinstance(part, int) else part for part in first["loc"])
+        raise InputError(
+            f"{file.path}, at {place or 'the top'}: {first['msg']}. It must be in tau2's retail format."
+        ) from None
+
+
+@functools.lru_cache(maxsize=3)
+def _shop(database: File, policy: File) -> Shop:
+    db: Database = dict(_parsed(database, Tables))
+    for order in db["orders"].values():
+        order.update({name: order.get(name) for name in REQUEST_FIELDS})
+    return Shop(db, _text(policy))
+
+
+@functools.lru_cache(maxsize=4)
+def _visits(file: File, sides: File | None, shop: Shop, faithful: bool) -> Visits:
+    world = worlds_of(shop, faithful)[0]
+    kept, left_out = [], []
+    for task in _parsed(file, list[Task]):
+        visit = _visit(task, shop.db, f"{file.path}, task {task.id}")
+        if unknown := {step.name for step in visit.plan} - world.tools.keys():
+            raise InputError(f"{visit.where}: {min(unknown)} is not a retail tool. Only that domain is read.")
+        transfers = any(step.name == TRANSFER for step in visit.plan)
+        if transfers or visit.facts or replay(world, visit.plan).changes:
+            kept.append(visit)
+        else:
+            left_out.append(task.id)
+    if not kept:
+        raise InputError(f"{file.path} holds no task with anything to verify.")
+    if left_out:
+        counts = f"{len(left_out)} of {len(kept) + len(left_out)}"
+        _log.warning(f"{file.name}: left out {counts} tasks with nothing to verify: {', '.join(left_out)}.")
+    listed = _parsed(sides, dict[str, list[str | int]]) if sides else {}
+    return Visits(kept, tuple(left_out), {name: list(map(str, ids)) for name, ids in listed.items()})
+
+
+def _visit(task: Task, db: Database, where: str) -> Visit:
+    told, criteria = task.user_scenario.instructions, task.evaluation_criteria or Criteria()
+    told = Instructions(reason_for_call=told, known_info=told) if isinstance(told, str) else told
+    wants, knows = (
+        _joined(told.reason_for_call, told.task_instructions),
+        _joined(told.known_info, told.unknown_info),
+    )
+    actions = [Call(action.name, (), action.arguments) for action in criteria.actions or ()]
+    customer = _customer(db, actions, f"{knows} {wants}")
+    # Many references leave out the identification, and a transfer ends the episode.
+    opening = [_identifying(db, customer, knows)] if customer else []
+    rest = sorted((a for a in actions if a.name not in IDENTIFYING), key=lambda a: a.name == TRANSFER)
+    return Visit(
+        _joined(task.user_scenario.persona, knows, wants),
+        (*opening, *_with_lookups(db, rest)),
+        group=customer,
+        where=where,
+        request=f"{_NOTE} {wants}",
+        identity=f"{_NOTE} {knows}",
+        facts=[fact for fact in criteria.communicate_info or () if tokens(fact)],
+        assertions=criteria.nl_assertions or (),
+        id=task.id,
+    )
+
+
+def _with_lookups(db: Database, actions: Sequence[Call]) -> list[Call]:
+    """Many references write with ids that they never read. An expert that is imitated must read them."""
+    plan: list[Call] = []
+    for action in actions:
+        looks = []
+        if owner := owner_of(db, action):
+            looks.append(call("get_user_details", user_id=owner))
+        if owner and (order := db["orders"].get(str(action.kwargs.get("order_id")))):
+            looks.append(call("get_order_details", order_id=action.kwargs["order_id"]))
+            swapped = str(action.kwargs.get("item_ids")) if "new_item_ids" in action.kwargs else ""
+            products = dict.fromkeys(
+                line["product_id"] for line in order["items"] if line["item_id"] in swapped
+            )
+            looks += [call("get_product_details", product_id=product) for product in products]
+        plan += [*(look for look in looks if look not in plan), action]
+    return plan
+
+
+def _joined(*parts: str | None) -> str:
+    return " ".join(part.strip() for part in parts if part and part.strip(" ."))
+
+
+def _customer(db: Database, actions: Sequence[Call], brief: str) -> str:
+    """The owner of what the reference writes to, else whom it finds, else whom the brief describes."""
+    if owners := [owner for action in actions if (owner := owner_of(db, action)) in db["users"]]:
+        return str(owners[0])
+    for action in reversed(actions):
+        if action.name in IDENTIFYING:
+            with contextlib.suppress(ToolError):
+                return str(tool_of(getattr(lookups, action.name)).call(db, action.kwargs))
+    words = tokens(brief)
+
+    def is_described(user_id: str, user: Entry) -> bool:
+        by_name = holds(words, user["address"]["zip"]) and holds(words, " ".join(user["name"].values()))
+        return user_id in brief or user["email"] in brief or by_name
+
+    return str(next((user_id for user_id, user in db["users"].items() if is_described(user_id, user)), ""))
+
+
+def _identifying(db: Database, user_id: str, known: str) -> Call:
+    """By name and zip code if that is what the customer knows, and if it finds no namesake first."""
+    user = db["users"][user_id]
+    details = {**user["name"], "zip": user["address"]["zip"]}
+    if user["email"] not in known and lookups.find_user_id_by_name_zip(db, **details) == user_id:
+        return call("find_user_id_by_name_zip", **details)
+    return call("find_user_id_by_email", email=user["email"])

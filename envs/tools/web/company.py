@@ -1,0 +1,94 @@
+"""A generated company, and its site."""
+
+import functools
+from dataclasses import dataclass, field
+from random import Random
+
+from spicegym.envs.tools.people import names
+from spicegym.envs.tools.web.browser import HOME
+
+_TEAMS = ("Design", "Finance", "Legal", "Research", "Sales", "Support", "Testing", "Logistics")
+_OFFICES = ("Harbour", "Hilltop", "Meadow", "Quarry", "Riverside", "Station")
+_RANGES = ("Lamp", "Clock", "Kettle", "Radio", "Heater", "Blender", "Camera", "Printer")
+_MODELS = ("Aria", "Bolt", "Comet", "Dune", "Echo", "Flint", "Gale", "Halo", "Iris")
+_PER_TEAM = 9
+
+
+@dataclass(eq=False)
+class Page:
+    """One line each for its title, its facts and its links, in that order."""
+
+    title: str
+    url: str
+    parent: "Page | None"
+    facts: dict[str, str | int] = field(default_factory=dict)
+    links: dict[str, "Page"] = field(default_factory=dict)
+
+    def lines(self) -> list[str]:
+        links = (
+            f"[{label}]({page.url})" if page.parent is self else f"{label}: [{page.title}]({page.url})"
+            for label, page in self.links.items()
+        )
+        return [f"# {self.title}", *(f"{label}: {value}" for label, value in self.facts.items()), *links]
+
+    def line_of(self, label: str) -> int:
+        return 1 + [*self.facts, *self.links].index(label)
+
+
+@dataclass(frozen=True)
+class Company:
+    pages: list[Page]
+    people: list[Page]
+    products: list[Page]
+
+
+@functools.cache
+def company() -> Company:
+    rng = Random("company")
+    home = Page("Larkfield Goods", HOME, None, {"About": "A made-up maker of things for the home"})
+    pages, numbers = [home], iter(rng.sample(range(1000, 10_000), 500))
+
+    def add(parent: Page, title: str, facts: dict[str, str | int] | None = None) -> Page:
+        # An address says nothing about its page, so that the site has to be read.
+        page = parent.links[title] = Page(title, f"/{next(numbers)}", parent, facts or {})
+        pages.append(page)
+        return page
+
+    catalogue, teams, places = (add(home, title) for title in ("Products", "Teams", "Offices"))
+    offices = [add(places, f"{name} office", _office_facts(rng)) for name in _OFFICES]
+    people: list[Page] = []
+    everyone = iter(names(rng, len(_TEAMS) * _PER_TEAM))
+    for team in [add(teams, name) for name in _TEAMS]:
+        people += [add(team, " ".join(next(everyone)), _person_facts(rng)) for _ in range(_PER_TEAM)]
+    for person in people:
+        others = [other for other in people if other is not person]
+        person.links |= {"Office": rng.choice(offices), "Mentor": rng.choice(others)}
+    products: list[Page] = []
+    for kind in _RANGES:
+        shelf = add(catalogue, f"{kind}s")
+        products += [add(shelf, f"{model} {kind}", _product_facts(rng)) for model in _MODELS]
+    for product in products:
+        product.links["Designer"] = rng.choice(people)
+    return Company(pages, people, products)
+
+
+def _office_facts(rng: Random) -> dict[str, str | int]:
+    return {"Postcode": rng.randrange(10_000, 100_000), "Number of desks": rng.randrange(100, 900)}
+
+
+def _person_facts(rng: Random) -> dict[str, str | int]:
+    return {
+        "Phone extension": rng.randrange(1000, 10_000),
+        "Room": f"{rng.choice('BCDEF')}{rng.randrange(100, 500)}",
+        "Badge number": rng.randrange(100_000, 1_000_000),
+    }
+
+
+def _product_facts(rng: Random) -> dict[str, str | int]:
+    return {
+        "Part number": f"P{rng.randrange(10_000, 100_000)}",
+        "Weight in grams": rng.randrange(200, 6000),
+        "Stock": rng.randrange(100, 1000),
+        "Power in watts": rng.randrange(100, 2000),
+        "Price": rng.randrange(21, 800),
+    }

@@ -1,0 +1,43 @@
+"""The environment."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from spicegym.arguments import check_whole
+from spicegym.envs.tools.calc.tools import calculate
+from spicegym.envs.tools.env import ToolEnv, side_of
+from spicegym.envs.tools.tasks import ToolTask
+from spicegym.envs.tools.web import browser, tasks
+from spicegym.envs.tools.web.company import company
+from spicegym.envs.tools.world import World, submit
+
+_POLICY = "Answer from the site of Larkfield Goods. The browser starts on its home page."
+
+
+class WebEnv(ToolEnv):
+    """Browse a site five lines at a time, and submit one answer. The score is 1 or 0.
+
+    Level 1 reads one page, level 2 follows a link from it, and level 3 adds up figures from two.
+    """
+
+    def __init__(self, *, level: int = 1, max_turns: int = 25, **base: Any) -> None:
+        self.level = check_whole("level", level, least=tasks.LEVELS[0], most=tasks.LEVELS[-1])
+        super().__init__(max_turns=max_turns, **base)
+
+    def lead(self, task: ToolTask) -> str:
+        return f"Ask about {task.group}." if task.group else ""
+
+    def _make_world(self) -> World:
+        return _world()
+
+    def _bundled_tasks(self) -> Sequence[ToolTask]:
+        return side_of(tasks.generate, self.split, self.level)
+
+
+@functools.cache
+def _world() -> World:
+    moves = (browser.view, browser.click_url, browser.scroll_down, browser.scroll_up, browser.go_back)
+    site = {"pages": {page.url: page.lines() for page in company().pages}, "_history": [[browser.HOME, 0]]}
+    # The tools replace the history and never alter it, so a shallow copy is enough.
+    return World([*moves, calculate, submit], site, _POLICY, copy_state=dict)
