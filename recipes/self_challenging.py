@@ -1,0 +1,211 @@
+"""Self-Challenging (arXiv:2506.01716): a model writes tasks for its tools, and trains on those that hold up.
+
+A small model cannot write a usable task at first, so it begins by imitating the rule-based challenger.
+"""
+
+import functools
+import json
+import logging
+from collections import Counter
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from spicegym.agents import Runner
+from spicegym.envs.tools.calc import CalcEnv
+from spicegym.envs.tools.challenge.env import SelfChallengeEnv, tool_env
+from spicegym.envs.tools.challenge.flaws import Flaw
+from spicegym.envs.tools.challenge.proposal import read_proposal
+from spicegym.envs.tools.tasks import ToolTask
+from spicegym.episodes import Group
+from spicegym.errors import InputError
+from spicegym.llm.specs import ModelSource, load
+from spicegym.progress import progress
+from spicegym.recipes import grpo, sft
+from spicegym.recipes.settings import RLSettings
+from spicegym.recipes.training import Training
+from spicegym.seeds import derive_seed
+
+DEFAULT_ENV = "ToolUse-Calc-v0"
+PROPOSALS, KEPT, REPORT = "proposals.jsonl", "kept_tasks.jsonl", "filter.json"
+_TASKS_SHOWN = 5
+
+_log = logging.getLogger("spicegym")
+
+
+class Settings(RLSettings):
+    steps: int = Field(20, ge=0)
+    max_new_tokens: int = Field(32, ge=1)
+    temperature: float = Field(0.8, gt=0)
+    learning_rate: float = Field(5e-5, gt=0)
+    checkpoint_every: int = Field(30, ge=1)
+    method: Literal["rft", "grpo", "distill"] = "rft"
+    teacher: str = "expert"
+    warmup_steps: int = Field(30, ge=0)
+    warmup_learning_rate: float = Field(1e-4, gt=0)
+    warmup_demonstrations: int = Field(6, ge=0)
+    proposals: int = Field(192, ge=0)
+    proposal_tokens: int = Field(128, ge=1)
+    explore_turns: int = Field(0, ge=0)
+    attempts: int = Field(0, ge=0)
+    min_tasks: int = Field(8, ge=0)
+
+    @field_validator("attempts")
+    @classmethod
+    def _can_differ(cls, attempts: int) -> int:
+        if attempts == 1:
+            raise ValueError("a task is kept if some tries solve it and some do not, so use 0 or at least 2")
+        return attempts
+
+    @field_validator("teacher")
+    @classmethod
+    def _is_used(cls, teacher: str, others: ValidationInfo) -> str:
+        if teacher != "expert" and others.data.get("method") != "distill":
+            raise ValueError("it needs method=distill")
+        return teacher
+
+
+def run(training: Training, settings: Settings) -> None:
+    env = tool_env(training.train_env)
+    # These tasks take one line, and a small model would spend most of the run on nine more tries.
+    is_one_liner = isinstance(env, CalcEnv) and env.level == 1 and env.code
+    turns = {"max_turns": training.train_env.arguments.get("max_turns", 1 if is_one_liner else env.max_turns)}
+    teacher = load(settings.teacher) if settings.method == "distill" else None
+    training.evaluate("before", **turns)
+    if settings.warmup_steps and env.task_list:
+        warm_up(training, settings, turns)
+    try:
+        if "executor" not in training.position.steps:
+            write_tasks(training, settings, turns)
+        own = {**env.world_arguments(), "tasks": training.folder.path / KEPT, "split": "all"}
+        own |= {"columns": None} if "columns" in training.train_env.arguments else {}
+        train_executor(training, settings, training.runner("executor", teacher, **own, **turns))
+    except InputError:
+        if not training.position.steps:  # The folder is about to be freed for another run.
+            (training.folder.path / PROPOSALS).unlink(missing_ok=True)
+        raise
+    training.evaluate("after", **turns)
+
+
+def warm_up(training: Training, settings: Settings, turns: dict[str, Any]) -> None:
+    """The last steps each add one solved task, which shows the executor the form of an action."""
+    solving = training.runner("demonstrations", "expert", **turns)
+    with _challenger(training, settings, "warm-up", "expert", turns) as writing:
+
+        def collect(step: int) -> list[Group]:
+            shows = settings.warmup_steps - step <= settings.warmup_demonstrations
+            written = training.collect(writing, step, settings.tasks_per_step, 1)
+            return written + (training.collect(solving, step, 1, 1) if shows else [])
+
+        learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
+        training.stage(
+            "warm-up", settings.warmup_steps, learner, collect, keep=lambda episode: episode.success
+        )
+    if "executor" not in training.position.steps:
+        training.save_model("initial_model")
+        training.evaluate("warm-up", **turns)
+
+
+def write_tasks(training: Training, settings: Settings, turns: dict[str, Any]) -> None:
+    """Have the model propose tasks, and save those that are kept, with a count of what fell where."""
+    records = _propose(training, settings, turns)
+    kept = _kept(records)
+    report: dict[str, Any] = {"proposed": len(records), "errors": sum(bool(r["error"]) for r in records)}
+    fell = Counter(record["info"].get("flaw") for record in records)
+    fell[Flaw.REPEATED.label] += fell[""] - len(kept)  # The model wrote them twice.
+    report |= {"fell": {flaw.label: fell[flaw.label] for flaw in Flaw}, "kept_from_model": len(kept)}
+    training.position.memory["samples"] = [task.instruction for task in kept.values()][:_TASKS_SHOWN]
+    causes = ", ".join(f"{name} {count}" for name, count in report["fell"].items() if count) or "none"
+    _log.info(f"kept {len(kept)} of the model's {len(records)} tasks; rejected: {causes}")
+    added: dict[str, ToolTask] = {}
+    if (missing := settings.min_tasks - len(kept)) > 0 and tool_env(training.train_env).task_list:
+        with _challenger(training, settings, "top-up", "expert", turns, written=kept) as runner:
+            added = _kept(group[0].record() for group in runner.collect(missing))
+        _log.warning(
+            f"Only {len(kept)} of the model's tasks were kept, so {len(added)} written by rule are added."
+        )
+    if not kept and not added:
+        raise InputError(
+            f"No task was kept ({causes}). Raise proposals or proposal_tokens, or use a larger model."
+        )
+
+    def save() -> None:
+        training.folder.write_json(REPORT, report | {"kept_from_rule": len(added)})
+        with training.folder.replacing(KEPT) as draft:
+            authors = (("model", kept), ("rule", added))
+            draft.write_text("".join(t.as_line(author=by) for by, own in authors for t in own.values()))
+
+    training.model.world.on_leader(save)
+
+
+def train_executor(training: Training, settings: Settings, runner: Runner) -> None:
+    by_reward = settings.method == "grpo"
+    training.stage(
+        "executor",
+        settings.steps,
+        grpo.make_learner(training, settings)
+        if by_reward
+        else sft.make_learner(training, settings, settings.learning_rate),
+        lambda step: training.collect(runner, step, settings.tasks_per_step, settings.group_size),
+        keep=lambda episode: by_reward or episode.success,
+    )
+
+
+def _propose(training: Training, settings: Settings, turns: dict[str, Any]) -> list[dict[str, Any]]:
+    """The challenger's episodes. They are saved batch by batch, so that a resumed run goes on from there."""
+    records = _read_whole_lines(training.folder.path / PROPOSALS)
+    # A copy of one of the environment's own tasks is not the model's work, and may be a held-out one.
+    written = {task.key for task in tool_env(training.train_env.given(split="all")).task_list}
+    training.model.sampling = settings.sampling()  # For when it tries a task as the executor.
+    tries = {"executor": training.model, "attempts": settings.attempts} if settings.attempts else {}
+    with (
+        _challenger(
+            training, settings, "challenge", training.model, turns, written=written, **tries
+        ) as runner,
+        progress("writing tasks", settings.proposals, len(records)) as advance,
+    ):
+        while count := min(settings.concurrency, settings.proposals - len(records)):
+            runner.groups_drawn = len(records)
+            batch = [group[0].record() for group in runner.collect(count)[:count]]
+            training.model.world.on_leader(functools.partial(training.folder.append, PROPOSALS, batch))
+            records += batch
+            for _ in batch:
+                advance()
+    return records
+
+
+def _challenger(
+    training: Training,
+    settings: Settings,
+    purpose: str,
+    player: ModelSource,
+    turns: dict[str, Any],
+    written: Container[str] = (),
+    **env_args: Any,
+) -> Runner:
+    env = training.train_env
+    env_args |= {"env": env.source, "env_args": env.arguments | turns, "written": written}
+    changes = {"seed": derive_seed(settings.seed, purpose), "max_new_tokens": settings.proposal_tokens}
+    return Runner(
+        SelfChallengeEnv,
+        player,
+        env_args=env_args | {"max_turns": settings.explore_turns + 1},
+        **settings.for_runner(**changes),
+    )
+
+
+def _kept(records: Iterable[dict[str, Any]]) -> dict[str, ToolTask]:
+    tasks = (read_proposal(record["turns"][-1]["action"]) for record in records if record["success"])
+    return {task.key: task for task in tasks if task}
+
+
+def _read_whole_lines(path: Path) -> list[dict[str, Any]]:
+    """A line that a killed run left unfinished is cut off."""
+    if not path.exists():
+        return []
+    with path.open("r+b") as file:
+        lines = [line for line in file if line.endswith(b"\n")]
+        file.truncate(sum(map(len, lines)))
+    return [json.loads(line) for line in lines]
