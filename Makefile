@@ -5,7 +5,7 @@ SEED ?= 0
 OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
 SUBPACKAGES := agents benchmarks cli containers envs llm recipes rewards
 
-.PHONY: install quickstart test lint types bench
+.PHONY: install quickstart test lint types bench bubblewrap
 
 install: $(VENV)/installed
 
@@ -17,8 +17,14 @@ $(VENV)/installed: pyproject.toml constraints.txt
 quickstart: install
 	$(BIN)/spicegym train spice --out $(OUT) --set seed=$(SEED)
 
-test: install
+test: install bubblewrap
 	$(BIN)/pytest
+
+# The tests run model-written code in it. Root installs it; anyone else is told how.
+bubblewrap:
+	@command -v bwrap >/dev/null || [ "$$(uname)" != Linux ] \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes bubblewrap; } \
+	  || { echo "The tests need bubblewrap. Run: sudo apt install bubblewrap" >&2; exit 1; }
 
 lint: install
 	$(BIN)/ruff check .
@@ -32,5 +38,9 @@ types: install
 	$(BIN)/mypy --strict -p spicegym
 
 bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m spicegym.benchmarks.speed
+	$(BIN)/python -m spicegym.benchmarks.scale
 	$(BIN)/python -m spicegym.benchmarks.overhead
 	$(BIN)/python -m spicegym.benchmarks.large_corpus
+	$(BIN)/python -m spicegym.benchmarks.sandbox

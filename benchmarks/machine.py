@@ -5,7 +5,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from spicegym.errors import MissingExtraError, require_extra
+from spicegym.errors import InfrastructureError, InputError, MissingExtraError, require_extra
 from spicegym.registry import registered_ids
 from spicegym.runs import installed_version
 
@@ -23,7 +23,17 @@ def describe_machine() -> dict[str, str]:
             findings[name] = describe()
         except MissingExtraError as error:
             findings[name] = f"missing. {error}"
-    return findings
+    return findings | {"sandbox": _sandbox()}
+
+
+def _sandbox() -> str:
+    from spicegym.containers import Sandbox
+
+    try:
+        with Sandbox() as box:
+            return f"ready, on {box.backend}"
+    except (InfrastructureError, InputError) as error:
+        return f"missing. {error}"
 
 
 def _training() -> str:

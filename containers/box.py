@@ -62,8 +62,8 @@ class ProcessChannel:
         with theirs:
             try:
                 # A session of its own keeps the terminal, and Ctrl-C, from the code.
-                streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-                self._process = subprocess.Popen(command, start_new_session=True, **streams, **options)
+                options |= dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+                self._process = subprocess.Popen(command, start_new_session=True, **options)
             except BaseException:
                 self.socket.close()
                 raise

@@ -1,4 +1,4 @@
-"""The bubblewrap back end: new namespaces, in which only this Python and the system's programs are mounted."""
+"""The bubblewrap back end: new namespaces that hold only this Python and the system's programs."""
 
 import functools
 import os
@@ -70,7 +70,7 @@ class Bubblewrap:
 
 
 def inside(path: Path) -> str:
-    """Folders keep their places, which compiled libraries rely on, unless the scratch folder is in the way."""
+    """Folders keep their places, which compiled libraries rely on, unless scratch is in the way."""
     return f"/python{path}" if path.is_relative_to("/tmp") or path.is_relative_to("/dev") else str(path)
 
 

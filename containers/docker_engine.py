@@ -30,7 +30,7 @@ _ABANDONED_SECONDS = 600
 
 class Docker:
     def __init__(self, settings: Settings, image: str) -> None:
-        self._settings = settings._replace(folders=["/tmp", "/dev/shm", "/dev/mqueue"])
+        self._settings = settings._replace(folders=["/tmp", "/dev/shm", "/dev/mqueue"], loads_site=True)
         self._variables = dict(os.environ)
         with _client(self._variables) as client:
             engine = client.info()

@@ -30,7 +30,7 @@ def private_folders(visible: Iterable[Path]) -> list[Path]:
     """Each copy of spicegym within `visible`, with its tasks and their answers."""
     package = Path(spicegym.__file__).resolve().parent
     ours = package if package.name == "spicegym" else package.parent  # A checkout keeps it in core/.
-    found = set()
+    found: set[Path] = set()
     for folder in visible:
         found.update(folder.glob("spicegym"), folder.glob("python*/*-packages/spicegym"))
         if ours.is_relative_to(folder):

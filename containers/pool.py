@@ -34,8 +34,11 @@ class Pool:
 
     def give_back(self, box: Box) -> None:
         try:
-            box.ask(RESET)
-        except InfrastructureError:  # A box that cannot be cleaned has ended, which cleans it as well.
+            _, spoiled, *_ = box.ask(RESET)
+        except InfrastructureError:  # It has ended, which cleans it as well.
+            return
+        if spoiled:
+            box.stop()
             return
         with self._lock:
             self._idle.append(box)

@@ -15,4 +15,10 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - name: Install bubblewrap, and let it make user namespaces
+        run: |
+          sudo apt-get update && sudo apt-get install --yes bubblewrap
+          sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+        env:
+          SPICEGYM_TEST_DOCKER: unix:///var/run/docker.sock

@@ -83,7 +83,7 @@ class Job:
 
     def take_call(self) -> memoryview | None:
         buffer = self.buffers[self.calls]
-        if buffer.view()[-1:] != b"\n":
+        if bytes(buffer.view()[-1:]) != b"\n":
             return None
         self.buffers[self.calls] = Buffer(buffer.capacity)
         return buffer.view()
@@ -96,10 +96,13 @@ class Job:
         """The verdict, if the worker has died, or has stopped itself as it does at the end of a run."""
         verdict = None
         with contextlib.suppress(ChildProcessError):
-            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                if change[0] == self.pid:
-                    stopped = os.WIFSTOPPED(change[1])
-                    verdict = FINISHED if stopped else f"exit {os.waitstatus_to_exitcode(change[1])}"
+            for _ in range(2 * self._settings.processes + 2):  # The code can make orphans without end.
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+                if pid == 0:
+                    break
+                if pid == self.pid:
+                    stopped = os.WIFSTOPPED(status)
+                    verdict = FINISHED if stopped else f"exit {os.waitstatus_to_exitcode(status)}"
         return verdict
 
     def freeze(self) -> None:
@@ -118,6 +121,6 @@ def _become_worker(settings: Settings, inbox: int, stdout: int, stderr: int, cal
     for place, descriptor in enumerate((stdout, stderr, inbox, calls, report), start=1):
         os.dup2(descriptor, place, inheritable=place < 3)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.closerange(6, report + 2)
+    os.closerange(6, 256)
     confine_worker(settings)
     Worker(settings, inbox=3, calls=4, report=5).serve()

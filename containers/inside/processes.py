@@ -72,16 +72,19 @@ def own_memory(process: Task) -> int:
     return sum(sizes) if len(sizes) == len(_OWN_MEMORY) else process.resident
 
 
+def scheduling_group() -> bytes:
+    """The priority of the whole box, which any process in it may change."""
+    return _read("/proc/self/autogroup")
+
+
 def signal_all(worker: int, number: int) -> None:
     if os.getpid() == 1:
         targets = [-1]
     else:  # Outside a box, -1 would mean every process of the user's.
         targets = [task.id for task in descendants()] if sys.platform == "linux" else [worker, -worker]
     for target in targets:
-        try:  # noqa: SIM105
+        with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(target, number)
-        except (ProcessLookupError, PermissionError):
-            pass
 
 
 def kill_all(worker: int) -> None:

@@ -1,4 +1,4 @@
-"""The first process of a box. It forks a worker for each episode, watches it, and carries its bytes unread."""
+"""A box's first process. It forks a worker for each episode, watches it, and carries its bytes unread."""
 
 import contextlib
 import gc
@@ -6,12 +6,12 @@ import os
 import select
 import signal
 import site
-import sys
 import time
 from typing import Any
 
 from spicegym.containers.inside.confine import confine_runner
 from spicegym.containers.inside.job import Buffer, Job
+from spicegym.containers.inside.processes import scheduling_group
 from spicegym.containers.inside.scratch import Scratch
 from spicegym.containers.inside.watch import Watch
 from spicegym.containers.inside.wire import (
@@ -38,6 +38,7 @@ class Runner:
     def __init__(self, settings: Settings, scratch: Scratch) -> None:
         self._settings, self._scratch = settings, scratch
         self._job: Job | None = None
+        self._group = scheduling_group()
         self._child_changed, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -57,9 +58,8 @@ class Runner:
                 self._run(seconds, size)
                 continue
             self.end_job()
-            if kind == RESET:
-                self._scratch.wipe()
-            _answer(CLEAN)
+            spoiled = kind == RESET and not (self._scratch.wipe() and scheduling_group() == self._group)
+            _answer(CLEAN, b"spoiled" if spoiled else b"")
 
     def end_job(self) -> None:
         job, self._job = self._job, None
@@ -169,9 +169,8 @@ def _answer(kind: bytes, *parts: bytes | memoryview) -> None:
 def main(fields: dict[str, Any]) -> None:
     settings = Settings(**fields)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # The folders alone: their .pth files would run code, and may name places outside the box.
-    if "PYTHONPATH" not in os.environ:
-        sys.path += site.getsitepackages()
+    if settings.loads_site:
+        site.main()
     site.setquit()
     confine_runner(settings)
     scratch = Scratch(settings)

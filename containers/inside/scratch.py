@@ -18,7 +18,7 @@ class Scratch:
 
             self._folders = [tempfile.mkdtemp(prefix="spicegym-")]
         os.chdir(self._folders[0])
-        os.environ["HOME"] = os.environ["TMPDIR"] = self._folders[0]
+        os.environ.update(dict.fromkeys(("HOME", "PWD", "TMPDIR"), self._folders[0]))
         self._modes = [os.stat(folder).st_mode & 0o7777 for folder in self._folders]
         self._empty = self._state()
 
@@ -26,10 +26,10 @@ class Scratch:
         size, files = self._usage()
         return max(size, files * _FILE_COST) >= self._settings.disk
 
-    def wipe(self) -> None:
-        """Raises if anything is left, which ends the box."""
+    def wipe(self) -> bool:
+        """Whether the folders are now as they were at the start."""
         if self._state() == self._empty:
-            return
+            return True
         # In a child, since whatever the runner reads stays in the memory that later workers inherit.
         if (child := os.fork()) == 0:
             try:
@@ -38,8 +38,7 @@ class Scratch:
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
-        if self._state() != self._empty:
-            raise SystemExit("the scratch folder could not be emptied")
+        return self._state() == self._empty
 
     def remove(self) -> None:
         if not self._settings.isolated:

@@ -21,18 +21,18 @@ class Watch:
         self.processes = processes
         self.in_call = False
         self._computed_before = self._computed()
-        self._awake = self._asleep = self._elapsed = self._calls = 0.0
+        self._awake = self._asleep = self._unsorted = self._calls = 0.0
         self._last = time.monotonic()
         self.next_check = self._last + TICK
 
     def start_call(self) -> None:
+        self._lap()
         self.in_call = True
         self._calls += _CALL_SECONDS
-        self._elapsed += self._lap()
 
     def end_call(self) -> None:
-        self.in_call = False
         self._lap()
+        self.in_call = False
 
     def check(self) -> str | None:
         """The limit that the code has passed, if any."""
@@ -41,14 +41,14 @@ class Watch:
         runnable = sum(thread.runnable for group in threads for thread in group)
         if runnable > self._settings.cores + 1:
             _demote(threads)
-        passed = self._lap()
+        self._lap()
         self.next_check = self._last + TICK
         if not self.in_call:
-            self._elapsed += passed
-            if runnable:
-                self._awake += passed
-            else:  # A late look proves little about the time before it.
-                self._asleep += min(passed, 4 * TICK)
+            # A late look proves little about the time before it.
+            asleep = 0 if runnable else min(self._unsorted, 4 * TICK)
+            self._asleep += asleep
+            self._awake += self._unsorted - asleep
+            self._unsorted = 0
         if sum(process.threads for process in self.processes) > self._settings.processes:
             return "processes"
         if self._is_over_memory(threads):
@@ -57,9 +57,10 @@ class Watch:
             return "disk"
         return "timeout" if self._is_out_of_time() else None
 
-    def _lap(self) -> float:
+    def _lap(self) -> None:
         before, self._last = self._last, time.monotonic()
-        return self._last - before
+        if not self.in_call:
+            self._unsorted += self._last - before
 
     def _computed(self) -> float:
         times = os.times()
@@ -68,7 +69,8 @@ class Watch:
     def _is_out_of_time(self) -> bool:
         computed = self._computed() - self._computed_before
         charged = max(self._asleep + min(self._awake, computed), computed / self._settings.cores)
-        return max(charged, self._calls, self._elapsed / PATIENCE) > self._seconds
+        elapsed = self._awake + self._asleep + self._unsorted
+        return max(charged, self._calls, elapsed / PATIENCE) > self._seconds
 
     def _is_over_memory(self, threads: list[list[Task]]) -> bool:
         # A process whose first thread has ended shows its memory only through the others.

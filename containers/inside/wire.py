@@ -10,7 +10,7 @@ ORDER = struct.Struct("!cdQ")
 RUN, REPLY, ABORT, RESET = b"\x01", b"\x02", b"\x03", b"\x04"
 
 # An answer: its kind and the sizes of four parts. A CALL has one. An END has the runner's verdict,
-# standard output, standard error and the worker's report.
+# standard output, standard error and the worker's report. A CLEAN has one, which is empty if it is true.
 ANSWER = struct.Struct("!c4Q")
 CALL, END, CLEAN = b"\x05", b"\x06", b"\x07"
 
@@ -31,6 +31,8 @@ class Settings(NamedTuple):
     folders: list[str]
     # Whether the kernel's count of a user's processes covers this box alone, and so can serve as its limit.
     counts_processes: bool = False
+    # Whether Python finds its packages itself. The host's .pth files would name places outside the box.
+    loads_site: bool = False
     # The user to become, for a runner that starts as root.
     user: int | None = None
 
