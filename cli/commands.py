@@ -86,7 +86,7 @@ def evaluate(
 
 @app.command()
 def train(
-    recipe: Annotated[str, typer.Argument(help="grpo, sft, spice, the preset spice-paper, or a FILE.toml.")],
+    recipe: Annotated[str, typer.Argument(help="A recipe such as grpo or spice, a preset, or a FILE.toml.")],
     out: Annotated[str, typer.Option(help="The run's folder.")],
     env: Annotated[str | None, typer.Option(help="An id, file.py:Class or module:Class.")] = None,
     model: Annotated[str | None, typer.Option(help="A Hugging Face name or a folder.")] = None,

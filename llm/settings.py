@@ -40,6 +40,7 @@ class TrainableSettings(ModelSettings):
     seed: int = 0
     lora_rank: int = Field(0, ge=0)
     lora_modules: _Names = Field(default_factory=list)
+    share_prefixes: bool = True
     gradient_checkpointing: bool = False
     learner_gpus: _Gpus = Field(default_factory=list)
     sampler: str = "local"

@@ -40,7 +40,9 @@ class SharedRunner(Runner):
 
     def __init__(self, world: World, players: int, *arguments: Any, **keywords: Any) -> None:
         self._world, self._players = world, players
-        super().__init__(*arguments, **keywords | ({} if world.is_leader else {"ray": None}))
+        if not world.is_leader:
+            keywords["ray"] = None
+        super().__init__(*arguments, **keywords)
 
     def play(self, work: Sequence[Assignment], on_end: Callable[[], object] = lambda: None) -> list[Episode]:
         player_of = {group: i % self._players for i, group in enumerate(dict.fromkeys(a.group for a in work))}

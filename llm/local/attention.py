@@ -61,8 +61,10 @@ class TreeLayout:
     its first node, so the cost does not grow with the rest of the tree.
     """
 
-    def __init__(self, tree: PrefixTree, device: torch.device) -> None:
+    def __init__(self, tree: PrefixTree, device: torch.device, asking: np.ndarray | None = None) -> None:
+        """Keys are every node's. Queries are too, unless `asking` lists theirs."""
         self._tree = tree
+        self._asking = np.arange(len(tree)) if asking is None else asking
         self._device = device
         self._blocks: dict[int | None, list[tuple[Tensor, Tensor]]] = {}
 
@@ -70,19 +72,18 @@ class TreeLayout:
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         if window not in self._blocks:
-            starts = range(0, len(self._tree), _BLOCK_NODES)
-            self._blocks[window] = [self._block(start, window, query.dtype) for start in starts]
+            blocks = np.split(self._asking, range(_BLOCK_NODES, len(self._asking), _BLOCK_NODES))
+            self._blocks[window] = [self._block(nodes, window, query.dtype) for nodes in blocks]
         outputs = []
         for queries, (seen, mask) in zip(query.split(_BLOCK_NODES, 1), self._blocks[window], strict=True):
             keys, values = key.index_select(1, seen), value.index_select(1, seen)
             outputs.append(masked_attention(queries[None], keys[None], values[None], mask, scale)[0])
         return torch.cat([output.transpose(0, 1) for output in outputs])
 
-    def _block(self, start: int, window: int | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def _block(self, nodes: np.ndarray, window: int | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The nodes that a block can see, and which of its own nodes sees which."""
         ends, positions = self._tree.ends, self._tree.positions
-        nodes = np.arange(start, min(start + _BLOCK_NODES, len(ends)))
-        seen = np.concatenate([np.flatnonzero(ends[:start] > start), nodes])
+        seen = np.flatnonzero(ends[: nodes[-1] + 1] > nodes[0])
         mask = (seen <= nodes[:, None]) & (nodes[:, None] < ends[seen])
         if window:
             mask &= positions[nodes, None] - positions[seen] < window

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from spicegym.llm.local.attention import TreeLayout, additive_mask
-from spicegym.llm.local.prefix_tree import Ids, PrefixTree
+from spicegym.llm.local.attention import additive_mask
+from spicegym.llm.local.earlier_turns import Prefill
 
 MAX_SEATS = 8
 _STEPS_AHEAD = 16
@@ -18,31 +18,28 @@ _PROMPT, _EMPTY = -1, -2
 class LaneCache:
     """A lane holds one prompt, then the tokens of up to `MAX_SEATS` samples, interleaved step by step.
 
-    Use it as the layout of one pass over `tree`, then call `advance` before each further pass.
+    Use it as the layout of the prefill's pass, then call `advance` before each further one.
     """
 
-    def __init__(self, prompts: Sequence[Ids], device: torch.device) -> None:
-        lanes: list[Ids] = []
+    def __init__(self, prefill: Prefill, device: torch.device) -> None:
+        lanes: list[np.ndarray] = []
         places: list[tuple[int, int]] = []
-        for row, prompt in enumerate(prompts):
-            joins = row > 0 and prompt == lanes[-1] and places[-1][1] + 1 < MAX_SEATS
+        for row, path in enumerate(prefill.tree.paths):
+            joins = row > 0 and path[-1] == lanes[-1][-1] and places[-1][1] + 1 < MAX_SEATS
             if not joins:
-                lanes.append(prompt)
+                lanes.append(path)
             places.append((len(lanes) - 1, places[-1][1] + 1 if joins else 0))
         self._lane_of, self._seat_of = np.array(places).T
         self._seats = int(self._seat_of.max()) + 1
         self._device = device
 
-        self.tree = PrefixTree(lanes)
-        self.last_nodes = [int(self.tree.paths[lane][-1]) for lane in self._lane_of]
-        """For each sample, the node that predicts its first token."""
-        self._prefill: TreeLayout | None = TreeLayout(self.tree, device)
+        self._prefill: Prefill | None = prefill
         self._used = max(map(len, lanes))
-        nodes = np.stack([np.pad(path, (0, self._used - len(path))) for path in self.tree.paths])
-        lengths = np.array([len(prompt) for prompt in lanes])
+        nodes = np.stack([np.pad(path, (0, self._used - len(path))) for path in lanes])
+        lengths = np.array([len(path) for path in lanes])
         self._prompt_nodes = self._tensor(nodes)
         self._owners = np.where(np.arange(self._used) < lengths[:, None], _PROMPT, _EMPTY)
-        self._slot_positions = self.tree.positions[nodes]
+        self._slot_positions = prefill.tree.positions[nodes]
         self._next_positions = lengths
         self._stored: dict[int, list[Tensor]] = {}
         self._masks: dict[int | None, Tensor] = {}
@@ -68,8 +65,9 @@ class LaneCache:
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         if self._prefill is not None:
+            key, value = self._prefill.complete(layer, key, value)
             self._stored[layer] = [part[:, self._prompt_nodes].transpose(0, 1) for part in (key, value)]
-            return self._prefill.attend(layer, query, key, value, scale, window)
+            return self._prefill.layout.attend(layer, query, key, value, scale, window)
         keys, values = self._store(layer, key, value)
         lanes, key_heads = keys.shape[:2]
         heads, rows, width = query.shape

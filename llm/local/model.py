@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.layers import recompute_in_backward, shard
+from spicegym.llm.local.layers import recompute_in_backward, shard, speed_up_few_rows
 from spicegym.llm.local.loading import choose_device, choose_precision, open_module, open_tokenizer, quietly
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.sampler import InProcess, Sampler
@@ -33,7 +33,7 @@ class LocalModel(Model):
         # Masters and exports read the files again, perhaps after the working directory has changed.
         self.source = str(Path(self.name).resolve()) if Path(self.name).exists() else self.name
         self._adapter = Adapter(settings.lora_rank, settings.lora_modules) if settings.lora_rank else None
-        self.network = self._open_network(settings.seed)
+        self.network = self._open_network(settings)
         module = self.network.module
         self._tokenizer = open_tokenizer(self.name)
         context = getattr(self.network.config, "max_position_embeddings", None)
@@ -90,11 +90,12 @@ class LocalModel(Model):
     def close(self) -> None:
         self.sampler.close()
 
-    def _open_network(self, seed: int) -> Network:
+    def _open_network(self, settings: TrainableSettings) -> Network:
         module = open_module(self.name, self.precision)
         if self._adapter:
-            self._adapter.add_to(module, seed)
-        return Network(module.to(self.device))
+            self._adapter.add_to(module, settings.seed)
+        speed_up_few_rows(module.to(self.device))
+        return Network(module, settings.share_prefixes)
 
     def _open_sampler(self, settings: TrainableSettings) -> Sampler:
         if settings.sampler != "local":
@@ -102,7 +103,7 @@ class LocalModel(Model):
 
             return OnServers(self.network, self.chat, self.source, settings, self.world)
         if self.world.shards_weights:
-            return InProcess(self._open_network(settings.seed), self.chat, is_copy=True)
+            return InProcess(self._open_network(settings), self.chat, is_copy=True)
         return InProcess(self.network, self.chat)
 
     def __reduce__(self) -> Any:

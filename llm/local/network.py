@@ -17,14 +17,13 @@ _BATCH_DEPENDENT_ROPE = ("dynamic", "longrope")
 
 
 class Network:
-    def __init__(self, module: Any) -> None:
-        self.module = (
-            module.eval()
-        )  # Dropout would make the learner's probabilities differ from the sampler's.
+    def __init__(self, module: Any, share_prefixes: bool = True) -> None:
+        # Dropout would make the learner's probabilities differ from the sampler's.
+        self.module = module.eval()
         self.config = module.config.get_text_config()
         self.device: torch.device = module.device
-        self.shares_prefixes = self._try_packing()
-        if not self.shares_prefixes:
+        self.shares_prefixes = share_prefixes and self._try_packing()
+        if share_prefixes and not self.shares_prefixes:
             _log.info("%s cannot share prompts between samples; using the plain pass.", type(module).__name__)
 
     def hidden(self, tokens: np.ndarray, positions: np.ndarray, layout: Layout) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 
 from spicegym.llm.batching import Batcher
 from spicegym.llm.chat import ChatFormat
+from spicegym.llm.local.earlier_turns import EarlierTurns
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
 from spicegym.llm.local.sampling import Draft, sample
@@ -37,7 +38,7 @@ class Sampler(ABC):
         """Take up the weights as they are now."""
 
     def make_room(self) -> bool:
-        """Free memory for the learner until the next `update`, and say whether there was any to free."""
+        """Free memory for the learner, and say whether it now takes an `update` to sample again."""
         return False
 
     def hand_over(self, weights: MasterWeights) -> None:  # noqa: B027 - optional
@@ -53,24 +54,33 @@ class InProcess(Sampler):
     def __init__(self, network: Network, chat: ChatFormat, is_copy: bool = False) -> None:
         self._network, self._chat, self._is_copy = network, chat, is_copy
         self._batcher = Batcher(self._sample)
+        self._turns = EarlierTurns()
         self._version = 0
 
     async def draw(self, request: Request, prompt: Ids) -> Drawn:
         settings = request.sampling
         limit = self._chat.room(prompt, settings.max_context, settings.max_new_tokens)
         has_ended = functools.partial(self._has_ended, settings.stop)
-        draft = Draft(prompt, request.seed, settings.temperature, limit, has_ended)
+        earlier = request.previous and request.previous.tokens
+        draft = Draft(
+            prompt, request.seed, settings.temperature, limit, has_ended, earlier.prompt if earlier else ()
+        )
         version = await self._batcher.submit(draft)
         return Drawn(tuple(draft.ids), tuple(draft.logprobs), not draft.ended, version)
+
+    def make_room(self) -> bool:
+        self._turns.clear()
+        return False
 
     @torch.no_grad()
     def update(self, weights: MasterWeights, version: int) -> None:
         for name, tensor in weights.in_use() if self._is_copy else ():
             self._network.module.get_parameter(name).copy_(tensor)
+        self._turns.clear()
         self._version = version
 
     def _sample(self, drafts: list[Draft]) -> Iterator[list[tuple[int, int]]]:
-        for finished in sample(self._network, drafts):
+        for finished in sample(self._network, drafts, self._turns):
             yield [(index, self._version) for index in finished]
 
     def _has_ended(self, stop: Sequence[str], ids: Sequence[int]) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from spicegym.errors import InfrastructureError
+from spicegym.llm.local.earlier_turns import EarlierTurns
 from spicegym.llm.local.kv_cache import MAX_SEATS, LaneCache
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
@@ -25,6 +26,8 @@ class Draft:
     temperature: float
     limit: int
     has_ended: Callable[[Sequence[int]], bool]
+    earlier_prompt: Ids = ()
+    """That of the conversation's last turn."""
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     ended: bool = False
@@ -37,11 +40,18 @@ class Draft:
         return self.ended or len(self.ids) >= self.limit
 
 
-def sample(network: Network, drafts: Sequence[Draft]) -> Iterator[list[int]]:
+def sample(
+    network: Network, drafts: Sequence[Draft], turns: EarlierTurns | None = None
+) -> Iterator[list[int]]:
     """Fill in `drafts`, yielding after each token the indices of those that it finished."""
-    draw = _draw_sharing_prompts if network.shares_prefixes else _draw_plainly
     for batch in _batches(drafts, on_cpu=network.device.type == "cpu"):
-        for finished in draw(network, [drafts[index] for index in batch]):
+        own = [drafts[index] for index in batch]
+        shares = network.shares_prefixes
+        for finished in (
+            _draw_sharing_prompts(network, own, turns or EarlierTurns())
+            if shares
+            else _draw_plainly(network, own)
+        ):
             yield [batch[row] for row in finished]
 
 
@@ -65,9 +75,10 @@ def _batches(drafts: Sequence[Draft], on_cpu: bool) -> Iterator[list[int]]:
 
 
 @torch.inference_mode()
-def _draw_sharing_prompts(network: Network, drafts: Sequence[Draft]) -> Iterator[list[int]]:
-    cache = LaneCache([draft.prompt for draft in drafts], network.device)
-    hidden = network.hidden(cache.tree.tokens, cache.tree.positions, cache)[cache.last_nodes]
+def _draw_sharing_prompts(
+    network: Network, drafts: Sequence[Draft], turns: EarlierTurns
+) -> Iterator[list[int]]:
+    cache, hidden = _read_prompts(network, drafts, turns)
     live = list(range(len(drafts)))
     while True:
         _extend([drafts[row] for row in live], network.logits(hidden))
@@ -77,6 +88,15 @@ def _draw_sharing_prompts(network: Network, drafts: Sequence[Draft]) -> Iterator
             return
         tokens = np.array([drafts[row].ids[-1] for row in live])
         hidden = network.hidden(tokens, cache.advance(live), cache)
+
+
+def _read_prompts(network: Network, drafts: Sequence[Draft], turns: EarlierTurns) -> tuple[LaneCache, Tensor]:
+    """The cache, and for each draft the state that predicts its first token."""
+    prefill = turns.prefill([d.prompt for d in drafts], [d.earlier_prompt for d in drafts], network.device)
+    cache, tree, fresh = LaneCache(prefill, network.device), prefill.tree, prefill.fresh
+    hidden = network.hidden(tree.tokens[fresh], tree.positions[fresh], cache)
+    turns.keep(prefill)
+    return cache, hidden[np.searchsorted(fresh, [path[-1] for path in tree.paths])]
 
 
 @torch.inference_mode()

@@ -119,10 +119,11 @@ class Broadcast:
     def _open_sglang(self, port: int, size: int) -> Callable[[Tensor], object]:
         """The group that SGLang makes with torch's helper, without touching the learners' own groups."""
         listener = socket.create_server((self._host, port))  # Or torch would listen on every interface.
-        store: Any = dist.TCPStore(self._host, port, size, True, _TIMEOUT, master_listen_fd=listener.detach())
+        c10d: Any = dist  # Which of its classes exist depends on how torch was built.
+        store = c10d.TCPStore(self._host, port, size, True, _TIMEOUT, master_listen_fd=listener.detach())
         for prefix in (self._name, f"{self._name}/", f"{self._device.type}/"):
-            store = dist.PrefixStore(prefix, store)
-        kind: Any = getattr(dist, "ProcessGroupNCCL" if self._device.type == "cuda" else "ProcessGroupGloo")
+            store = c10d.PrefixStore(prefix, store)
+        kind = c10d.ProcessGroupNCCL if self._device.type == "cuda" else c10d.ProcessGroupGloo
         group = kind(store, 0, size)
         return lambda tensor: group.broadcast(tensor, 0).wait()
 

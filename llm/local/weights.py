@@ -62,7 +62,7 @@ class MasterWeights:
 
     def join_gradients(self) -> float:
         """Add up the processes' gradients, and return the norm of the whole. FSDP has done its own."""
-        whole, parts = [], []
+        whole, parts = list[Tensor](), list[Tensor]()
         for name, master in self.tensors.items():
             if master.grad is None and self._world.size > 1:
                 master.grad = torch.zeros_like(master)

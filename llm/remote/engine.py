@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -47,6 +47,10 @@ class Manifest:
     names: list[str]
     dtypes: list[str]
     shapes: list[list[int]]
+
+
+Part = tuple[Manifest, Callable[[], Coroutine[Any, Any, None]]]
+"""Some tensors, and the function that broadcasts them."""
 
 
 class Engine(ABC):
@@ -135,9 +139,7 @@ class Engine(ABC):
     async def leave_broadcast(self, name: str) -> None: ...
 
     @abstractmethod
-    async def receive_weights(
-        self, name: str, parts: Sequence[tuple[Manifest, Callable[[], Awaitable[None]]]], label: str
-    ) -> None:
+    async def receive_weights(self, name: str, parts: Sequence[Part], label: str) -> None:
         """Announce each part while its function broadcasts it."""
 
     async def _get(self, route: str) -> Any:

@@ -1,12 +1,12 @@
 """SGLang's native routes, as of 1.0."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from spicegym.concurrency import gather
 from spicegym.llm.remote.chat_model import UNTRUNCATED
 from spicegym.llm.remote.endpoint import RefusedError
-from spicegym.llm.remote.engine import Completion, Engine, Job, Manifest, WrongWeightsError
+from spicegym.llm.remote.engine import Completion, Engine, Job, Part, WrongWeightsError
 
 # The weights stay, since released ones are lost unless the server keeps a copy of them.
 _RELEASED = {"tags": ["kv_cache"]}
@@ -82,9 +82,7 @@ class SGLang(Engine):
     async def leave_broadcast(self, name: str) -> None:
         await self._order("/destroy_weights_update_group", {"group_name": name})
 
-    async def receive_weights(
-        self, name: str, parts: Sequence[tuple[Manifest, Callable[[], Awaitable[None]]]], label: str
-    ) -> None:
+    async def receive_weights(self, name: str, parts: Sequence[Part], label: str) -> None:
         await self._order("/begin_weight_update", {})
         try:
             for manifest, send in parts:

@@ -1,13 +1,13 @@
 """vLLM's token and development routes, as of 0.35."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from spicegym.concurrency import gather
 from spicegym.llm.remote.chat_model import UNTRUNCATED
 from spicegym.llm.remote.endpoint import RefusedError
-from spicegym.llm.remote.engine import Completion, Engine, Job, Manifest, WrongWeightsError
+from spicegym.llm.remote.engine import Completion, Engine, Job, Part, WrongWeightsError
 
 _GENERATE = "/inference/v1/generate"
 _MISSING_LOGPROB = -9999.0
@@ -85,9 +85,7 @@ class VLLM(Engine):
     async def leave_broadcast(self, name: str) -> None:
         await self._order("/shutdown_weight_transfer_engine")
 
-    async def receive_weights(
-        self, name: str, parts: Sequence[tuple[Manifest, Callable[[], Awaitable[None]]]], label: str
-    ) -> None:
+    async def receive_weights(self, name: str, parts: Sequence[Part], label: str) -> None:
         async with self._updating(label):
             await self._order("/start_weight_update")
             for manifest, send in parts:

@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
-from spicegym import llm
+from spicegym import Outcome, llm
+from spicegym.agents import SFT, Runner
 from spicegym.concurrency import gather, run_sync
 from spicegym.llm.local import attention, scoring
 from spicegym.llm.local.prefix_tree import PrefixTree, partition
 from spicegym.model import Request, Sampling, Tokens
-from support import ARCHITECTURES, save_tiny_model
+from support import ARCHITECTURES, Letters, save_tiny_model
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple), min_size=1, max_size=10)
 
@@ -133,3 +134,39 @@ def test_logit_memory_follows_the_chunk_size_with_a_large_vocabulary(tmp_path, m
     torch.cat(logprobs).sum().backward()
     assert len(computed) > 4 and max(computed) == 8
     assert kept and not any(150_000 in shape for shape in kept)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma3_text"])
+def test_later_turns_are_sampled_without_reading_earlier_ones_again(tiny, architecture, monkeypatch):
+    class Talk(Letters):
+        def respond(self, action):
+            return Outcome(0, "More. " * (1 + len(action) % 3), done=False)
+
+    model, widths = llm.load(tiny(architecture), precision="fp32"), []
+    hidden = model.network.hidden
+    monkeypatch.setattr(
+        model.network, "hidden", lambda ids, *rest: widths.append(len(ids)) or hidden(ids, *rest)
+    )
+    runner = Runner(Talk, model, env_args={"max_turns": 6}, max_new_tokens=4)
+    for _ in range(2):
+        widths.clear()
+        groups = runner.collect(2, 3)
+        turns = [turn.tokens for group in groups for episode in group for turn in episode.turns]
+        assert sum(widths) < 1.5 * len(PrefixTree([tokens.prompt + tokens.reply for tokens in turns]))
+        for tokens in turns:
+            assert scoring.score_plainly(model.network, tokens).tolist() == pytest.approx(
+                tokens.logprobs, abs=1e-4
+            )
+        SFT(model, learning_rate=0.01).step(groups)
+
+
+def test_gradient_checkpointing_changes_no_gradient_and_keeps_fewer_tensors(tiny):
+    found = []
+    for recompute in (False, True):
+        network, kept = llm.load(tiny(), precision="fp32", gradient_checkpointing=recompute).network, []
+        samples = [Tokens((1, 2, 3), reply, (), 1.0, 0, "") for reply in ((4, 5), (6, 7, 8))]
+        with torch.autograd.graph.saved_tensors_hooks(lambda t, kept=kept: kept.append(t) or t, lambda t: t):
+            loss = torch.cat(scoring.score(network, samples)).sum()
+        found.append((torch.autograd.grad(loss, list(network.module.parameters())), len(kept)))
+    torch.testing.assert_close(found[0][0], found[1][0])
+    assert found[1][1] < found[0][1] / 3
