@@ -210,7 +210,9 @@ def main(arguments: list[str]) -> None:
 
 
 def _row(contender: str, result: dict[str, float]) -> str:
-    return f"{contender:9}{result['seconds']:6.1f} s {result['gigabytes']:5.2f} GB {result['sampled_tokens']:5.0f} sampled"
+    return f"{contender:9}" + "{seconds:6.1f} s {gigabytes:5.2f} GB {sampled_tokens:5.0f} sampled".format(
+        **result
+    )
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def show_run(run: "Run") -> None:
         errors = f", {result.errors} errors" if result.errors else ""
         show(f"  {label:8} {success(result)}  {result.scored} episodes{errors}")
     if run.samples:
-        show("Questions that the model wrote")
+        show("Questions and tasks that the model wrote")
     for sample in run.samples:
         show(f"  {sample}")
     show(f"The model is in {run.model}")

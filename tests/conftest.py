@@ -46,7 +46,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def serve(tiny, monkeypatch):
     """`serve(kind)` starts an engine's double on the tiny model."""
-    from engine_double import ADMIN_KEY, Double
+    from server_double import ADMIN_KEY, Double
 
     monkeypatch.setenv("SGLANG_ADMIN_API_KEY", ADMIN_KEY)
     started = []

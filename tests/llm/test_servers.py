@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-import engine_double
+import server_double
 from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import GRPO, Runner
 from spicegym.benchmarks import evaluate
@@ -256,7 +256,7 @@ def is_running(pid_file):
 
 @both_engines
 def test_a_launched_server_is_trained_through_and_stopped(connect, monkeypatch, tmp_path, kind):
-    monkeypatch.setenv(f"SPICEGYM_{kind.upper()}_COMMAND", f"{sys.executable} {engine_double.__file__}")
+    monkeypatch.setenv(f"SPICEGYM_{kind.upper()}_COMMAND", f"{sys.executable} {server_double.__file__}")
     model = connect(kind, server_args=["--pid-file", str(tmp_path / "pid")])
     assert max(train_once(model)["logprob_gap"] for _ in range(2)) < 1e-4 and is_running(tmp_path / "pid")
     model.close()
