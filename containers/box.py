@@ -67,10 +67,10 @@ class ProcessChannel:
             except BaseException:
                 self.socket.close()
                 raise
-        # Linux may schedule each session as a group of its own, which would undo the user's `nice`.
-        if (niceness := os.nice(0)) > 0:
-            with contextlib.suppress(OSError):
-                Path(f"/proc/{self._process.pid}/autogroup").write_text(str(niceness))
+        # Linux may schedule each session as a group, and a new group does not inherit its parent's priority.
+        with contextlib.suppress(OSError, IndexError):
+            if (niceness := Path("/proc/self/autogroup").read_text().split()[-1]) != "0":
+                Path(f"/proc/{self._process.pid}/autogroup").write_text(niceness)
 
     def receive(self, most: int) -> bytes:
         return self.socket.recv(most)

@@ -1,6 +1,5 @@
 """What a sandbox allows the code."""
 
-import math
 from numbers import Real
 from typing import Any
 
@@ -14,10 +13,9 @@ _MAX_SECONDS = 7 * 24 * 3600
 
 
 def check_timeout(seconds: Any) -> float:
-    if isinstance(seconds, Real | float) and not isinstance(seconds, bool):
-        number = float(seconds)
-        if math.isfinite(number) and 0 < number <= _MAX_SECONDS:
-            return number
+    is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
+    if is_number and 0 < seconds <= _MAX_SECONDS:
+        return float(seconds)
     raise InputError(f"timeout must be a number of seconds above 0 and up to a week, not {seconds!r}.")
 
 

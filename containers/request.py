@@ -27,6 +27,9 @@ def pack_request(
         if not callable(tool):
             raise InputError(f"The tool {name!r} must be a function, not {type(tool).__name__}.")
     contents = {_check_path(name): _as_bytes(name, content) for name, content in files.items()}
+    folders = {folder for name in contents for folder in PurePosixPath(name).parents}
+    if clash := folders.intersection(map(PurePosixPath, contents)):
+        raise InputError(f"In files, {str(min(clash))!r} is a file and also a folder. Rename one.")
     sizes = {name: len(content) for name, content in contents.items()}
     if sum(sizes.values()) >= disk:
         raise InputError(f"files hold {sum(sizes.values()):,} bytes, but disk is {disk:,}. Raise disk=.")

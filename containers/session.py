@@ -37,7 +37,8 @@ class Session:
     def __init__(self, pool: Pool, timeout: float) -> None:
         self._pool, self._timeout = pool, timeout
         self._box: Box | None = None
-        self._turn = threading.RLock()
+        # Runs take turns. The second lock is held only briefly, so `close()` never waits for a run.
+        self._turn, self._handover = threading.RLock(), threading.Lock()
         self._running = self._closed = False
 
     def run(
@@ -55,32 +56,30 @@ class Session:
         tools, wanted = tools or {}, check_fetch(fetch)
         request = pack_request(code, tools, variables or {}, files or {}, wanted, self._pool.settings.disk)
         with self._turn:
-            if self._closed:
-                raise InputError("This session is closed. Open another with Sandbox.session().")
-            if self._running:
-                raise InputError("A tool cannot run code in the session that called it. Open another.")
-            self._running = True
+            with self._handover:
+                if self._closed:
+                    raise InputError("This session is closed. Open another with Sandbox.session().")
+                if self._running:
+                    raise InputError("A tool cannot run code in the session that called it. Open another.")
+                self._running, box = True, self._box
             try:
-                box = self._box = self._box or self._pool.borrow()
+                if box is None:
+                    box = self._box = self._pool.borrow()
                 return self._result(box, _converse(box, request, seconds, tools), wanted)
             finally:
                 self._running = False
-                if self._closed:
+                if self._closed:  # While the box was starting.
                     self.close()
 
     def close(self) -> None:
         """End the episode's processes and delete its files. A run on another thread is cut short."""
         self._closed = True
-        if not self._turn.acquire(blocking=False):
-            if box := self._box:
-                box.stop()
-            return
-        try:
-            if not self._running and (box := self._box):
-                self._box = None
-                self._pool.give_back(box)
-        finally:
-            self._turn.release()
+        with self._handover:
+            box, self._box, running = self._box, None, self._running
+        if box and running:
+            box.stop()
+        elif box:
+            self._pool.give_back(box)
 
     def __enter__(self) -> Self:
         return self
