@@ -61,6 +61,8 @@ class TrainableSettings(ModelSettings):
             from spicegym.llm.remote.addresses import Address
 
             Address.parse(self.sampler)
+        if any("api-key" in flag for flag in self.server_args):
+            raise InputError("server_args is kept in the run's folder, so it cannot hold a key.")
         wanted = self.tensor_parallel * self.data_parallel
         if (self.sampler_gpus or self.data_parallel > 1) and len(self.sampler_gpus) != wanted:
             raise InputError(

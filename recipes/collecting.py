@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.pool import Assignment, Played, portable
 from spicegym.agents.rollout.runner import Runner
 from spicegym.concurrency import Worker
-from spicegym.episodes import Episode, Group
+from spicegym.episodes import Group
 from spicegym.llm.local.world import World
 
 Collect = Callable[[int], Sequence[Group]]
@@ -44,9 +44,18 @@ class SharedRunner(Runner):
             keywords["ray"] = None
         super().__init__(*arguments, **keywords)
 
-    def play(self, work: Sequence[Assignment], on_end: Callable[[], object] = lambda: None) -> list[Episode]:
-        player_of = {group: i % self._players for i, group in enumerate(dict.fromkeys(a.group for a in work))}
+    def _play_share(
+        self, work: Sequence[Assignment], total: int, on_end: Callable[[], object]
+    ) -> list[Played]:
+        groups = dict.fromkeys(assignment.group for assignment in work)
+        player_of = {group: index % self._players for index, group in enumerate(groups)}
         own = [assignment for assignment in work if player_of[assignment.group] == self._world.rank]
-        shares = self._world.each(functools.partial(super().play, own, on_end), channel="episodes")
-        queues = [iter(share) for share in shares]
-        return [next(queues[player_of[assignment.group]]) for assignment in work]
+        play = super()._play_share
+        if self._world.size == 1:
+            return play(own, total, on_end)
+
+        def play_own() -> list[Played]:
+            return [(episode, cause and portable(cause)) for episode, cause in play(own, total, on_end)]
+
+        shares = [iter(share) for share in self._world.each(play_own, channel="episodes")]
+        return [next(shares[player_of[assignment.group]]) for assignment in work]

@@ -5,14 +5,15 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from spicegym.benchmarks.evaluation import Evaluation
-from spicegym.errors import InputError, require_extra
+from spicegym.errors import InputError, SpicegymError, require_extra
 from spicegym.factory import EnvFactory, EnvSource
+from spicegym.progress import is_follower
 from spicegym.recipes.config import Config, configure, recipe_module
 from spicegym.runs import METRICS, WEIGHTS, RunFolder
 from spicegym.tasks import NoSplitError
@@ -58,7 +59,7 @@ def train(
     require_extra("train", "Training", "torch", "transformers", "peft")
     folder = RunFolder(out)
     resuming = resume and folder.holds_run
-    if not resuming:
+    if not resuming and not is_follower():  # A follower could mistake the leader's new files for an old run.
         folder.check_is_free(", or pass --resume to go on with it" * folder.holds_run)
     config = configure(recipe, env, model, env_args or {}, settings, folder if resuming else None)
     train_env, test_env = _sides(config)
@@ -81,16 +82,14 @@ def train(
             stack.callback(shutil.rmtree, folder.path / WEIGHTS, ignore_errors=True)
 
         world.on_leader(claim_folder)
-        try:
+        with _freeing(folder, SpicegymError):
             policy = LocalModel(config.model, chosen.model_copy(update=staging), world)
-            stack.callback(policy.close)
-            with contextlib.closing(Training(folder, policy, config, train_env, test_env)) as training:
-                recipe_module(config.recipe).run(training, chosen)
-                training.save_model("model")
-        except InputError:
-            if world.is_leader:
-                folder.abandon_if_unstarted()
-            raise
+        stack.callback(policy.close)
+        with _freeing(folder, InputError):
+            training = Training(folder, policy, config, train_env, test_env)
+            stack.callback(training.close)
+            recipe_module(config.recipe).run(training, chosen)
+            training.save_model("model")
         results, samples = training.position.evaluations, training.position.memory.get("samples", [])
         world.on_leader(
             lambda: folder.write_json("summary.json", {"evaluations": results, "samples": samples})
@@ -99,6 +98,17 @@ def train(
     return Run(
         folder.path, {label: Evaluation.from_dict(result) for label, result in results.items()}, samples
     )
+
+
+@contextlib.contextmanager
+def _freeing(folder: RunFolder, kind: type[Exception]) -> Iterator[None]:
+    """After such an error, a corrected command may use the folder if no step was recorded."""
+    try:
+        yield
+    except kind:
+        if not is_follower():
+            folder.abandon_if_unstarted()
+        raise
 
 
 def _sides(config: Config) -> tuple[EnvFactory, EnvFactory | None]:

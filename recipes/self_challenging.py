@@ -21,6 +21,7 @@ from spicegym.envs.tools.challenge.proposal import read_proposal
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.episodes import Group
 from spicegym.errors import InputError
+from spicegym.factory import EnvFactory
 from spicegym.llm.specs import ModelSource, load
 from spicegym.progress import progress
 from spicegym.recipes import grpo, sft
@@ -155,7 +156,7 @@ def train_executor(training: Training, settings: Settings, runner: Runner) -> No
 
 def _propose(training: Training, settings: Settings, turns: dict[str, Any]) -> list[dict[str, Any]]:
     """The challenger's episodes. They are saved batch by batch, so that a resumed run goes on from there."""
-    records = _read_whole_lines(training.folder.path / PROPOSALS)
+    records = training.model.world.on_leader(lambda: _read_whole_lines(training.folder.path / PROPOSALS))
     # A copy of one of the environment's own tasks is not the model's work, and may be a held-out one.
     written = {task.key for task in tool_env(training.train_env.given(split="all")).task_list}
     training.model.sampling = settings.sampling()  # For when it tries a task as the executor.
@@ -188,12 +189,8 @@ def _challenger(
     env = training.train_env
     env_args |= {"env": env.source, "env_args": env.arguments | turns, "written": written}
     changes = {"seed": derive_seed(settings.seed, purpose), "max_new_tokens": settings.proposal_tokens}
-    return Runner(
-        SelfChallengeEnv,
-        player,
-        env_args=env_args | {"max_turns": settings.explore_turns + 1},
-        **settings.for_runner(**changes),
-    )
+    env_args["max_turns"] = settings.explore_turns + 1
+    return training.shared_runner(EnvFactory(SelfChallengeEnv), player, env_args, **changes)
 
 
 def _kept(records: Iterable[dict[str, Any]]) -> dict[str, ToolTask]:

@@ -15,7 +15,7 @@ from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation import play_tasks, summarise, warn_if_cut_off
 from spicegym.episodes import Episode, Group, scored
-from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
+from spicegym.errors import ContextOverflowError, InputError, SpicegymError
 from spicegym.factory import EnvFactory, task_count
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.specs import ModelSource
@@ -60,8 +60,16 @@ class Training:
         """A runner on the training side. Each `purpose` draws its own order of tasks."""
         seed = derive_seed(self.settings.seed, purpose)
         return self._runners.enter_context(
-            self._runner(self.train_env, player or self.model, env_args, seed=seed)
+            self.shared_runner(self.train_env, player or self.model, env_args, seed=seed)
         )
+
+    def shared_runner(
+        self, env: EnvFactory, player: ModelSource, env_args: dict[str, Any], **changes: Any
+    ) -> Runner:
+        """A runner for all the learner's processes, with the run's settings but for `changes`."""
+        world, settings = self.model.world, self.settings.for_runner(**changes)
+        players = 1 if self.model.sampler.is_remote or self.settings.ray else world.size
+        return SharedRunner(world, players, env.source, player, env_args=env.arguments | env_args, **settings)
 
     def collect(self, runner: Runner, step: int, tasks: int, group_size: int, **options: bool) -> list[Group]:
         """The episodes of a stage's step, which are the same whether or not the run was resumed."""
@@ -102,7 +110,7 @@ class Training:
                     if overflows == min(steps - done, _IDLE_STEPS_BEFORE_WARNING) and not self.model.version:
                         raise
                     _log.warning(f"A step was skipped. {error}")
-                except InfrastructureError:
+                except SpicegymError:
                     if self._unsaved:
                         self._save(learner)
                     raise
@@ -127,7 +135,7 @@ class Training:
         env, episodes = self._test_env, self.settings.eval_episodes
         if env is None or label in self.position.evaluations:
             return
-        with self._runner(env, self.model, env_args, seed=0, temperature=0.0) as runner:
+        with self.shared_runner(env, self.model, env_args, seed=0, temperature=0.0) as runner:
             result = summarise(play_tasks(runner, episodes, f"held-out, {label}"))
         self.position.evaluations[label] = result.as_dict()
         _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
@@ -144,13 +152,6 @@ class Training:
 
     def close(self) -> None:
         self._runners.close()
-
-    def _runner(
-        self, env: EnvFactory, player: ModelSource, env_args: dict[str, Any], **changes: Any
-    ) -> Runner:
-        world, settings = self.model.world, self.settings.for_runner(**changes)
-        players = 1 if self.model.sampler.is_remote or self.settings.ray else world.size
-        return SharedRunner(world, players, env.source, player, env_args=env.arguments | env_args, **settings)
 
     def _check_tasks_unchanged(self) -> None:
         counts = []

@@ -38,6 +38,8 @@ class Double:
         self.faults = collections.deque()
         """For the next generations: a status, "abort", "drop", "garbage", or seconds to wait."""
         self.down = self.ignores_updates = self.refuses_flush = False
+        self.skips = "nothing"
+        """Tensors with this in their name are left out of an update."""
         self.lock = threading.Lock()
         self.restart()
         self.server = _Server(("127.0.0.1", port), _Handler)
@@ -126,10 +128,11 @@ class Double:
             pairs = zip(prompt[1:], self._score(model, prompt), strict=True)
             return {"prompt_logprobs": [None, *({token: {"logprob": value}} for token, value in pairs)]}
         ids, logprobs, ending = self._draw(model, prompt, settings["max_tokens"], settings["seed"], settings)
+        spans = [{"version": self.label}] if settings["seed"] % 2 else None
         content = {"content": [{"logprob": value} for value in logprobs]} if "logprobs" in settings else None
         return {
             "choices": [
-                {"token_ids": ids, "finish_reason": ending, "logprobs": content, "weight_versions": None}
+                {"token_ids": ids, "finish_reason": ending, "logprobs": content, "weight_versions": spans}
             ]
         }
 
@@ -198,7 +201,13 @@ class Double:
         if not Path(folder, "model.safetensors").exists():
             raise Refusal(400, "Cannot find any weights")
         if not self.ignores_updates:
-            self.model.load_state_dict(load_file(Path(folder, "model.safetensors")), strict=False)
+            tensors = load_file(Path(folder, "model.safetensors"))
+            assert (
+                Path(folder, "model.safetensors").stat().st_mode == Path(folder, "config.json").stat().st_mode
+            )
+            self.model.load_state_dict(
+                {n: t for n, t in tensors.items() if self.skips not in n}, strict=False
+            )
 
     @torch.no_grad()
     def _score(self, model, ids):

@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from spicegym.agents.rollout.pool import Assignment, Played, failed
-from spicegym.agents.rollout.ray_worker import Call, Job, RayWorker, Relay, portable
+from spicegym.agents.rollout.pool import Assignment, Played, failed, portable
+from spicegym.agents.rollout.ray_worker import Call, Job, RayWorker, Relay
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 from spicegym.factory import EnvFactory
 from spicegym.llm.simple import Expert
@@ -32,6 +32,7 @@ class Workers:
 
     def __init__(self) -> None:
         self.busy: dict[Any, int] = {}
+        self._successors: dict[Any, Any] = {}
         for node in ray.nodes():
             for _ in range(int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0):
                 self._start(NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
@@ -41,17 +42,23 @@ class Workers:
     def least_busy(self) -> Any:
         return min(self.busy, key=self.busy.__getitem__)
 
-    def replace(self, worker: Any) -> None:
+    def replace(self, worker: Any) -> Any:
+        """A new worker for a lost one's episodes. The others on its node may be dead too, and look idle."""
         if self.busy.pop(worker, None) is not None:
             _log.warning("A Ray worker was lost. Its episodes are played again.")
             ray.kill(worker)
-            self._start("SPREAD")
+            self._successors[worker] = self._start("SPREAD")
+        while worker in self._successors:
+            worker = self._successors[worker]
+        return worker
 
-    def _start(self, place: Any) -> None:
+    def _start(self, place: Any) -> Any:
         # It reserves no CPU, so that a replacement finds room on the nodes that are left.
         actor: Any = ray.remote(RayWorker)
         options = {"num_cpus": 0, "max_concurrency": _CALLS_AT_ONCE, "scheduling_strategy": place}
-        self.busy[actor.options(**options).remote()] = 0
+        worker = actor.options(**options).remote()
+        self.busy[worker] = 0
+        return worker
 
 
 class Cluster:
@@ -85,8 +92,9 @@ class Cluster:
             worker.forget.remote(self._name)
 
     async def _play(self, job: Any, models: list[Model], assignment: Assignment) -> Played:
+        successor = self._workers.least_busy()
         for _ in range(_MAX_LOSSES):
-            worker = self._workers.least_busy()
+            worker = successor
             self._workers.busy[worker] += 1
             try:
                 return await self._play_on(worker, job, models, assignment)
@@ -94,7 +102,7 @@ class Cluster:
                 cause = str(error).strip().splitlines()[-1]
                 raise InfrastructureError(f"A Ray worker failed. Does it have this code? {cause}") from error
             except RayError:
-                self._workers.replace(worker)
+                successor = self._workers.replace(worker)
             finally:
                 if worker in self._workers.busy:
                     self._workers.busy[worker] -= 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from spicegym.agents.rollout.driver import Driver, HungError
 from spicegym.agents.rollout.play import play
 from spicegym.episodes import Episode
-from spicegym.errors import ContextOverflowError, InputError
+from spicegym.errors import ContextOverflowError, InfrastructureError, InputError, SpicegymError
 from spicegym.factory import EnvFactory
 from spicegym.model import Model, playing
 from spicegym.seeds import derive_seed
@@ -80,3 +80,10 @@ class Pool:
 def failed(episode: Episode, error: Exception) -> Played:
     episode.error, episode.info, episode.children = f"{type(error).__name__}: {error}", {}, []
     return episode, error
+
+
+def portable(error: Exception) -> SpicegymError:
+    """Another library's exception may not survive pickling."""
+    if isinstance(error, SpicegymError) and len(error.args) == 1:
+        return error
+    return InfrastructureError(f"{type(error).__name__}: {error}")

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spicegym.agents.rollout.pool import Assignment, Played, Pool
-from spicegym.errors import InfrastructureError, SpicegymError
+from spicegym.agents.rollout.pool import Assignment, Played, Pool, portable
+from spicegym.errors import SpicegymError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.model import Model, Reply, Request, Sampling
 from spicegym.settings import PlaySettings
@@ -100,10 +100,3 @@ class RayWorker:
         except SpicegymError as error:
             return error
         return episode, cause and portable(cause)
-
-
-def portable(error: Exception) -> SpicegymError:
-    """Another library's exception may not survive pickling."""
-    if isinstance(error, SpicegymError) and len(error.args) == 1:
-        return error
-    return InfrastructureError(f"{type(error).__name__}: {error}")

@@ -67,7 +67,11 @@ class Runner:
 
     def play(self, work: Sequence[Assignment], on_end: Callable[[], object] = lambda: None) -> list[Episode]:
         """The episodes, in order. Those that failed carry an `error` and no reward."""
-        return run_sync(self._play_all(work, on_end))
+        played = self._play_share(work, len(work), on_end)
+        if causes := [cause for _, cause in played if cause]:
+            self._stop_if_failing(causes, len(work))
+            _log.warning(_describe(causes, len(work)))
+        return [episode for episode, _ in played]
 
     def seed_for(self, *parts: object) -> int:
         # 31 bits, which any library's generator takes.
@@ -90,24 +94,30 @@ class Runner:
         epoch, place = divmod(number, self.num_tasks)
         return int(_shuffled(self.num_tasks, self.seed_for("epoch", epoch))[place])
 
-    async def _play_all(self, work: Sequence[Assignment], on_end: Callable[[], object]) -> list[Episode]:
+    def _play_share(
+        self, work: Sequence[Assignment], total: int, on_end: Callable[[], object]
+    ) -> list[Played]:
+        """`work` may be one process's part of `total` episodes, to which the limit on failures applies."""
+        return run_sync(self._play_all(work, total, on_end))
+
+    async def _play_all(
+        self, work: Sequence[Assignment], total: int, on_end: Callable[[], object]
+    ) -> list[Played]:
         waiting = iter(enumerate(work))
-        played: dict[int, Episode] = {}
+        played: dict[int, Played] = {}
         causes: list[Exception] = []
         players = min(self._settings.concurrency, len(work))
         play = await self._player(players)
 
         async def keep_playing() -> None:
             for index, assignment in waiting:
-                played[index], cause = await play(assignment)
+                played[index] = _, cause = await play(assignment)
                 if cause is not None:
                     causes.append(cause)
-                    self._stop_if_failing(causes, len(work))
+                    self._stop_if_failing(causes, total)
                 on_end()
 
         await gather(keep_playing() for _ in range(players))
-        if causes:
-            _log.warning(_describe(causes, len(work)))
         return [played[index] for index in range(len(work))]
 
     async def _player(self, at_once: int) -> Callable[[Assignment], Awaitable[Played]]:

@@ -26,6 +26,9 @@ class LocalModel(Model):
     def __init__(self, name: str, settings: TrainableSettings, world: World | None = None) -> None:
         self.name = os.path.expanduser(name)  # noqa: PTH111 - a hub name is not a path
         self.world = world or World()
+        if settings.weights_via == "broadcast" and settings.sampler.startswith("sglang"):
+            # SGLang sets this for itself, and both ends must agree before NCCL first runs.
+            os.environ.setdefault("NCCL_CUMEM_ENABLE", "0")
         self.device = choose_device(settings.device, settings.learner_gpus, self.world.size)
         self.precision = choose_precision(settings.precision, self.device)
         self.version = 0

@@ -1,6 +1,7 @@
 """Log-probabilities of given replies, with gradients."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,26 @@ from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids, PrefixTree, partition
 from spicegym.model import Tokens
 
-LOGITS_AT_ONCE = 2**24
+LOGITS_AT_ONCE = 2**26
+_ROWS_IN_CACHE = 16
+
+
+class _ChosenLogprobs(torch.autograd.Function):
+    """`logits.log_softmax(-1)[rows, tokens]`, whose gradient overwrites `logits` in place of three copies."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        blocks = logits.split(_ROWS_IN_CACHE if logits.is_cpu else 16 * _ROWS_IN_CACHE)
+        totals = torch.cat([block.logsumexp(-1) for block in blocks])
+        context.save_for_backward(logits, totals, rows, tokens)
+        return logits[rows, tokens] - totals[rows]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        logits, totals, rows, tokens = context.saved_tensors
+        by_row = torch.zeros_like(totals).index_add_(0, rows, gradient)
+        result = logits.detach().sub_(totals[:, None]).exp_().mul_(-by_row[:, None])
+        return result.index_put_((rows, tokens), gradient, accumulate=True), None, None
 
 
 def micro_batches(network: Network, samples: Sequence[Tokens], budget: int) -> Iterator[list[int]]:
@@ -39,7 +59,11 @@ def score(network: Network, samples: Sequence[Tokens]) -> list[Tensor]:
         logits = network.logits(states)
         if (scale := rows[start : start + len(states), 1:]).min() != 1 or scale.max() != 1:
             logits = logits / logits.new_tensor(scale)
-        return logits.log_softmax(-1)[row_of[wanted] - start, targets[wanted]]
+        places = (
+            torch.as_tensor(part, device=logits.device) for part in (row_of[wanted] - start, targets[wanted])
+        )
+        logprobs: Tensor = _ChosenLogprobs.apply(logits, *places)  # type: ignore[no-untyped-call]
+        return logprobs
 
     size = max(1, LOGITS_AT_ONCE // network.config.vocab_size)
     if len(rows) <= size:

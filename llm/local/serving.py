@@ -22,7 +22,7 @@ from spicegym.llm.local.world import World
 from spicegym.llm.remote.addresses import Address
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.remote.engine import Engine, Job
-from spicegym.llm.remote.fleet import MAX_ROUNDING, Fleet, Weights, gap
+from spicegym.llm.remote.fleet import MAX_ROUNDING, Action, Fleet, Weights, gap
 from spicegym.llm.remote.io_thread import on_io_thread, wait_for
 from spicegym.llm.remote.launching import Served, launched
 from spicegym.llm.remote.sglang import SGLang
@@ -57,6 +57,11 @@ class OnServers(Sampler):
         self._labels = (f"{self._prefix}-{run}-{number}" for number in itertools.count())
         self._sends_adapter = bool(settings.lora_rank) and settings.weights_via == "folder"
         self._is_ours = settings.sampler in _ENGINES
+        learners = world.each(lambda: network.device.index if network.device.type == "cuda" else None)
+        samplers = settings.sampler_gpus or range(settings.tensor_parallel)
+        self._is_on_learners_gpu = self._is_ours and bool(set(learners) & set(samplers))
+        if self._is_on_learners_gpu and settings.weights_via == "broadcast":
+            raise InputError("NCCL cannot broadcast within one GPU. Set sampler_gpus, or weights_via=folder.")
         self._resources = contextlib.ExitStack()
         self._failure: SpicegymError | None = None
         self._has_made_room = False
@@ -81,8 +86,10 @@ class OnServers(Sampler):
 
     def make_room(self) -> bool:
         if self._settings.share_gpu and not self._has_made_room:
-            self._world.on_leader(lambda: wait_for(self._fleet.each(lambda engine: engine.release_memory())))
             self._has_made_room = True
+            # The step has its episodes, so it goes ahead. The update after it meets the fault again.
+            with contextlib.suppress(SpicegymError):
+                self._on_each(lambda engine: engine.release_memory())
         return self._has_made_room
 
     def update(self, weights: MasterWeights, version: int) -> None:
@@ -107,9 +114,8 @@ class OnServers(Sampler):
         """Check the servers. Returns whether any holds an earlier run's weights."""
         kind = self._settings.sampler.partition(":")[0]
         if self._is_ours:
-            device, gpus = self._network.device, self._settings.sampler_gpus
             dtype = str(self._network.module.dtype).removeprefix("torch.")
-            served = Served(source, dtype, device.type == "cuda" and device.index in (gpus or [0]))
+            served = Served(source, dtype, self._is_on_learners_gpu)
             endpoints = self._resources.enter_context(launched(kind, served, self._settings))
         else:
             endpoints = [Endpoint(url, self._settings) for url in Address.parse(self._settings.sampler).urls]
@@ -136,6 +142,7 @@ class OnServers(Sampler):
         with _needing_flags(engine):
             if wait_for(engine.tokenize(_PROBE)) != list(self._probe):
                 raise other_model
+            wait_for(engine.recover())
             wait_for(engine.flush_cache())
             engine.label = wait_for(engine.read_label())
             if engine.label.startswith(self._prefix):
@@ -155,7 +162,7 @@ class OnServers(Sampler):
         state = Weights(version, next(self._labels), self._score(self._probe[:1], self._probe[1:]))
         if self._has_made_room:
             self._world.each(torch.cuda.empty_cache)
-            self._world.on_leader(lambda: wait_for(self._fleet.each(lambda engine: engine.resume_memory())))
+            self._on_each(lambda engine: engine.resume_memory())
             self._has_made_room = False
         if self._sends_adapter and version:
             adapter = dict(weights.in_use())
@@ -166,6 +173,9 @@ class OnServers(Sampler):
         keep = self._world.is_leader
         tensors = {name: t.cpu() if self._world.shards_weights else t for name, t in weights.merged() if keep}
         self._world.on_leader(lambda: self._send_whole(state, tensors))
+
+    def _on_each(self, action: Action) -> None:
+        self._world.on_leader(lambda: wait_for(self._fleet.each(action)))
 
     def _offer_adapter(self, state: Weights, tensors: dict[str, Any]) -> bool:
         try:

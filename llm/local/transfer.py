@@ -46,7 +46,7 @@ class Staging:
         with self._replacing(label) as folder:
             with explaining_write_failure(folder), quietly():
                 self._module.save_pretrained(folder, state_dict=tensors)
-            yield str(folder)
+            yield _readable(folder)
 
     @contextlib.contextmanager
     def adapter(self, label: str, tensors: Mapping[str, Tensor]) -> Iterator[str]:
@@ -55,7 +55,7 @@ class Staging:
             with explaining_write_failure(folder):
                 self._module.peft_config["default"].save_pretrained(folder)
                 save_file(named, folder / "adapter_model.safetensors")
-            yield str(folder)
+            yield _readable(folder)
 
     def __enter__(self) -> Self:
         return self
@@ -104,6 +104,9 @@ class Broadcast:
                 (_manifest(part), functools.partial(self._blocking, self._send, engine, part))
                 for part in _parts(tensors)
             ]
+            # A restarted server has left the group, and a broadcast to it would never end.
+            if await engine.read_label() != engine.label:
+                raise InfrastructureError(f"The server at {engine.url} has restarted and lost the weights.")
             async with turn:
                 await engine.receive_weights(self._name, parts, label)
 
@@ -151,6 +154,13 @@ class Broadcast:
             raise InfrastructureError(
                 f"Broadcasting from broadcast_host={self._host} failed: {cause}"
             ) from error
+
+
+def _readable(folder: Path) -> str:
+    """safetensors writes for its owner alone, and the server may be another user. The umask should decide."""
+    for file in folder.iterdir():
+        file.chmod(folder.stat().st_mode & 0o666)
+    return str(folder)
 
 
 def _parts(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:

@@ -58,11 +58,13 @@ class Endpoint:
         self._answering = False
         self._idle = collections.defaultdict[int, list[httpx.AsyncClient]](list)
 
-    async def call(self, route: str, body: object = None, *, key: str, method: str = "POST") -> Any:
+    async def call(
+        self, route: str, body: object = None, *, key: str, method: str = "POST", once: bool = False
+    ) -> Any:
         """The reply's JSON, or its text. `key` names the environment variable that holds the key."""
-        failing_since = None
+        failing_since: float | None = None
         for attempt in itertools.count():
-            patience = self._settings.server_patience
+            patience, sent = 0 if once else self._settings.server_patience, time.monotonic()
             pause = min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE) * random.SystemRandom().uniform(
                 0.5, 1
             )
@@ -70,6 +72,7 @@ class Endpoint:
                 response = await self.send(method, route, body, key)
             except httpx.HTTPError as error:
                 problem = self._describe(error)
+                failing_since = failing_since or (sent if isinstance(error, httpx.ReadTimeout) else None)
                 patience = patience if self._answering else min(patience, _PATIENCE_WITH_A_STRANGER)
             else:
                 self._answering = True

@@ -1,11 +1,14 @@
 """What a learner needs of an inference engine: tokens in and out, and a way to change its weights."""
 
 import asyncio
+import contextlib
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
+
+import httpx
 
 from spicegym.errors import InfrastructureError
 from spicegym.llm.remote.endpoint import Endpoint
@@ -128,6 +131,10 @@ class Engine(ABC):
     async def resume_memory(self) -> None: ...
 
     @abstractmethod
+    async def recover(self) -> None:
+        """Undo whatever a run that was killed in an update may have left. It does no harm otherwise."""
+
+    @abstractmethod
     async def count_workers(self) -> int:
         """How many of the server's processes receive a broadcast."""
 
@@ -145,9 +152,14 @@ class Engine(ABC):
     async def _get(self, route: str) -> Any:
         return await self.endpoint.call(route, key=self.api_key, method="GET")
 
-    async def _order(self, route: str, body: object = None) -> None:
+    async def _attempt(self, route: str, body: object = None) -> None:
+        """An order that is refused or fails when there is nothing for it to do."""
+        with contextlib.suppress(httpx.HTTPError):
+            await self.endpoint.send("POST", route, body, self.admin_key)
+
+    async def _order(self, route: str, body: object = None, *, once: bool = False) -> None:
         """An administrative call. Both engines may report its failure inside a 200."""
-        answer = await self.endpoint.call(route, body, key=self.admin_key)
+        answer = await self.endpoint.call(route, body, key=self.admin_key, once=once)
         if isinstance(answer, dict) and answer.get("success") is False:
             reason = answer.get("message") or answer.get("error_message") or "it gave no reason"
             raise InfrastructureError(f"The server at {self.url} refused {route}: {reason}.")

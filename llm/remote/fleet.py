@@ -150,3 +150,4 @@ class Fleet:
                 f"its log-probabilities {finding}."
             )
         self._last_check[engine] = scores, expected
+        self._rounding.setdefault(engine, difference)

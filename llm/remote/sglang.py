@@ -69,6 +69,10 @@ class SGLang(Engine):
     async def resume_memory(self) -> None:
         await self._order("/resume_memory_occupation", _RELEASED)
 
+    async def recover(self) -> None:
+        await self._attempt("/resume_memory_occupation", _RELEASED)
+        await self._attempt("/end_weight_update", {})
+
     async def count_workers(self) -> int:
         with self.endpoint.reading("/server_info"):
             return int(
@@ -87,7 +91,7 @@ class SGLang(Engine):
         try:
             for manifest, send in parts:
                 body = {**vars(manifest), "group_name": name, "weight_version": label}
-                await gather([self._order("/update_weights_from_distributed", body), send()])
+                await gather([self._order("/update_weights_from_distributed", body, once=True), send()])
         finally:
             await self._order("/end_weight_update", {})
 

@@ -74,6 +74,10 @@ class VLLM(Engine):
     async def resume_memory(self) -> None:
         await self._order("/wake_up")
 
+    async def recover(self) -> None:
+        await self._attempt("/wake_up")
+        await self._attempt("/resume")
+
     async def count_workers(self) -> int:
         with self.endpoint.reading("/get_world_size"):
             return int((await self._get("/get_world_size"))["world_size"])
@@ -90,7 +94,7 @@ class VLLM(Engine):
             await self._order("/start_weight_update")
             for manifest, send in parts:
                 tensors = {"names": manifest.names, "dtype_names": manifest.dtypes, "shapes": manifest.shapes}
-                await gather([self._order("/update_weights", {"update_info": tensors}), send()])
+                await gather([self._order("/update_weights", {"update_info": tensors}, once=True), send()])
             await self._order("/finish_weight_update", {"weight_version": label})
 
     @contextlib.asynccontextmanager

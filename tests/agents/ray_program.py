@@ -51,7 +51,7 @@ def main(model, folder, settings):
     cluster = Cluster(
         True, head_node_args={**node, "include_dashboard": False, "_system_config": quick_to_notice}
     )
-    doomed = cluster.add_node(**node)
+    doomed = cluster.add_node(**node | {"num_cpus": 2})
     (notes / f"doomed-{doomed.node_id}").touch()
 
     def kill_node():

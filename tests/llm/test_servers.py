@@ -141,6 +141,25 @@ def test_an_update_that_is_accepted_and_ignored_stops_sampling(serve, connect, k
         run_sync(asking(model))
 
 
+@pytest.mark.parametrize("is_reused", [False, True])
+def test_an_update_that_is_taken_in_part_stops_sampling(serve, connect, is_reused):
+    server = serve()
+    if is_reused:
+        train_once(connect(server.spec))
+    model, server.skips = connect(server.spec), "layers.1."
+    with Runner(Letters, model, max_new_tokens=4) as runner:
+        GRPO(model, learning_rate=5e-4).step(runner.collect(1, 4))
+    with pytest.raises(InfrastructureError, match="from the learner's"):
+        run_sync(asking(model))
+
+
+@both_engines
+def test_a_server_that_a_killed_run_left_asleep_is_woken(serve, connect, kind):
+    server = serve(kind)
+    server.asleep, server.paused = True, kind == "vllm"
+    assert run_sync(asking(connect(server.spec, server_patience=0))).text
+
+
 def test_a_refused_flush_is_an_error(serve, connect):
     server = serve("vllm")
     model = connect(server.spec)

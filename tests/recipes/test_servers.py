@@ -67,17 +67,18 @@ def test_sampling_goes_on_while_the_learner_trains_within_the_bound(serve, run, 
     assert metrics[0]["logprob_gap"] < 1e-4 < metrics[-1]["logprob_gap"]
 
 
-@pytest.mark.parametrize("fault", ["down", "ignores_updates"])
+@pytest.mark.parametrize("fault", ["down", "ignores_updates", "admin_key"])
 def test_a_fault_leaves_a_checkpoint_that_resumes_on_another_server(serve, run, monkeypatch, tmp_path, fault):
-    whole, server, learn = run(serve(), "whole"), serve(), GRPO._learn
+    whole, server, learn = run(serve(), "whole"), serve(), GRPO.step
 
     def breaks_the_server(self, groups):
-        setattr(server, fault, self.model.version == 1)
+        if self.model.version == 1:
+            setattr(server, fault, True)
         return learn(self, groups)
 
-    monkeypatch.setattr(GRPO, "_learn", breaks_the_server)
-    with pytest.raises(InfrastructureError, match=server.url):
-        run(server, server_patience=0.1, retries=0)
+    monkeypatch.setattr(GRPO, "step", breaks_the_server)
+    with pytest.raises((InfrastructureError, InputError), match=server.url):
+        run(server, server_patience=0.1, retries=0, share_gpu=True)
     kept = (tmp_path / "run" / "metrics.jsonl").read_text()
     resumed = run(serve(), resume=True)
     assert [json.loads(line) for line in kept.splitlines()] == resumed.metrics[:2]
@@ -89,7 +90,17 @@ def test_a_secret_in_an_address_never_reaches_a_run_folder(tmp_path):
     for arguments in ({"sampler": f"sglang:{url}"}, {"env_args": {"reasoner": f"openai:m@{url}"}}):
         with pytest.raises(InputError, match="password"):
             train("grpo", out=tmp_path / "run", **arguments)
+    with pytest.raises(InputError, match="cannot hold a key"):
+        train("grpo", out=tmp_path / "run", sampler="sglang", server_args="--api-key SECRET")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_server_that_is_down_at_the_start_leaves_the_folder_free(serve, run):
+    server = serve()
+    server.down = True
+    with pytest.raises(InfrastructureError):
+        run(server, server_patience=0)
+    assert len(run(serve(), steps=1).metrics) == 1
 
 
 @pytest.mark.parametrize("preset", PRESETS)
