@@ -55,18 +55,18 @@ class Bubblewrap:
             self._command += ["--setenv", name, value]
 
     def start(self) -> Box:
-        failures = []
+        failures: list[str] = []
         for way in self._ways:
             command = [*self._command, *way.arguments, inside(host_python.interpreter()), *PYTHON_ARGUMENTS]
             connect = functools.partial(ProcessChannel, command, env={}, cwd="/", **way.process_options)
             try:
                 box = Box(connect, self._settings._replace(user=way.runner_becomes))
             except InfrastructureError as error:
-                failures.append(error)
+                failures.append(str(error).rpartition("could not start: ")[2])
             else:
                 self._ways = [way]
                 return box
-        raise failures[0]
+        raise InfrastructureError(f"The sandbox could not start: {'; then '.join(dict.fromkeys(failures))}")
 
 
 def inside(path: Path) -> str:

@@ -42,6 +42,7 @@ class Worker:
         self._runs = 0
         sys.modules["__main__"] = types.ModuleType("__main__")
         self._globals = vars(sys.modules["__main__"])
+        sys.path.insert(0, self._folder)
         vars(builtins)["ToolError"] = ToolError
 
     def serve(self) -> None:
@@ -72,6 +73,7 @@ class Worker:
                 os.makedirs(os.path.dirname(path := f"{self._folder}/{name}"), exist_ok=True)
                 with open(path, "wb") as file:
                     file.write(data)
+            sys.path_importer_cache.pop(self._folder, None)  # Its list of modules may be stale.
             self._globals.update(unpack(request["variables"]))
             self._globals.update({name: self._tool(name) for name in request["tools"]})
             name = "<code>" if self._runs == 1 else f"<code {self._runs}>"

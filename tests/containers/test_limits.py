@@ -115,7 +115,7 @@ import os
 for _ in range(4):
     if os.fork() == 0:
         while True: pass
-while os.nice(0) < 19: pass
+while os.getpriority(os.PRIO_PROCESS, 0) < 19: pass
 """
     if box.run("import os; os.nice(0)").value == 19:
         pytest.skip("the tests already run at the lowest priority")

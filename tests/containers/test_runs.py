@@ -86,6 +86,12 @@ def test_files_go_in_and_out(box):
     assert box.run("open('log', 'w').write('x'); 1 / 0", fetch=["log"]).files == {"log": b"x"}
 
 
+def test_a_scratch_file_can_be_imported(box):
+    with box.session() as session:
+        for name in ("first", "second"):
+            assert session.run(f"import {name}; {name}.x", files={f"{name}.py": "x = 1"}).value == 1
+
+
 def test_tools_run_on_the_host_with_json_both_ways(box):
     seen = []
 
