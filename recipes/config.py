@@ -109,8 +109,10 @@ def recipe_module(recipe: str) -> Any:
 
 def _build(table: dict[str, Any]) -> Config:
     module = recipe_module(table["recipe"])
-    settings = module.Settings.parse(table["settings"])
     env, arguments = table["env"], dict(table["env_args"])
+    is_bundled = table["model"] == _DEFAULT_MODEL and "tasks" not in arguments
+    tuned = getattr(module, "FOR_DEFAULT_MODEL", {}) if is_bundled else {}
+    settings = tuned.get(env_name(env), module.Settings).parse(table["settings"])
     if getattr(module, "ENV", env) != env:
         raise InputError(f"The {table['recipe']} recipe plays {module.ENV}. For {env_name(env)}, use grpo.")
     for key, value in arguments.items():

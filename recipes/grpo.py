@@ -2,11 +2,27 @@
 
 import functools
 
+from pydantic import Field
+
 from spicegym.agents import GRPO, centred, clipped_loss, normalised
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
 
 Settings = RLSettings
+
+
+class _RareSuccess(RLSettings):
+    """The default model solves about one problem in fifty at first, so it needs many tries and bold steps."""
+
+    steps: int = Field(24, ge=0)
+    tasks_per_step: int = Field(8, ge=1)
+    max_new_tokens: int = Field(40, ge=1)
+    temperature: float = Field(0.7, gt=0)
+    learning_rate: float = Field(4e-5, gt=0)
+
+
+FOR_DEFAULT_MODEL = {"Principia-Math-v0": _RareSuccess}
+"""Other defaults, for an environment's bundled tasks."""
 
 
 def run(training: Training, settings: Settings) -> None:
