@@ -18,7 +18,7 @@ quickstart: install
 	$(BIN)/spicegym train spice --out $(OUT) --set seed=$(SEED)
 
 test: install bubblewrap
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # The tests run model-written code in it. Root installs it; anyone else is told how.
 bubblewrap:

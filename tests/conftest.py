@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep in one process the tests that share a file's fixtures, or a real engine's weights."""
+    for item in items:
+        on_engine = re.search(r"real[ _](sglang|vllm|engine)", item.name)
+        item.add_marker(pytest.mark.xdist_group("engine" if on_engine else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)
