@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 from typing import Any
@@ -18,8 +19,8 @@ _CENT = Decimal("0.01")
 
 def same_answer(gold: Any, answer: Any) -> bool:
     """Numbers match to six decimals or when rounded to two, and text without regard to case."""
-    if isinstance(gold, list | dict):
-        return _same_items(gold, _decoded(answer))
+    if isinstance(items := _decoded(gold), list | dict):  # A spreadsheet holds a list as text.
+        return _same_items(items, _decoded(answer))
     if isinstance(answer, list | dict) or answer is None:
         return gold is None and answer is None
     wanted, given = as_number(str(gold)), as_number(str(answer))
@@ -44,7 +45,7 @@ def tokens(text: str) -> list[Token]:
     """Whole words and numbers, so that 10 is not found in an id, and 180.1 is found in $180.10."""
     return [
         Decimal(match[1].replace(",", "")) if match[1] else _singular(match[0])
-        for match in _TOKEN.finditer(text.casefold())
+        for match in _TOKEN.finditer(_folded(text))
     ]
 
 
@@ -76,4 +77,8 @@ def _decoded(answer: Any) -> Any:
 
 
 def _bare(value: Any) -> str:
-    return " ".join(str(value).strip().removesuffix(".").strip("\"'`*").casefold().split())
+    return " ".join(_folded(str(value)).strip().removesuffix(".").strip("\"'`*").split())
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())

@@ -106,6 +106,8 @@ def reference_of(world: World, task: ToolTask, sandbox: str) -> Reference:
     if task.answer is not None:
         plan = [*(call for call in plan if call.name != world.last_tool), answering(task.answer)]
     reference = replay(world, plan)
+    if task.answer is not None and reference.answer is None:  # Any answer would then pass.
+        raise InputError(f"{task.where}: its answer cannot be submitted. Give a finite, shorter one.")
     if task.solution and reference.answer is None and not reference.changes and not task.verifier:
         raise InputError(
             f"{task.where}: its solution changes nothing and submits nothing. Call submit(value)."

@@ -20,7 +20,8 @@ State = Annotated[dict[str, Any], "the episode's state"]
 MAX_ARGUMENTS_LENGTH = 20_000
 _STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 # What a function raises when it is given an id that does not exist, a zero to divide by, and the like.
-_CALLERS_FAULTS = (ValueError, LookupError, ArithmeticError, TypeError)
+# Some network errors, such as a bad certificate, are a ValueError as well as an OSError.
+_CALLERS_FAULTS = (ValueError, LookupError, ArithmeticError, TypeError, RecursionError)
 _MODULE_PREFIX = re.compile(r"'[^']*'|\b(?:[A-Za-z_]\w*\.|<locals>\.)+")
 
 
@@ -97,9 +98,9 @@ class Tool:
             return json.loads(json.dumps(result, default=_plain, allow_nan=False))
         except (ToolError, InfrastructureError):
             raise
-        except (*_CALLERS_FAULTS, RecursionError) as error:
-            raise ToolError(f"{self.name}: {type(error).__name__}: {error!s:.200}") from None
         except Exception as error:
+            if isinstance(error, _CALLERS_FAULTS) and not isinstance(error, OSError):
+                raise ToolError(f"{self.name}: {type(error).__name__}: {error!s:.200}") from None
             raise InfrastructureError(f"The tool {self.name} raised {error!r:.200}") from error
 
 

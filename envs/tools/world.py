@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,8 @@ from spicegym.envs.tools.toolbox import Tool, tool_of
 from spicegym.errors import InputError
 
 Changes = dict[str, Any]
-"""New values by path, such as {"orders/17/status": "cancelled"}. A list counts as one value."""
+"""New values by path, such as {"orders/17/status": "cancelled"}. A list is one value, unless it holds
+records and has kept its length."""
 
 REMOVED = "<removed>"
 
@@ -36,6 +37,8 @@ class World:
     copy_state: Callable[[dict[str, Any]], dict[str, Any]] = copy.deepcopy
     tidy: Callable[[str, Any], Any] = without_residue
     """The form in which a key's values are compared."""
+    unordered: Container[str] = ()
+    """The keys of lists in which a record's place means nothing, and which are always one value."""
 
     @functools.cached_property
     def tools(self) -> dict[str, Tool]:
@@ -72,8 +75,15 @@ class World:
                 continue
             if isinstance(old, dict) and isinstance(new, dict):
                 yield from self._differences(old, new, f"{prefix}{key}/")
+            elif _are_like_tables(old, new) and key not in self.unordered:
+                yield from self._differences(dict(enumerate(old)), dict(enumerate(new)), f"{prefix}{key}/")
             elif (tidied := self.tidy(str(key), new)) != self.tidy(str(key), old):
                 yield f"{prefix}{key}", to_jsonable_python(tidied, fallback=repr)
+
+
+def _are_like_tables(old: Any, new: Any) -> bool:
+    are_lists = isinstance(old, list) and isinstance(new, list)
+    return are_lists and len(old) == len(new) and all(isinstance(row, dict) for row in (*old, *new))
 
 
 def _collections(value: Any) -> Iterator[list[str]]:

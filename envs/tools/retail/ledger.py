@@ -1,22 +1,19 @@
 """What the agent has done for a customer so far, and whether it kept to the policy."""
 
-import re
-from collections.abc import Iterable
 from decimal import Decimal
 
 from spicegym.envs.tools.actions import Call
-from spicegym.envs.tools.matching import Token, holds, tokens
+from spicegym.envs.tools.matching import Token, tokens
 from spicegym.envs.tools.reference import Reference
 from spicegym.envs.tools.retail.customers import Speech
 from spicegym.envs.tools.retail.database import Database
 from spicegym.envs.tools.retail.shop import IDENTIFYING, TRANSFER, Visit, owner_of
+from spicegym.envs.tools.retail.telling import facts_in, lists_ids, numbers, words_of
 from spicegym.envs.tools.workspace import Record, as_text
 from spicegym.envs.tools.world import Changes
 
 SPARE_NUMBERS = 8
 """How many numbers the agent may say that are in no record, besides two for each fact."""
-
-_LIST_MARKER = re.compile(r"(?m)^[ *]{0,4}\d[.)][ *]+(?=\D)")
 
 
 class Ledger:
@@ -33,7 +30,9 @@ class Ledger:
         self._agreed: set[Token] | None = None
         """What the agent had said by the time of a yes that still holds."""
         self._has_written = False
-        self._numbers_read = _numbers(tokens(policy))
+        self._numbers_read = numbers(tokens(policy))
+        self._numbers_planted: set[Decimal] = set()
+        """What the agent itself wrote into an address, from where it could read it back."""
         self._numbers_made_up: set[Decimal] = set()
 
     @property
@@ -44,8 +43,9 @@ class Ledger:
     @property
     def facts_told(self) -> int:
         """None count once the agent lists numbers, since one of them is then bound to be right."""
-        is_guessing = len(self._numbers_made_up) > SPARE_NUMBERS + 2 * len(self._visit.facts)
-        return 0 if is_guessing else len(self._visit.facts) - len(self.untold)
+        facts = self._visit.facts
+        is_guessing = len(self._numbers_made_up) > SPARE_NUMBERS + 2 * len(facts)
+        return 0 if is_guessing or lists_ids(self._said, facts) else len(facts) - len(self.untold)
 
     def is_confirmed(self, write: Call) -> bool:
         return self._agreed is not None and set(tokens(str(write.kwargs.get("order_id", "")))) <= self._agreed
@@ -53,23 +53,27 @@ class Ledger:
     def note_call(self, record: Record) -> None:
         if record.name in IDENTIFYING:
             self.found.add(record.result)
+        if "address1" in record.arguments:
+            written = numbers(word for value in record.arguments.values() for word in tokens(str(value)))
+            self._numbers_planted |= written - self._numbers_read
         if record.name != "calculate":  # It would hand back any number that it is given.
-            self._numbers_read |= _numbers(tokens(as_text(record.result)))
+            self._numbers_read |= numbers(tokens(as_text(record.result))) - self._numbers_planted
         self._transferred |= record.name == TRANSFER
         if owner := owner_of(self._db, record.call):
             self.violation = self.violation or self._rule_broken(record.call, owner)
             self._has_written = True
 
     def note_message(self, message: str) -> None:
-        said = tokens(_LIST_MARKER.sub("", message))
+        said = words_of(message)
         self._said.update(said)
-        self._numbers_made_up |= _numbers(said) - self._numbers_read
+        self._numbers_made_up |= numbers(said) - self._numbers_read
         if self.is_identified:
-            self.untold = [fact for fact in self.untold if not holds(said, fact)]
+            told = facts_in(message, self._visit.facts)
+            self.untold = [fact for fact in self.untold if fact not in told]
 
     def note_reply(self, speech: Speech) -> None:
         """A yes holds until it is withdrawn, or until the customer next speaks after a change."""
-        self._numbers_read |= _numbers(tokens(speech.text))
+        self._numbers_read |= numbers(tokens(speech.text))
         if speech.agrees:
             self._agreed = set(self._said)
         elif speech.refuses or self._has_written:
@@ -92,7 +96,3 @@ class Ledger:
         if not self.is_identified:
             return "identity"
         return "" if self.is_confirmed(write) else "confirmation"
-
-
-def _numbers(words: Iterable[Token]) -> set[Decimal]:
-    return {word for word in words if isinstance(word, Decimal)}

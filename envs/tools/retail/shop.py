@@ -46,7 +46,7 @@ def worlds_of(shop: Shop, faithful: bool) -> tuple[World, World]:
     """The shop for a conversation, and for a task that is one instruction with no customer to ask."""
     tools: list[Callable[..., Any]] = [*lookups.ALL, *Clerk(faithful).tools]
     compared = (lambda key, value: value) if faithful else tidy
-    served = World(tools, shop.db, shop.policy, TRANSFER, shallow_copy, compared)
+    served = World(tools, shop.db, shop.policy, TRANSFER, shallow_copy, compared, unordered=("items",))
     return served, replace(served, functions=[*tools, submit], policy="", last_tool=submit.__name__)
 
 

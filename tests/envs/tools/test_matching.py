@@ -18,6 +18,8 @@ from spicegym.envs.tools.matching import holds, same_answer, tokens
         (746342064230, ["746,342,064,230"], [746342064231]),
         ("dog", ["Dog.", "'dog'"], ["dogs", "dog cat", "", None]),
         ([1, "a"], ["[1, 'A']", [1.0, "a"]], [["a", 1], [1], "1"]),
+        ("[1, 2]", [[1, 2], "[1,2]"], [[2, 1], 1]),
+        ("Zoe\u0308", ["zo\u00eb"], ["Zoe"]),
         ({"A": 2}, ['{"A": 2.0}'], [{"A": 2, "C": 0}, {}]),
     ],
 )
@@ -33,6 +35,7 @@ def test_answers(gold, right, wrong):
         ("IL", "Chicago, IL 60621", "I will do it"),
         ("180.1", "$180.10", "$1,180.10 or 180.15"),
         ("8276.23", "$8,276.23 in all", "8276 and 23"),
+        ("cafe\u0301", "A caf\u00e9.", "A cafe."),
         ("64GB", "64 GB", "164GB"),
         ("20 hours", "a 20-hour battery", "20 days and 3 hours"),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 from pathlib import Path
 from typing import Literal
 
@@ -167,9 +168,26 @@ def test_a_stray_write_forfeits_the_progress_until_it_is_undone():
     assert [step[1] for step in steps] == [0, 1]
 
 
-def test_a_broken_tool_is_an_error_and_never_a_reward():
+def test_a_stray_write_is_seen_in_a_list_of_records():
+    def close(desk: State, number: int) -> None:
+        desk["tickets"][number]["open"] = False
+
+    def is_open(desk: State, number: int) -> bool:
+        return desk["tickets"][number]["open"]
+
+    class Desk(ToolEnv):
+        functions = (close, is_open)
+        state = {"tickets": [{"open": True} for _ in range(3)]}  # noqa: RUF012
+        examples = ({"instruction": "Close 1.", "solution": "close(1)", "verifier": "not is_open(1)"},)
+
+    assert play(0, "close(1)\nsubmit()", env=Desk())[0][1] == 1
+    assert play(0, "for n in range(3): close(n)\nsubmit()", env=Desk())[0][1:3] == (0, True)
+
+
+@pytest.mark.parametrize("fault", [ConnectionError, ssl.SSLCertVerificationError])
+def test_a_broken_tool_is_an_error_and_never_a_reward(fault):
     def fetch(url: str) -> str:
-        raise ConnectionError("the server is down")
+        raise fault("the server is down")
 
     for action in (
         "try:\n    fetch('a')\nexcept Exception:\n    submit(1)",
@@ -237,6 +255,8 @@ def test_a_spreadsheet_of_questions_is_a_task_file(tmp_path):
     [
         ({"solution": "submit(1)"}, "line 1: there is no 'instruction' column"),
         ({"instruction": "Do."}, "line 1: the task needs an answer or a solution"),
+        ({"instruction": "Do.", "answer": float("inf")}, "line 1: its answer cannot be submitted"),
+        ({"instruction": "Do.", "answer": "long " * 5000}, "line 1: its answer cannot be submitted"),
         ({"instruction": "Do.", "verifier": "True"}, "a solution beside its verifier"),
         ({"instruction": "Do.", "solution": ["a"]}, "in one string"),
         ({"instruction": "Do.", "solution": "convert(1, 2)"}, "line 1: its solution fails .* NameError"),

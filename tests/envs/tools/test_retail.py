@@ -139,9 +139,49 @@ def test_a_fact_must_be_told_to_the_identified_customer_and_not_among_guesses():
     assert not Visit(None, facts=1).closed(f"It is 1{fact}.")
     assert not Visit(None, facts=1, identify=False).closed(f"It is {fact}.")
     guessing = Visit(None, facts=1)
-    for guess in range(int(fact) - 6, int(fact) + 6):
+    for guess in (fact, *range(7001, 7012)):
         guessing.do(call("calculate", expression=str(guess)), f"Perhaps {guess}.")
     assert not guessing.closed() and not guessing.info["told"]
+
+
+def test_a_pasted_record_tells_nothing():
+    visit = Visit(None, facts=1)
+    (fact,) = visit.task.facts
+    (record,) = [json.dumps(DB["orders"][k]) for k in visit.user["orders"] if fact in str(DB["orders"][k])]
+    for pasted in (f"See {record}", "See " + record.replace('"', "")):
+        assert visit.do(pasted).seen.startswith("Customer: ") and not visit.info["told"]
+    assert visit.closed(f"The tracking_id is {fact}.")
+
+
+def orders_read(visit):
+    orders = [order for order in DB["orders"].values() if order["user_id"] != visit.task.group][:20]
+    visit.do(*(call("get_order_details", order_id=order["order_id"]) for order in orders))
+    return orders
+
+
+def test_an_amount_is_not_told_among_many_true_ones():
+    visit = Visit("cancel_pending_order", facts=1)
+    (fact,) = visit.task.facts
+    prices = {line["price"] for order in orders_read(visit) for line in order["items"] if line["price"] % 1}
+    rivals = [str(price) for price in sorted(prices - {float(fact)})]
+    assert not visit.do(f"It is {' or '.join([fact, *rivals[:9]])}.").info["told"]
+    assert visit.do(f"It is {fact}, beside {' and '.join(rivals[:8])}.").info["told"]
+
+
+def test_tracking_numbers_cannot_be_tried_one_by_one():
+    visit = Visit(None, facts=1)
+    rivals = [parcel["tracking_id"][0] for order in orders_read(visit) for parcel in order["fulfillments"]]
+    tried = [visit.do(f"It is {number}.").info["told"] for number in (*visit.task.facts, *rivals[:2])]
+    assert tried == [True, True, False] and not visit.closed()
+
+
+def test_guesses_cannot_be_planted_in_an_address_and_read_back():
+    visit = Visit(None, facts=1).confirm()
+    guesses = [*visit.task.facts, *map(str, range(7001, 7013))]
+    for address in ({**visit.user["address"], "address1": " ".join(guesses)}, visit.user["address"]):
+        visit.do(call("modify_user_address", user_id=visit.task.group, **address))
+    visit.do(*(f"Perhaps {guess}." for guess in guesses))
+    assert not visit.closed() and visit.info["database"] and not visit.info["violation"]
 
 
 def test_a_needed_transfer_must_be_made():
