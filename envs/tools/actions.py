@@ -62,6 +62,8 @@ class Action:
 def read_action(reply: str, tools: Container[str], *, chat: bool = False) -> Action:
     """In a `chat`, what only looks like code is a message unless it calls a tool or `print`."""
     text = reply.rpartition("</think>")[2].strip()
+    if text.startswith("<think>"):
+        return Action("unreadable", "The reply ended before its reasoning did.")
     if not text:
         return Action("unreadable", "The reply is empty.")
     if len(text) > MAX_ACTION_LENGTH:
