@@ -12,7 +12,7 @@ Settings = RLSettings
 
 
 class _RareSuccess(RLSettings):
-    """The default model solves about one problem in fifty at first, so it needs many tries and bold steps."""
+    """The default model solves about one try in a hundred at first, so it needs many tries and bold steps."""
 
     steps: int = Field(24, ge=0)
     tasks_per_step: int = Field(8, ge=1)
