@@ -40,7 +40,7 @@ class Settings(RLSettings):
     steps: int = Field(20, ge=0)
     max_new_tokens: int = Field(32, ge=1)
     temperature: float = Field(0.8, gt=0)
-    learning_rate: float = Field(5e-5, gt=0)
+    learning_rate: float = Field(1.5e-5, gt=0)
     checkpoint_every: int = Field(30, ge=1)
     method: Literal["rft", "grpo", "distill"] = "rft"
     teacher: str = "expert"

@@ -44,7 +44,8 @@ class Attempt:
     def act(self, reply: str) -> Outcome:
         observation = self._carry_out(read_action(reply, self.workspace.world.tools))
         done = self.workspace.finished
-        success = done and self._is_solved()
+        # Several answers are a hedge, and paying for the first teaches a model to stutter.
+        success = done and not self.workspace.finished_twice and self._is_solved()
         progress = self._progress()
         return Outcome(
             1.0 if success else PROGRESS_SHARE * progress,

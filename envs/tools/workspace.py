@@ -35,7 +35,7 @@ class Workspace:
         self.world = world
         self.state = world.copy_state(world.state if state is None else state)
         self.log: list[Record] = []
-        self.finished = False
+        self.finished = self.finished_twice = False
         self.sandbox = sandbox
         self._session: Session | None = None
         self._calls_made = 0
@@ -51,6 +51,7 @@ class Workspace:
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._calls_made += 1
         if self.finished:
+            self.finished_twice |= name == self.world.last_tool
             raise ToolError(f"No tool can be called after {self.world.last_tool}.")
         if self._calls_made > MAX_CALLS:
             raise ToolError(f"An episode has at most {MAX_CALLS} tool calls.")

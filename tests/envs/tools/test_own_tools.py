@@ -99,7 +99,17 @@ def test_each_form_of_an_answer_is_read(action):
     assert play(1, action)[0][1:3] == (1, True)
 
 
-@pytest.mark.parametrize("action", ["submit(21)", "submit([20, 21])", "Answer: 20 or 21", "submit()"])
+@pytest.mark.parametrize(
+    "action",
+    [
+        "submit(21)",
+        "submit([20, 21])",
+        "Answer: 20 or 21",
+        "submit()",
+        "submit(submit(20))",
+        "submit(20); submit(21)",
+    ],
+)
 def test_the_first_answer_ends_the_episode(action):
     assert play(1, action)[0][1:3] == (0, True)
 
