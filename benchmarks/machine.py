@@ -1,8 +1,10 @@
 """What this machine can run."""
 
+import functools
 import os
 import platform
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from spicegym.errors import InfrastructureError, InputError, MissingExtraError, require_extra
@@ -18,7 +20,14 @@ def describe_machine() -> dict[str, str]:
         "processor": f"{os.cpu_count()} cores ({platform.machine()})",
         "free disk": f"{shutil.disk_usage(Path.cwd()).free / 1e9:.0f} GB here; the quickstart needs about 5",
     }
-    for name, describe in (("models, training", _training), ("hf: data sets", _data_sets)):
+    abilities: dict[str, Callable[[], str]] = {
+        "models, training": _training,
+        "hf: data sets": functools.partial(_library, "data", "datasets"),
+        "starting sglang": functools.partial(_engine, "sglang"),
+        "starting vllm": functools.partial(_engine, "vllm"),
+        "clusters": functools.partial(_library, "ray", "ray"),
+    }
+    for name, describe in abilities.items():
         try:
             findings[name] = describe()
         except MissingExtraError as error:
@@ -45,6 +54,11 @@ def _training() -> str:
     return f"ready, on {device} in {choose_precision('auto', device)} ({libraries})"
 
 
-def _data_sets() -> str:
-    require_extra("data", "It", "datasets")
-    return f"ready (datasets {installed_version('datasets')})"
+def _engine(kind: str) -> str:
+    variable = f"SPICEGYM_{kind.upper()}_COMMAND"
+    return f"by {variable}" if os.environ.get(variable) else _library(kind, kind)
+
+
+def _library(extra: str, name: str) -> str:
+    require_extra(extra, "It", name)
+    return f"ready ({name} {installed_version(name)})"

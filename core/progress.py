@@ -48,13 +48,18 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
 
 def _line_logger(title: str, total: int, first: int) -> Callable[..., None]:
     done = first
-    started = logged = time.monotonic()
+    started = logged = previous = time.monotonic()
 
     def advance(note: str = "") -> None:
-        nonlocal done, logged
-        done, now = done + 1, time.monotonic()
-        if done == total or now - logged >= _SECONDS_BETWEEN_LINES:
-            logged, left = now, round((now - started) / (done - first) * (total - done))
-            _log.info(f"{title} {done}/{total}, {left // 60}:{left % 60:02} remaining  {note}".rstrip())
+        nonlocal done, logged, previous
+        now, line = time.monotonic(), f"{title} {done + 1}/{total}"
+        if done + 1 == total or now - logged >= _SECONDS_BETWEEN_LINES:
+            # Episodes end in bursts, so the rate is that up to the one before this.
+            if done > first:
+                left = round((previous - started) / (done - first) * (total - done - 1))
+                line += f", {left // 60}:{left % 60:02} remaining"
+            _log.info(f"{line}  {note}".rstrip())
+            logged = now
+        done, previous = done + 1, now
 
     return advance
