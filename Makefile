@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEED ?= 0
 OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
-SUBPACKAGES := agents benchmarks cli containers envs llm recipes rewards
+SUBPACKAGES := agents benchmarks cli containers envs llm recipes rewards world_models
 
 .PHONY: install quickstart test lint types bench bubblewrap
 

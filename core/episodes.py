@@ -34,6 +34,8 @@ class Episode:
     """Why the episode could not be scored. Such an episode has no reward."""
     children: list["Episode"] = field(default_factory=list, repr=False)
     """What other roles played inside this episode's steps."""
+    hidden: str = field(default="", repr=False)
+    """The environment's text for critics. It is never recorded."""
     tools: list[dict[str, Any]] = field(default_factory=list, repr=False)
     sampling: Sampling | None = field(default=None, repr=False)
 

@@ -17,7 +17,7 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
     if episode.task is None and isinstance(info.get("task"), int):
         episode.task = info["task"]
     episode.role, episode.tools = str(env.optional("role", "agent")), env.tools
-    episode.sampling = sampling
+    episode.sampling, episode.hidden = sampling, str(env.optional("hidden") or "")
     spec_limit = env.env.spec and env.env.spec.max_episode_steps
     messages: list[dict[str, str]] = []
     reply: Reply | None = None

@@ -1,0 +1,1 @@
+"""ColBench: ask a collaborator what they want, then write it."""

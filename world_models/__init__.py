@@ -1,0 +1,1 @@
+"""Worlds that are learned from recorded episodes."""
