@@ -23,7 +23,7 @@ from spicegym.intervals import interval
 from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.progress import progress
-from spicegym.runs import EPISODES, RunFolder
+from spicegym.runs import RunFolder
 from spicegym.settings import PlaySettings
 from spicegym.tasks import Split
 
@@ -99,7 +99,7 @@ def evaluate(
             folder.write_config(
                 {**config, "env_args": factory.arguments, "settings": parsed.model_dump(exclude_none=True)}
             )
-            folder.append(EPISODES, (episode.record() for episode in played))
+            folder.append_episodes(played)
             folder.write_json("summary.json", result.as_dict())
     warn_if_cut_off(played, parsed.max_new_tokens)
     return result

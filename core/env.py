@@ -67,7 +67,7 @@ class TextEnv(gym.Env[str, str], ABC):
         split: str = "train",
         max_turns: int = 10,
         step_rewards: bool = True,
-        render_mode: None = None,
+        render_mode: str | None = None,
     ) -> None:
         self.split = check_choice("split", split, get_args(Split))
         self.max_turns = check_whole("max_turns", max_turns, least=1)
@@ -80,6 +80,7 @@ class TextEnv(gym.Env[str, str], ABC):
         self._actions: list[str] = []
         self._score = self._paid = 0.0
         self._children: list[Episode] = []
+        self._files: dict[str, bytes] = {}
 
     @abstractmethod
     def begin(self, task: int) -> str | Awaitable[str]:
@@ -115,6 +116,14 @@ class TextEnv(gym.Env[str, str], ABC):
         children, self._children = self._children, []
         return children
 
+    def attach(self, name: str, content: bytes) -> None:
+        """Add a file, such as "page.png", to this turn's record. It is for people; no model sees it."""
+        self._files[name] = content
+
+    def take_files(self) -> dict[str, bytes]:
+        files, self._files = self._files, {}
+        return files
+
     def pay_out(self) -> float:
         """End the episode here, and return the part of its score that has not been paid."""
         owed, self._paid, self._running = self._score - self._paid, self._score, False
@@ -131,7 +140,7 @@ class TextEnv(gym.Env[str, str], ABC):
         self.reset(options={"task": state.task})
         for action in state.actions:
             self.step(action)
-        self._children = []
+        self._children, self._files = [], {}
 
     def _choose_task(self, seed: int | None, options: dict[str, Any] | None) -> int:
         super().reset(seed=seed)
@@ -141,7 +150,7 @@ class TextEnv(gym.Env[str, str], ABC):
             task = int(self.np_random.integers(self.num_tasks or np.iinfo(np.int32).max))
         task = check_whole("task", task, least=0, most=self.num_tasks and self.num_tasks - 1)
         self._start = (self.np_random.bit_generator.state, task)
-        self._actions, self._children = [], []
+        self._actions, self._children, self._files = [], [], {}
         self._score = self._paid = 0.0
         return int(task)
 

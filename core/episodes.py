@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from spicegym.attachments import Files
 from spicegym.errors import InfrastructureError
 from spicegym.model import Sampling, Tokens
 
@@ -16,6 +17,8 @@ class Turn:
     reward: float
     cut_off: bool = False
     tokens: Tokens | None = field(default=None, repr=False)
+    files: Files = field(default_factory=dict, repr=False)
+    """What the environment attached during the step, and for the first turn during the reset too."""
 
 
 @dataclass

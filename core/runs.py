@@ -15,6 +15,8 @@ import filelock
 import numpy as np
 import tomli_w
 
+from spicegym.attachments import AttachmentStore
+from spicegym.episodes import Episode
 from spicegym.errors import InputError, explaining_write_failure
 from spicegym.tasks.files import decode
 
@@ -33,6 +35,7 @@ _LIBRARIES = ("spicegym", "gymnasium", "numpy", "torch", "transformers", "peft")
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
+        self._attachments = AttachmentStore(self.path)
 
     @property
     def holds_run(self) -> bool:
@@ -107,6 +110,18 @@ class RunFolder:
                 log.truncate(size)
                 raise
 
+    def append_episodes(self, episodes: Iterable[Episode], where: Mapping[str, Any] | None = None) -> None:
+        """A line an episode, opening with `where`. Attached files reach the disk before a line names them."""
+        records = []
+        for episode in episodes:
+            records.append({**(where or {}), **episode.record()})
+            for turn, entry in zip(episode.turns, records[-1]["turns"], strict=True):
+                if turn.files:
+                    entry["files"] = {name: self._attachments.keep(name, c) for name, c in turn.files.items()}
+        if self._attachments.path.is_dir():
+            _sync(self._attachments.path)
+        self.append(EPISODES, records)
+
     def abandon_if_unstarted(self) -> None:
         """Free the folder if no step was recorded, so that a corrected command can use it."""
         if not any(self.log_sizes().values()) and not (self.path / "model").exists():
@@ -118,10 +133,11 @@ class RunFolder:
         return {path.name: path.stat().st_size if path.exists() else 0 for path in paths}
 
     def cut_logs(self, sizes: Mapping[str, int]) -> None:
-        """Drop the lines written since a checkpoint, as their steps are about to be played again."""
+        """Drop the lines and files written since a checkpoint, as their steps will be played again."""
         for name, size in self.log_sizes().items():
             if size > sizes.get(name, 0):
                 os.truncate(self.path / name, sizes.get(name, 0))
+        self._attachments.drop_unnamed(self.path / EPISODES)
 
 
 def read_config(path: Path) -> dict[str, Any]:

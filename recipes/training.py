@@ -23,7 +23,7 @@ from spicegym.progress import progress
 from spicegym.recipes import checkpoint
 from spicegym.recipes.collecting import Ahead, Collect, SharedRunner
 from spicegym.recipes.config import Config
-from spicegym.runs import EPISODES, METRICS, RunFolder
+from spicegym.runs import METRICS, RunFolder
 from spicegym.seeds import derive_seed
 
 _log = logging.getLogger("spicegym")
@@ -168,7 +168,7 @@ class Training:
         where = {"step": sum(self.position.steps.values()), "stage": stage}
 
         def write() -> None:
-            self.folder.append(EPISODES, (where | episode.record() for episode in episodes))
+            self.folder.append_episodes(episodes, where)
             self.folder.append(METRICS, [where | {"seconds": time.perf_counter() - started} | metrics])
 
         self.model.world.on_leader(write)

@@ -7,6 +7,7 @@ import inspect
 import math
 from typing import Any
 
+from spicegym.attachments import Files, within_a_turns_limits
 from spicegym.concurrency import Worker
 from spicegym.env import Start, Step, TextEnv
 from spicegym.episodes import Episode
@@ -66,6 +67,9 @@ class Driver:
 
     def take_children(self) -> list[Episode]:
         return list(self.optional("take_children", list)())
+
+    def take_files(self) -> Files:
+        return within_a_turns_limits(self.optional("take_files", dict)())
 
     def close(self, wait: float = 0.0) -> None:
         """Close the environment once its last call has returned."""

@@ -37,7 +37,8 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
             break
         messages.append({"role": "assistant", "content": reply.text})
         following, reward, terminated, truncated, episode.info = await env.step(reply.text)
-        episode.turns.append(Turn(observation, reply.text, reward, reply.cut_off, reply.tokens))
+        files = env.take_files()
+        episode.turns.append(Turn(observation, reply.text, reward, reply.cut_off, reply.tokens, files))
         for child in env.take_children():
             child.group = f"{turn}/{child.group}"
             episode.children.append(child)
