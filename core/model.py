@@ -1,5 +1,6 @@
 """What spicegym asks of a model, whatever runs it."""
 
+import base64
 import contextlib
 import re
 from abc import ABC, abstractmethod
@@ -8,7 +9,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from spicegym.errors import InputError
+
 Message = dict[str, str]
+IMAGE_READERS = "Serve a vision model and pass openai:MODEL@URL, or pass a function."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -66,12 +70,25 @@ class Request:
     """This conversation's last reply, whose ids the new prompt extends."""
     expert: Callable[[], str] | None = None
     """The environment's correct action. Only the `expert` model calls it."""
+    images: Sequence[bytes] = ()
+    """PNG files that go with the last message."""
 
     def chat(self) -> list[Message]:
-        """The messages, after the system prompt if there is one."""
+        """The messages, after the system prompt if there is one, for a model that reads only text."""
+        if self.images:
+            raise InputError(f"This model reads only text, and was sent an image. {IMAGE_READERS}")
+        return self.chat_with_images()
+
+    def chat_with_images(self) -> list[dict[str, Any]]:
+        """The same in OpenAI's form: with images, the last message's content is a list of parts."""
         system = self.sampling.system_prompt
         opening = [] if system is None else [{"role": "system", "content": system}]
-        return opening + [dict(message) for message in self.messages]
+        chat: list[dict[str, Any]] = opening + [dict(message) for message in self.messages]
+        if self.images:
+            urls = (f"data:image/png;base64,{base64.b64encode(image).decode()}" for image in self.images)
+            parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+            chat[-1]["content"] = [*parts, {"type": "text", "text": as_utf8(chat[-1]["content"])}]
+        return chat
 
 
 class Model(ABC):

@@ -20,8 +20,9 @@ class FunctionModel(Model):
         self.name = getattr(function, "__name__", type(function).__name__)
 
     async def reply(self, request: Request) -> Reply:
+        call = functools.partial(self._function, request.chat_with_images())
         try:
-            result = await self._worker(os.getpid()).call(functools.partial(self._function, request.chat()))
+            result = await self._worker(os.getpid()).call(call)
             text = await result if inspect.isawaitable(result) else result
         except SpicegymError:
             raise

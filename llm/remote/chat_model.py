@@ -49,7 +49,10 @@ class ChatModel(Model):
 
     def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling
-        messages = [{**message, "content": as_utf8(message["content"])} for message in request.chat()]
+        messages = request.chat_with_images()
+        for message in messages:
+            if isinstance(message["content"], str):
+                message["content"] = as_utf8(message["content"])
         body = {"messages": messages, "temperature": sampling.temperature, "seed": request.seed % 2**31}
         optional = {
             "model": self._address.model,
