@@ -26,6 +26,7 @@ def describe_machine() -> dict[str, str]:
         "starting sglang": functools.partial(_engine, "sglang"),
         "starting vllm": functools.partial(_engine, "vllm"),
         "clusters": functools.partial(_library, "ray", "ray"),
+        "stable-baselines3": functools.partial(_library, "sb3", "stable_baselines3"),
     }
     for name, describe in abilities.items():
         try:

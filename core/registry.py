@@ -13,6 +13,7 @@ _BUNDLED = {
     "ToolUse-Calc-v0": "spicegym.envs.tools.calc:CalcEnv",
     "ToolUse-Web-v0": "spicegym.envs.tools.web:WebEnv",
     "SelfChallenge-v0": "spicegym.envs.tools.challenge:SelfChallengeEnv",
+    "Shop-v0": "spicegym.envs.shop:ShopEnv",
 }
 
 _ids: list[str] = []

@@ -1,0 +1,1 @@
+"""Text environments in the shapes that other libraries train on."""

@@ -1,0 +1,71 @@
+"""Text environments for stable-baselines3, or any library that wants numbers. It imports none of them."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from spicegym.arguments import check_whole
+from spicegym.envs.adapters.features import ACTION_FEATURES, PAGE_FEATURES, Vector, describe
+from spicegym.errors import InputError
+from spicegym.factory import text_start
+
+__all__ = ["SB3Wrapper"]
+
+
+class SB3Wrapper(gym.Wrapper[Vector, np.int64, str, str], gym.utils.RecordConstructorArgs):
+    """Gives an environment that has `legal_actions()` a discrete action space and numeric observations.
+
+    Action i plays the i-th legal action, counting round again past the last, so every number is legal.
+    """
+
+    def __init__(self, env: gym.Env[str, str], max_actions: int = 16) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, max_actions=max_actions)
+        gym.Wrapper.__init__(self, env)
+        if not (env.has_wrapper_attr("legal_actions") and callable(env.get_wrapper_attr("legal_actions"))):
+            raise InputError(
+                f"{type(env.unwrapped).__name__} lists no legal actions. "
+                "Give it a legal_actions() method that returns strings."
+            )
+        self._slots = check_whole("max_actions", max_actions, least=1)
+        self.action_space = gym.spaces.Discrete(self._slots)
+        size = PAGE_FEATURES + self._slots * ACTION_FEATURES
+        self.observation_space = gym.spaces.Box(0.0, 1.0, (size,), np.float32)
+        self._task = ""
+        self._taken: list[str] = []
+        self._legal: list[str] = []
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Vector, dict[str, Any]]:
+        self._task, info = text_start(self.env.reset(seed=seed, options=options))
+        self._taken = []
+        return self._observe(self._task), {**info, "text": self._task}
+
+    def step(self, action: np.int64) -> tuple[Vector, SupportsFloat, bool, bool, dict[str, Any]]:
+        if not self._legal:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+        number = action.item() if isinstance(action, np.ndarray) and action.size == 1 else action
+        text = self._legal[check_whole("action", number, least=0, most=self._slots - 1) % len(self._legal)]
+        page, reward, terminated, truncated, info = self.env.step(text)
+        self._taken.append(text)
+        # A truncated episode's last page keeps its actions, since learners estimate its value.
+        observation = self._observe(page, ended=terminated, may_be_empty=terminated or truncated)
+        info = {**info, "text": page, "action": text}
+        if "success" in info:
+            info["is_success"] = info["success"]
+        return observation, float(reward), bool(terminated), bool(truncated), info
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Which numbers are distinct actions now, under the name that MaskablePPO looks for."""
+        return np.arange(self._slots) < len(self._legal)
+
+    def _observe(self, page: str, *, ended: bool = False, may_be_empty: bool = False) -> Vector:
+        legal = [] if ended else list(self.env.get_wrapper_attr("legal_actions")())
+        if not (legal or may_be_empty) or not all(isinstance(action, str) for action in legal):
+            raise InputError(f"legal_actions() must return one or more strings, but gave {legal!r:.100}.")
+        if len(legal) > self._slots:
+            raise InputError(f"A page has {len(legal)} legal actions. Raise max_actions from {self._slots}.")
+        self._legal = legal
+        return describe(self._task, page, legal, self._taken, self._slots)

@@ -1,0 +1,90 @@
+"""The environment."""
+
+from typing import Any
+
+from spicegym.arguments import check_whole
+from spicegym.env import Outcome, TextEnv
+from spicegym.envs.actions import refusing
+from spicegym.envs.shop import generated, reading
+from spicegym.envs.shop.browser import BUY, BriefBrowser, Browser
+from spicegym.envs.shop.files import goal_of, read_catalogue, read_goal_rows
+from spicegym.envs.shop.goals import grade
+from spicegym.errors import InputError
+from spicegym.tasks import pick_split
+from spicegym.tasks.sharing import ColumnNames, Source
+
+_BRIEF_HOW = "Use search[words], then click[label]."
+_HOW = (
+    "You are on a shop's search page. Reply with one action a turn: search[words] here, and on other pages "
+    "click[label] for a label in square brackets. Choose the options before you buy."
+)
+_NOTHING_BOUGHT = dict.fromkeys(("type", "attributes", "options", "price"), 0.0)
+
+
+class ShopEnv(TextEnv):
+    """Find the product that an instruction asks for, choose its options, and buy it.
+
+    The purchase ends the episode and pays WebShop's reward. docs/shop.md describes the levels and `info`.
+    """
+
+    actions_on = staticmethod(reading.actions_on)
+    read_action = staticmethod(reading.read_action)
+
+    def __init__(
+        self,
+        *,
+        level: int | None = None,
+        tasks: Source | None = None,
+        catalogue: Source | None = None,
+        columns: ColumnNames = None,
+        split: str | None = None,
+        max_turns: int | None = None,
+        **base: Any,
+    ) -> None:
+        if tasks is None and (catalogue is not None or columns is not None):
+            raise InputError("catalogue and columns go with a file of goals. Give tasks= too.")
+        if tasks is not None and level is not None:
+            raise InputError("level chooses among generated shops. Leave it out with tasks=.")
+        level = check_whole("level", 1 if level is None else level, least=1, most=generated.LEVELS[-1])
+        self._brief = tasks is None and level == 1
+        super().__init__(
+            split=("train" if tasks is None else "all") if split is None else split,
+            max_turns=(8 if self._brief else 15) if max_turns is None else max_turns,
+            **base,
+        )
+        if tasks is None:
+            self._catalogue, self._goals = generated.catalogue(level), generated.goals(level, self.split)
+        else:
+            rows = read_goal_rows(tasks, columns, "all")
+            if catalogue is None:
+                raise InputError("A file of goals needs the products that it names. Give catalogue= too.")
+            self._catalogue = read_catalogue(catalogue, None, "all")
+            goals = [goal_of(row, self._catalogue) for row in rows]
+            self._goals = pick_split(goals, self.split, key=lambda goal: goal.key)
+        self.num_tasks = len(self._goals)
+        self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
+
+    def begin(self, task: int) -> str:
+        self._goal = goal = self._goals[task]
+        self._browser = (BriefBrowser if self._brief else Browser)(self._catalogue)
+        self.hidden = "; ".join([f"Product: {goal.product.id}", *map(": ".join, goal.options.items())])
+        self._prompt = self._page = f"{goal.instruction}\n{_BRIEF_HOW if self._brief else _HOW}"
+        return self._prompt
+
+    def respond(self, action: str) -> Outcome:
+        legal, browser = self.read_action(action, self._page), self._browser
+        if legal is None:
+            return Outcome(0.0, refusing(self._page), done=False, info=_NOTHING_BOUGHT)
+        if legal == f"click[{BUY}]":
+            assert browser.item is not None
+            reward, parts = grade(self._goal, browser.item, browser.chosen)
+            return Outcome(reward, "Order placed.", info=parts)
+        verb, _, argument = legal[:-1].partition("[")
+        self._page = browser.search(argument) if verb == "search" else browser.click(argument)
+        return Outcome(0.0, self._page, done=False, info=_NOTHING_BOUGHT)
+
+    def legal_actions(self) -> list[str]:
+        return self.actions_on(self._prompt, self._page)
+
+    def expert_action(self) -> str:
+        return self._browser.towards(self._goal)
