@@ -30,7 +30,7 @@ _MODULE_OF = {
     "pick_split": "tasks",
     "read_tasks": "tasks",
 }
-_SUBPACKAGES = ("agents", "benchmarks", "containers", "envs", "llm", "recipes", "rewards")
+_SUBPACKAGES = ("agents", "benchmarks", "containers", "envs", "llm", "recipes", "rewards", "world_models")
 
 
 def __getattr__(name: str) -> Any:

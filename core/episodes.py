@@ -19,6 +19,8 @@ class Turn:
     tokens: Tokens | None = field(default=None, repr=False)
     files: Files = field(default_factory=dict, repr=False)
     """What the environment attached during the step, and for the first turn during the reset too."""
+    legal_actions: tuple[str, ...] = field(default=(), repr=False)
+    """What the environment listed with the observation, if it lists actions."""
 
 
 @dataclass
@@ -80,6 +82,7 @@ class Episode:
             "error": self.error,
             "turns": [
                 {"observation": t.observation, "action": t.action, "reward": t.reward, "cut_off": t.cut_off}
+                | ({"legal_actions": list(t.legal_actions)} if t.legal_actions else {})
                 for t in self.turns
             ],
             "last_observation": self.last_observation,

@@ -1,6 +1,7 @@
 """Playing one episode."""
 
 from spicegym.agents.rollout.driver import Driver
+from spicegym.envs.actions import legal_actions_of
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import ContextOverflowError
 from spicegym.model import Model, Reply, Request, Sampling
@@ -36,9 +37,10 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
             episode.turns[-1].reward += env.cut_short()
             break
         messages.append({"role": "assistant", "content": reply.text})
+        legal = legal_actions_of(env.env)
         following, reward, terminated, truncated, episode.info = await env.step(reply.text)
         files = env.take_files()
-        episode.turns.append(Turn(observation, reply.text, reward, reply.cut_off, reply.tokens, files))
+        episode.turns.append(Turn(observation, reply.text, reward, reply.cut_off, reply.tokens, files, legal))
         for child in env.take_children():
             child.group = f"{turn}/{child.group}"
             episode.children.append(child)

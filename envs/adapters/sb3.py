@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spicegym.arguments import check_whole
+from spicegym.envs.actions import lists_actions
 from spicegym.envs.adapters.features import ACTION_FEATURES, PAGE_FEATURES, Vector, describe
 from spicegym.errors import InputError
 from spicegym.factory import text_start
@@ -23,7 +24,7 @@ class SB3Wrapper(gym.Wrapper[Vector, np.int64, str, str], gym.utils.RecordConstr
     def __init__(self, env: gym.Env[str, str], max_actions: int = 16) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, max_actions=max_actions)
         gym.Wrapper.__init__(self, env)
-        if not (env.has_wrapper_attr("legal_actions") and callable(env.get_wrapper_attr("legal_actions"))):
+        if not lists_actions(env):
             raise InputError(
                 f"{type(env.unwrapped).__name__} lists no legal actions. "
                 "Give it a legal_actions() method that returns strings."

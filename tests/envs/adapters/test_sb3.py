@@ -71,7 +71,7 @@ def test_an_observation_depends_on_the_visible_text_alone():
 def test_bad_input():
     with pytest.raises(InputError, match="lists no legal actions"):
         SB3Wrapper(gym.make("Principia-Math-v0"))
-    with pytest.raises(InputError, match="3 legal actions. Raise max_actions"):
+    with pytest.raises(InputError, match="Raise max_actions from 2"):
         SB3Wrapper(Doors(), max_actions=2).reset()
     env = SB3Wrapper(Doors())
     env.reset()
@@ -85,7 +85,7 @@ def test_ppo_learns_an_environment_that_is_no_shop():
     from stable_baselines3.common.evaluation import evaluate_policy
 
     envs = make_vec_env(lambda: SB3Wrapper(Doors(), max_actions=3), n_envs=16, seed=0)
-    agent = PPO("MlpPolicy", envs, n_steps=16, batch_size=256, learning_rate=3e-3, seed=0).learn(5000)
+    agent = PPO("MlpPolicy", envs, n_steps=16, batch_size=256, ent_coef=0.01, seed=0).learn(5000)
     assert evaluate_policy(agent, envs, 96)[0] > 0.9
 
 
