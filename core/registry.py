@@ -13,6 +13,7 @@ _BUNDLED = {
     "ToolUse-Calc-v0": "spicegym.envs.tools.calc:CalcEnv",
     "ToolUse-Web-v0": "spicegym.envs.tools.web:WebEnv",
     "SelfChallenge-v0": "spicegym.envs.tools.challenge:SelfChallengeEnv",
+    "ColBench-Backend-v0": "spicegym.envs.colbench.backend:ColBenchBackendEnv",
     "Shop-v0": "spicegym.envs.shop:ShopEnv",
 }
 

@@ -1,0 +1,103 @@
+"""Bundled tasks. The hidden values are drawn apart from the request, so it tells nothing about them."""
+
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from random import Random
+from string import Template
+from typing import Any
+
+from spicegym.envs.colbench.backend.design import Design
+from spicegym.envs.colbench.backend.pipelines import pipelines
+from spicegym.envs.colbench.backend.starters import STARTERS
+from spicegym.envs.colbench.backend.task import Case, Fact, Task
+from spicegym.envs.colbench.backend.words import stems
+from spicegym.seeds import derive_seed
+from spicegym.tasks import pick_split
+
+LEVELS = (1, 2, 3)
+_TESTS = 10
+_CANDIDATES = 40
+
+
+def generate(number: int, level: int, split: str) -> Task:
+    dice = Random(derive_seed("colbench", level, number))
+    design = dice.choice(dice.choice(_families(level, split)))
+    while True:
+        said = {slot: dice.choice(list(options)) for slot, options in _slots(design).items()}
+        if cases := _telling_cases(design, said, dice):
+            break
+    facts = [
+        Fact(
+            Template(secret.answer).substitute(said), secret.question, stems(secret.cues), stems(secret.cues)
+        )
+        for secret in design.secrets
+    ]
+    request = f"{design.request}\ndef {design.name}({design.parameters}):"
+    return Task(request, design.name, _source(design, said), cases, facts=facts)
+
+
+@functools.cache
+def terms_of(level: int) -> frozenset[str]:
+    """Every cue of a level."""
+    return stems(" ".join({secret.cues for design in _designs(level) for secret in design.secrets}))
+
+
+@functools.cache
+def _designs(level: int) -> Sequence[Design]:
+    return STARTERS if level == 1 else list(pipelines(3 if level == 2 else 5, with_special_case=level == 3))
+
+
+@functools.cache
+def _families(level: int, split: str) -> Sequence[Sequence[Design]]:
+    """A request is on one side only, and every family is on both."""
+    families: dict[str, list[Design]] = {}
+    for design in _designs(level):
+        families.setdefault(design.name if level == 1 else design.parameters, []).append(design)
+    return [pick_split(designs, split, key=lambda design: design.request) for designs in families.values()]
+
+
+def _slots(design: Design) -> dict[str, Mapping[str, str]]:
+    return {slot: options for secret in design.secrets for slot, options in secret.slots.items()}
+
+
+def _code(design: Design, said: Mapping[str, str]) -> dict[str, str]:
+    return {slot: options[said[slot]] for slot, options in _slots(design).items()}
+
+
+def _source(design: Design, said: Mapping[str, str]) -> str:
+    lines = [f"def {design.name}({design.parameters}):", *design.body]
+    return Template("\n    ".join(lines)).substitute(_code(design, said))
+
+
+def _results(design: Design, said: Mapping[str, str], inputs: Sequence[tuple[Any, ...]]) -> list[Any]:
+    names: dict[str, Any] = {}
+    exec(_source(design, said), names)  # This package's own templates, so it needs no sandbox.
+    return [names[design.name](*arguments) for arguments in inputs]
+
+
+def _telling_cases(design: Design, said: Mapping[str, str], dice: Random) -> list[Case] | None:
+    """Tests that catch each hidden value being one off, and of which no constant passes more than half."""
+    code = _code(design, said)
+    inputs = [design.inputs(dice, code) for _ in range(_CANDIDATES)]
+    expected = _results(design, said, inputs)
+    chosen: list[int] = []
+    for slot, options in _slots(design).items():
+        values = list(options)
+        for shift in (-1, 1):
+            neighbour = values[(values.index(said[slot]) + shift) % len(values)]
+            results = _results(design, {**said, slot: neighbour}, inputs)
+            telling = [i for i in range(_CANDIDATES) if results[i] != expected[i]]
+            if not telling:
+                return None
+            if not set(telling) & set(chosen):
+                chosen.append(telling[0])
+    repeats = Counter(repr(expected[i]) for i in chosen)
+    for i in range(_CANDIDATES):
+        is_new = all(inputs[i] != inputs[j] for j in chosen)
+        if len(chosen) < _TESTS and is_new and repeats[repr(expected[i])] < _TESTS // 2:
+            chosen.append(i)
+            repeats[repr(expected[i])] += 1
+    if len(chosen) != _TESTS or max(repeats.values()) > _TESTS // 2:
+        return None
+    return [Case(f"{design.name}({', '.join(map(repr, inputs[i]))})", expected[i]) for i in chosen]

@@ -1,0 +1,83 @@
+"""Whether an agent's message asks or submits, and the code that it submits."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spicegym.envs.colbench.markers import SUBMIT, spoken
+
+# Backticks inside a string of the code are followed by neither a line's end nor a definition.
+_OPENING = re.compile(
+    r"(?<!`)(`{3,}+)[ \t]*+(?:([\w+#-]*+)[ \t]*+\n|(python3?|py)?[ \t]*+(?=def |import |from ))"
+)
+_PYTHON = ("python", "python3", "py")
+_STARTS_AS_CODE = re.compile(r"(?:def \w+ *\(|import \w|from [\w.]+ import )")
+_MASK = "\x00"
+
+
+class Message(NamedTuple):
+    text: str
+    """What the collaborator hears."""
+    code: str | None
+    """What is submitted, or None for a question."""
+
+
+class _Block(NamedTuple):
+    language: str
+    start: int
+    end: int
+
+
+def read_message(action: str, name: str, *, is_last: bool = False) -> Message:
+    """`name` is the function that is wanted."""
+    said = action.replace("\r\n", "\n").replace(_MASK, "").rpartition("</think>")[2].partition("<think>")[0]
+    text = spoken(_with_code_masked(said))
+    marked = text.split(SUBMIT)[1].replace(_MASK, "").lstrip(" \t") if SUBMIT in text else None
+    text = text.replace(_MASK, "").strip()
+    for part in (marked or "", text):
+        blocks = [part[block.start : block.end] for block in _python_first(part)]
+        if not blocks and (part is marked or (marked is None and (is_last or _STARTS_AS_CODE.match(part)))):
+            blocks = [part]
+        for block in blocks:
+            if re.search(rf"(?m)^[ \t]*+(?:def +{name} *\(|{name} *=(?!=))", block):
+                return Message(text, _dedented(block))
+    return Message(text, None if marked is None else "")
+
+
+def fenced(code: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}python\n{code}\n{fence}"
+
+
+def without_blocks(text: str) -> str:
+    return re.sub(r"(?s)(`{3,}+|~{3,}+).*?(?:\1|\Z)", "\n", text)
+
+
+def _blocks(text: str) -> Iterator[_Block]:
+    position = 0
+    while opening := _OPENING.search(text, position):
+        fence = f"`{{{len(opening[1])},}}+"
+        closing = re.compile(rf"(?m)^[ \t]*+{fence}|(?<!`){fence}[ \t]*+$").search(text, opening.end())
+        end, position = closing.span() if closing else (len(text), len(text))
+        yield _Block((opening[2] or opening[3] or "").lower(), opening.end(), end)
+
+
+def _python_first(text: str) -> list[_Block]:
+    return sorted(_blocks(text), key=lambda block: block.language not in _PYTHON)
+
+
+def _with_code_masked(text: str) -> str:
+    """Both marks end in a colon. In a closed block of code they are only text."""
+    pieces, position = [], 0
+    for block in _blocks(text):
+        if block.end < len(text) and "def " in (code := text[block.start : block.end]):
+            pieces += [text[position : block.start], code.replace(":", f"{_MASK}:")]
+            position = block.end
+    return "".join([*pieces, text[position:]])
+
+
+def _dedented(code: str) -> str:
+    """`textwrap.dedent` would also empty the blank lines inside a string."""
+    lines = code.split("\n")
+    margin = min(len(line) - len(line.lstrip()) for line in lines if line.strip())
+    return "\n".join(line[margin:] for line in lines).strip()
