@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spicegym.envs.colbench.backend.aspects import GENERAL, aspects_of
+from spicegym.envs.colbench.backend.aspects import GENERAL, NARROW, aspects_of
 from spicegym.envs.colbench.backend.task import Fact
 from spicegym.envs.colbench.backend.words import is_word_list, questions_in, stems
 
@@ -29,9 +29,13 @@ class Answer(NamedTuple):
 
 
 class Collaborator:
-    """`terms` are the cues of other tasks. A question that names several of them is fishing."""
+    """`terms` are the cues of other tasks: a question that names several of them is fishing.
 
-    def __init__(self, facts: Sequence[Fact], terms: frozenset[str] = frozenset()) -> None:
+    `hint` follows an admission that no fact answers the question.
+    """
+
+    def __init__(self, facts: Sequence[Fact], terms: frozenset[str] = frozenset(), hint: str = "") -> None:
+        self._no_idea = f"{NO_IDEA} {hint}".strip()
         self.facts = facts
         self._told: set[Fact] = set()
         self._frequency = Counter(cue for fact in facts for cue in fact.cues)
@@ -68,7 +72,7 @@ class Collaborator:
             if fact not in chosen and self._fit([*chosen, fact]):
                 chosen.append(fact)
         chosen.sort(key=self.facts.index)
-        return Answer(" ".join(fact.text for fact in chosen) or NO_IDEA, chosen)
+        return Answer(" ".join(fact.text for fact in chosen) or self._no_idea, chosen)
 
     def _is_fishing(self, question: str) -> bool:
         words = stems(question)
@@ -82,7 +86,7 @@ class Collaborator:
     def _fit(self, facts: Sequence[Fact]) -> bool:
         return (
             len(facts) <= _MOST_FACTS
-            and sum(fact.is_rule for fact in facts) <= self._most_rules
+            and sum(fact.is_rule and fact not in self._told for fact in facts) <= self._most_rules
             and len(" ".join(fact.text for fact in facts)) <= MAX_REPLY_LENGTH
         )
 
@@ -96,7 +100,11 @@ class Collaborator:
             return ranked[:1]
         close = [fact for fact in ranked if scores[fact] >= scores[ranked[0]] / 2]
         untold = [fact for fact in close if fact not in self._told]
-        return untold or [fact for fact in named if fact not in self._told][:1] or close
+        if ranked[0] in untold:
+            return untold
+        further = [fact for fact in named if fact.is_rule and fact not in self._told]
+        is_clearly_best = len(ranked) == 1 or scores[ranked[0]] > scores[ranked[1]]
+        return [*(untold or further[:1]), *ranked[:is_clearly_best]] or close
 
     def _score(self, fact: Fact, words: frozenset[str], aspects: frozenset[str]) -> float:
         """Rare words count for most. Sorted, since a sum of floats depends on their order."""
@@ -104,6 +112,7 @@ class Collaborator:
             (2 if cue in fact.subject else 1) / math.sqrt(self._frequency[cue])
             for cue in sorted(fact.cues & words)
         )
-        if fact.aspects & aspects:
-            return 2 * named + 0.5 * len(fact.aspects & aspects)
-        return named if fact.is_rule else named / 3
+        if shared := fact.aspects & aspects:
+            return 2 * named + (len(shared) + 2 * len(shared & NARROW)) / 2
+        # What an input looks like is beside the point, unless the question is about nothing else.
+        return named / 10 if "shape" in fact.aspects and words != fact.subject else named

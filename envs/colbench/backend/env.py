@@ -1,5 +1,6 @@
 """The environment."""
 
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
 from spicegym.arguments import check_choice, check_whole
@@ -7,47 +8,101 @@ from spicegym.containers import shared_sandbox
 from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Outcome, TextEnv
 from spicegym.envs.colbench.backend.collaborator import Collaborator
+from spicegym.envs.colbench.backend.files import reader_for
 from spicegym.envs.colbench.backend.generate import LEVELS, generate, terms_of
 from spicegym.envs.colbench.backend.messages import fenced, read_message
+from spicegym.envs.colbench.backend.notes import facts_of
 from spicegym.envs.colbench.backend.scoring import count_passed
+from spicegym.envs.colbench.backend.simulated import SimulatedCollaborator
+from spicegym.envs.colbench.backend.task import Task
+from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InputError
+from spicegym.llm.specs import ModelSource, load_shared
+from spicegym.tasks.sharing import ColumnNames, Source
 
 _BRIEF = "Ask me what you need to know, then write the function in a code block.\n"
+_FULL = (
+    "I need a Python function, and my request leaves out details. Ask me about one or two at a time. "
+    f'When you know enough, write "{SUBMIT}" and then the code, which hidden tests will score. '
+    "You can send {turns} in all, and a code block that defines the function ends the chat.\n\n"
+)
+_HINT = "Ask me about one input, one quantity or one case."
 
 
 class ColBenchBackendEnv(TextEnv):
-    """Ask a collaborator what a Python function should do, then write it."""
+    """Ask a collaborator what a Python function should do, then write it.
+
+    A question earns nothing. The submission scores the share of hidden tests that it passes. The default
+    collaborator follows rules. docs/colbench-backend.md describes the arguments and `info`.
+    """
 
     def __init__(
-        self, *, level: int | None = None, tasks: None = None, sandbox: str = "auto", **base: Any
+        self,
+        *,
+        level: int | None = None,
+        tasks: Source | None = None,
+        columns: ColumnNames = None,
+        split: str | None = None,
+        collaborator: ModelSource | None = None,
+        sandbox: str = "auto",
+        **base: Any,
     ) -> None:
-        super().__init__(**base)
-        if tasks is not None:
-            raise InputError("This environment reads no task file.")
+        super().__init__(split=("train" if tasks is None else "all") if split is None else split, **base)
+        if tasks is not None and level is not None:
+            raise InputError("level chooses among generated tasks. Leave it out with tasks=.")
+        if tasks is None and columns is not None:
+            raise InputError("columns names the columns of a task file. Give tasks= too, or leave it out.")
         self._level = check_whole("level", 1 if level is None else level, least=LEVELS[0], most=LEVELS[-1])
         self._sandbox = check_choice("sandbox", sandbox, BACKENDS)
+        self._tasks: Sequence[Task] = ()
+        self.left_out: Mapping[str, str] = {}
+        """Why each row of the task file that is no task was left out, by its place in the file."""
+        if tasks is not None:
+            self._tasks, self.left_out = reader_for(self._sandbox)(tasks, columns, self.split)
+        self.num_tasks = len(self._tasks) or None
+        self._model = None if collaborator is None else load_shared(collaborator)
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
 
     def begin(self, task: int) -> str:
-        self._task = generate(task, self._level, self.split)
-        self._rules = Collaborator(self._task.facts, terms_of(self._level))
+        if self._tasks:
+            self._task = self._tasks[task]
+            self._rules = Collaborator(facts_of(self._task), hint=_HINT)
+            instruction = _FULL.format(turns=f"{self.max_turns} message{'s' * (self.max_turns > 1)}")
+        else:
+            self._task = generate(task, self._level, self.split)
+            self._rules = Collaborator(self._task.facts, terms_of(self._level))
+            instruction = _BRIEF
+        self._simulated = self._model and SimulatedCollaborator(
+            self._model, self._task, self._rules.facts, seed=int(self.np_random.integers(2**31))
+        )
         self._questions = 0
         self.hidden = self._task.reference
-        return _BRIEF + self._task.request
+        return instruction + self._task.request
 
-    def respond(self, action: str) -> Outcome:
+    def respond(self, action: str) -> Outcome | Awaitable[Outcome]:
         message = read_message(action, self._task.name, is_last=self._is_last_turn())
         if message.code is not None:
             return self._scored(message.code)
-        self._questions += 1
-        return Outcome(0, self._rules.reply(message.text), done=False, info=self._info(0, submitted=False))
+        if self._simulated and message.text and not self._is_last_turn():
+            return self._answered_by(self._simulated, message.text)
+        return self._answered(self._rules.reply(message.text))
 
     def expert_action(self) -> str:
+        """Asks about each rule that it has not been told, for as long as a turn is left to submit in."""
         question = None if self._is_last_turn() else self._rules.next_question()
         return question or fenced(self._task.reference)
 
     def _is_last_turn(self) -> bool:
         return self._questions + 1 >= self.max_turns
+
+    async def _answered_by(self, collaborator: SimulatedCollaborator, question: str) -> Outcome:
+        reply = await collaborator.reply(question)
+        self._rules.reply(question)  # So that the expert knows what has been asked.
+        return self._answered(reply)
+
+    def _answered(self, reply: str) -> Outcome:
+        self._questions += 1
+        return Outcome(0, reply, done=False, info=self._info(0, submitted=False))
 
     def _scored(self, code: str) -> Outcome:
         passed = count_passed(shared_sandbox(self._sandbox), self._task, code) if code else 0

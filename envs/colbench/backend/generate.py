@@ -22,7 +22,14 @@ _CANDIDATES = 40
 
 def generate(number: int, level: int, split: str) -> Task:
     dice = Random(derive_seed("colbench", level, number))
-    design = dice.choice(dice.choice(_families(level, split)))
+    return drawn_from(pick_design(dice, level, split), dice)
+
+
+def pick_design(dice: Random, level: int, split: str) -> Design:
+    return dice.choice(dice.choice(_families(level, split)))
+
+
+def drawn_from(design: Design, dice: Random) -> Task:
     while True:
         said = {slot: dice.choice(list(options)) for slot, options in _slots(design).items()}
         if cases := _telling_cases(design, said, dice):

@@ -32,9 +32,9 @@ def run_calls(
     code: str,
     name: str,
     calls: Sequence[str],
-    *,
     seconds: float = TEST_SECONDS,
     program: str = HARNESS,
+    caller: str = "attempt",
 ) -> list[Ending]:
     """A call that hangs or crashes costs only itself."""
     endings: list[Ending] = []
@@ -48,7 +48,7 @@ def run_calls(
             if start.value is not True:
                 why = start.stderr.strip().rpartition("\n")[2][:200] or start.status
                 return endings + [("stopped", why)] * (len(calls) - len(endings))
-        result = session.run("attempt(loaded, name, call)", seconds, variables={"call": call})
+        result = session.run(f"{caller}(loaded, name, call)", seconds, variables={"call": call})
         is_loaded = result.status == "ok"
         if is_loaded and isinstance(result.value, tuple) and len(result.value) == 2:
             endings.append(result.value)

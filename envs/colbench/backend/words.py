@@ -4,6 +4,7 @@ import re
 
 _WORD = re.compile(r"\d+(?:\.\d+)?|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 _SENTENCE = re.compile(r"[^\n]+?(?:\?+|[.!](?=\s|$)|$)", re.MULTILINE)
+_NUMBERING = re.compile(r"(?m)^[ *(]{0,4}\d+[.)] ")
 _ASKING = re.compile(
     r"(?i)\?|^\W*(?:what|which|how|when|where|should|do|does|is|are|can|could|would)\b"
     r"|\b(?:tell me|to know|me know|explain|describe|clarify|specify|provide|confirm|give me|show me|wonder)"
@@ -31,7 +32,9 @@ def stems(text: str) -> frozenset[str]:
 
 
 def questions_in(message: str) -> list[str]:
-    return [sentence for sentence in _SENTENCE.findall(message) if _ASKING.search(sentence)]
+    return [
+        sentence for sentence in _SENTENCE.findall(_NUMBERING.sub("", message)) if _ASKING.search(sentence)
+    ]
 
 
 def is_word_list(question: str) -> bool:

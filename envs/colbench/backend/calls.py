@@ -1,0 +1,77 @@
+"""From a test as it is written to the bare call that it makes.
+
+`f(2) == 5` would be true of an object that equals everything, and would show the 5 to the code under test.
+"""
+
+import ast
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+
+_SIGNATURE = re.compile(r"def +(\w+) *\(")
+
+
+def parsed(source: str) -> ast.Module | None:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def wanted_function(request: str, reference: ast.Module, tests: Sequence[str]) -> ast.FunctionDef | None:
+    """The one whose signature the request gives, or else the first that the tests call."""
+    functions = {node.name: node for node in reference.body if isinstance(node, ast.FunctionDef)}
+    called = [name for test in tests for name in re.findall(r"(\w+) *\(", test) if name in functions]
+    names = [name for name in reversed(_SIGNATURE.findall(request)) if name in called] + called
+    return functions[names[0]] if names else None
+
+
+def bare_call(test: str, name: str, imports: Sequence[ast.stmt] = ()) -> str | None:
+    """The first call of `name`, after the statements that its arguments need."""
+    test = test.strip()
+    tree = parsed(test)
+    if tree is None:
+        return None
+    for place, statement in enumerate(tree.body):
+        call = next((node for node in ast.walk(statement) if _is_call_of(node, name)), None)
+        if call is None:
+            continue
+        is_whole = isinstance(statement, ast.Expr) and statement.value is call and len(tree.body) == 1
+        if is_whole and not imports and "#" not in test and "\n" not in test:
+            return test
+        needed = names_in(call) - {name}
+        lines: list[ast.AST] = [call]
+        for earlier in reversed([*imports, *tree.body[:place]]):
+            if not isinstance(earlier, ast.Assert) and _changed_by(earlier) & needed:
+                needed |= names_in(earlier) - {name}
+                lines.insert(0, earlier)
+        with contextlib.suppress(RecursionError):
+            return "\n".join(map(ast.unparse, lines))
+    return None
+
+
+def names_in(tree: ast.AST) -> set[str]:
+    return {name for node in ast.walk(tree) for name in _names_of(node)}
+
+
+def _names_of(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+        yield node.name
+
+
+def defined_by(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    return {name for target in getattr(statement, "targets", ()) for name in names_in(target)}
+
+
+def _changed_by(statement: ast.stmt) -> set[str]:
+    return defined_by(statement) or names_in(statement)
+
+
+def _is_call_of(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
