@@ -5,19 +5,19 @@ SEED ?= 0
 OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
 SUBPACKAGES := agents benchmarks cli containers envs llm recipes rewards world_models
 
-.PHONY: install quickstart test lint types bench bubblewrap
+.PHONY: install quickstart test lint types bench bubblewrap chromium
 
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,data,sb3,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,data,frontend,sb3,dev]"
 	touch $@
 
 quickstart: install
 	$(BIN)/spicegym train spice --out $(OUT) --set seed=$(SEED)
 
-test: install bubblewrap
+test: install bubblewrap chromium
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # The tests run model-written code in it. Root installs it; anyone else is told how.
@@ -25,6 +25,12 @@ bubblewrap:
 	@command -v bwrap >/dev/null || [ "$$(uname)" != Linux ] \
 	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes bubblewrap; } \
 	  || { echo "The tests need bubblewrap. Run: sudo apt install bubblewrap" >&2; exit 1; }
+
+# The tests draw web pages in it. Root installs Debian's; anyone else is told how.
+chromium: install
+	@$(BIN)/python -c "from spicegym.envs.colbench.frontend.chromium import find_chromium; find_chromium()" 2>/dev/null \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium-headless-shell; } \
+	  || { echo "The tests need Chromium. Run: sudo apt install chromium-headless-shell (on Debian), or: $(BIN)/playwright install chromium" >&2; exit 1; }
 
 lint: install
 	$(BIN)/ruff check .

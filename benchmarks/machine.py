@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from spicegym.errors import InfrastructureError, InputError, MissingExtraError, require_extra
+from spicegym.errors import InfrastructureError, InputError, require_extra
 from spicegym.registry import registered_ids
 from spicegym.runs import installed_version
 
@@ -27,11 +27,12 @@ def describe_machine() -> dict[str, str]:
         "starting vllm": functools.partial(_engine, "vllm"),
         "clusters": functools.partial(_library, "ray", "ray"),
         "stable-baselines3": functools.partial(_library, "sb3", "stable_baselines3"),
+        "web pages": _web_pages,
     }
     for name, describe in abilities.items():
         try:
             findings[name] = describe()
-        except MissingExtraError as error:
+        except InputError as error:
             findings[name] = f"missing. {error}"
     return findings | {"sandbox": _sandbox()}
 
@@ -53,6 +54,16 @@ def _training() -> str:
     device = choose_device("auto")
     libraries = ", ".join(f"{name} {installed_version(name)}" for name in ("torch", "transformers", "peft"))
     return f"ready, on {device} in {choose_precision('auto', device)} ({libraries})"
+
+
+def _web_pages() -> str:
+    from spicegym.envs.colbench.frontend import assets, chromium, env
+
+    require_extra("frontend", "It", *env.LIBRARIES)
+    ready = f"ready, on {chromium.find_chromium()}"
+    if assets.open_tailwind(None):
+        return f"{ready}, with Tailwind"
+    return f"{ready}. Published pages need Tailwind too. {assets.how_to_install()}"
 
 
 def _engine(kind: str) -> str:

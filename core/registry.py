@@ -14,7 +14,9 @@ _BUNDLED = {
     "ToolUse-Web-v0": "spicegym.envs.tools.web:WebEnv",
     "SelfChallenge-v0": "spicegym.envs.tools.challenge:SelfChallengeEnv",
     "ColBench-Backend-v0": "spicegym.envs.colbench.backend:ColBenchBackendEnv",
+    "ColBench-Frontend-v0": "spicegym.envs.colbench.frontend:ColBenchFrontendEnv",
     "Shop-v0": "spicegym.envs.shop:ShopEnv",
+    "DreamGym-v0": "spicegym.world_models:DreamGymEnv",
 }
 
 _ids: list[str] = []

@@ -21,7 +21,8 @@ VARIANTS = [
     ("SPICE-Corpus-v0", {"open_book": False}),
     ("Shop-v0", {"level": 3}),
 ]
-CASES = [(env_id, {}) for env_id in registered_ids()] + VARIANTS
+SMALL_MODELS = {"ColBench-Frontend-v0": {"embedding": "facebook/dinov2-small"}}
+CASES = [(env_id, SMALL_MODELS.get(env_id, {})) for env_id in registered_ids()] + VARIANTS
 JUNK = ["", " \n", "漢字 🙂 \x00 \ud800", "\\boxed{", "{" * 5000, "Answer:", "9" * 5000, "x" * 1_000_001]
 
 

@@ -1,0 +1,235 @@
+"""One headless Chromium, whose tabs run no scripts and reach neither the network nor a file."""
+
+import asyncio
+import base64
+import contextlib
+import functools
+import os
+import re
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from importlib import resources
+from typing import TYPE_CHECKING, Any, Self
+
+from spicegym.envs.colbench.frontend.assets import Asset, is_tailwind, placeholder, with_sheet_for_script
+from spicegym.envs.colbench.frontend.page import HEIGHT, MAX_HEIGHT, WIDTH, Page
+from spicegym.errors import InfrastructureError, InputError, MissingExtraError
+from spicegym.llm.remote.io_thread import wait_for
+from spicegym.model import as_utf8
+
+if TYPE_CHECKING:
+    from playwright.async_api import Browser, CDPSession, Playwright, Route
+    from playwright.async_api import Page as PlaywrightPage
+
+_VARIABLE = "SPICEGYM_CHROMIUM"
+_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+_FLAGS = (
+    # Hints such as rel=preconnect bypass interception. This fails every host, numeric ones too.
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--no-proxy-server",
+    "--disable-quic",
+    # The same pixels for the same page, whatever the tab drew before.
+    "--disable-gpu",
+    "--disable-lcd-text",
+    "--disable-partial-raster",
+    "--font-render-hinting=none",
+)
+_ORIGIN = "http://page.invalid"
+_POLICY = "default-src 'none'; style-src * 'unsafe-inline'; img-src * data:"
+# Spelt with a character reference, this reads the same in text, but <meta refresh> no longer works.
+_HTTP_EQUIV = re.compile(r"(?i)(?<=http)-(?=equiv)")
+_LIMITS = {"width": WIDTH, "maxHeight": MAX_HEIGHT, "maxItems": 300}
+_TAB_MEMORY_BYTES = 2 * 2**30
+_PAGES_A_TAB = 200
+_START_SECONDS, _ANSWER_SECONDS = 120, 40
+
+
+class PageError(Exception):
+    """A tab hung or crashed on a page, while the browser lived. The message completes "The page ..."."""
+
+
+def find_chromium() -> str:
+    if chosen := os.environ.get(_VARIABLE):
+        if found := shutil.which(os.path.expanduser(chosen)):  # noqa: PTH111 - it may be a command's name
+            return found
+        raise InputError(f"{_VARIABLE} is {chosen!r}, which is not a program. Give Chromium's full path.")
+    if found := next(filter(None, map(shutil.which, _NAMES)), None) or _playwrights_own():
+        return found
+    raise MissingExtraError(
+        "Rendering pages needs Chromium. Run: sudo apt install chromium-headless-shell "
+        "(on Debian), or: playwright install chromium"
+    )
+
+
+def _playwrights_own() -> str | None:
+    from playwright.async_api import async_playwright
+
+    async def ask() -> str:
+        async with async_playwright() as playwright:
+            return playwright.chromium.executable_path
+
+    return shutil.which(wait_for(ask()))
+
+
+class Chromium:
+    """All of its calls belong on one event loop."""
+
+    def __init__(self, playwright: "Playwright", browser: "Browser") -> None:
+        self._playwright, self._browser = playwright, browser
+        self._idle: list[_Tab] = []
+        self._closed = False
+
+    @classmethod
+    async def start(cls, program: str) -> Self:
+        from playwright.async_api import Error, async_playwright
+
+        async with _as_our_fault(f"Chromium ({program}) did not start"):
+            playwright = await async_playwright().start()
+            launch = functools.partial(
+                playwright.chromium.launch, executable_path=program, args=_FLAGS, handle_sigint=False
+            )
+            try:
+                # Root, and some containers and distributions, cannot have Chromium's own sandbox.
+                if not hasattr(os, "geteuid") or os.geteuid():
+                    with contextlib.suppress(Error):
+                        return cls(playwright, await launch(chromium_sandbox=True))
+                return cls(playwright, await launch(chromium_sandbox=False))
+            except BaseException:
+                await playwright.stop()
+                raise
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._closed and self._browser.is_connected()
+
+    async def draw(self, html: str, tailwind: Asset | None, seconds: float) -> Page:
+        tab = self._idle.pop() if self._idle else await self._open_tab()
+        _limit_memory(await self.process_ids("renderer"))
+        try:
+            async with asyncio.timeout(seconds):
+                drawn = await tab.draw(html, tailwind)
+        except BaseException as error:
+            await tab.close()
+            if not isinstance(error, Exception):
+                raise
+            await self.process_ids()  # A lost browser is not the page's doing.
+            hung = isinstance(error, TimeoutError)
+            raise PageError(f"took over {seconds:g} s to draw" if hung else "crashed its tab") from error
+        if tab.pages_drawn < _PAGES_A_TAB:
+            self._idle.append(tab)
+        else:
+            await tab.close()
+        return await asyncio.to_thread(Page.read, *drawn)
+
+    async def process_ids(self, kind: str = "browser") -> list[int]:
+        """Raises an InfrastructureError if the browser is gone."""
+        try:
+            async with _as_our_fault("The browser was lost", _ANSWER_SECONDS):
+                session = await self._browser.new_browser_cdp_session()
+                processes = (await session.send("SystemInfo.getProcessInfo"))["processInfo"]
+                await session.detach()
+        except InfrastructureError:
+            await self.close()
+            raise
+        return [process["id"] for process in processes if process["type"] == kind]
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        for closing in (self._browser.close, self._playwright.stop):
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(closing(), _ANSWER_SECONDS)
+
+    async def _open_tab(self) -> "_Tab":
+        """A context for each tab gives it a process of its own, which nobody else loses in a crash."""
+        try:
+            async with _as_our_fault("The browser was lost"):
+                context = await self._browser.new_context(
+                    viewport={"width": WIDTH, "height": HEIGHT},
+                    java_script_enabled=False,
+                    offline=True,
+                    accept_downloads=False,
+                    locale="en-US",
+                )
+                context.set_default_timeout(0)
+                page = await context.new_page()
+                tab = _Tab(page, await context.new_cdp_session(page))
+                await context.route("**/*", tab.answer)
+                await tab.draw("<p>Loading fonts is not the first page's doing.", None)
+        except InfrastructureError:
+            await self.close()
+            raise
+        return tab
+
+
+class _Tab:
+    """Without scripts a page leaves nothing behind, so one tab draws many."""
+
+    def __init__(self, page: "PlaywrightPage", session: "CDPSession") -> None:
+        self._page, self._session = page, session
+        self.pages_drawn = 0
+        self._unserved: str | None = None
+        self._tailwind: Asset | None = None
+        self._missing: set[tuple[str, str]] = set()
+
+    async def draw(self, html: str, tailwind: Asset | None) -> tuple[bytes, Any, list[tuple[str, str]]]:
+        self.pages_drawn += 1
+        self._unserved = "<!doctype html>" + _HTTP_EQUIV.sub("&#45;", as_utf8(with_sheet_for_script(html)))
+        self._tailwind, self._missing = tailwind, set()
+        # A new address, or Chromium would restore the last page's scrolling and form fields.
+        await self._page.goto(f"{_ORIGIN}/?{self.pages_drawn}")
+        layout = await self._page.evaluate(_layout_script(), _LIMITS)
+        clip = {"x": 0, "y": 0, "width": WIDTH, "height": layout["height"], "scale": 1}
+        shot = await self._session.send(
+            "Page.captureScreenshot", {"clip": clip, "captureBeyondViewport": layout["height"] > HEIGHT}
+        )
+        return base64.b64decode(shot["data"]), layout, sorted(self._missing)
+
+    async def answer(self, route: "Route") -> None:
+        """Every request ends here, and none is passed on."""
+        kind, address = route.request.resource_type, route.request.url
+        headers = {"content-security-policy": _POLICY, "cache-control": "no-store"}
+        asset = None
+        if kind == "document" and self._unserved is not None:
+            asset, self._unserved = Asset("text/html; charset=utf-8", self._unserved), None
+        elif kind == "stylesheet" and self._tailwind and is_tailwind(address):
+            asset = self._tailwind
+        elif kind in ("image", "stylesheet"):
+            self._missing.add((kind, address.removeprefix(_ORIGIN)))
+            asset = placeholder(address) if kind == "image" else None
+        with contextlib.suppress(Exception):  # The tab may have closed meanwhile.
+            if asset is None:
+                await route.abort()
+            else:
+                await route.fulfill(body=asset.body, content_type=asset.content_type, headers=headers)
+
+    async def close(self) -> None:
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(self._page.context.close(), _ANSWER_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def _as_our_fault(what: str, seconds: float = _START_SECONDS) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except Exception as error:  # Playwright raises a bare Exception when its driver dies.
+        cause = next(iter(str(error).splitlines()), f"no answer in {seconds:g} s")
+        raise InfrastructureError(f"{what}: {cause}") from error
+
+
+def _limit_memory(processes: list[int]) -> None:
+    """A few nested SVG <use> elements can ask for all of a machine's memory."""
+    if sys.platform == "linux":
+        import resource
+
+        for process in processes:
+            with contextlib.suppress(OSError):
+                resource.prlimit(process, resource.RLIMIT_DATA, (_TAB_MEMORY_BYTES, _TAB_MEMORY_BYTES))
+
+
+@functools.cache
+def _layout_script() -> str:
+    return (resources.files(__package__) / "layout.js").read_text(encoding="utf-8")

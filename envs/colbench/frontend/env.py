@@ -1,0 +1,212 @@
+"""The environment."""
+
+import functools
+import logging
+import os
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from spicegym.arguments import check_choice, check_whole
+from spicegym.concurrency import run_sync
+from spicegym.env import Outcome, TextEnv
+from spicegym.envs.colbench.frontend import assets
+from spicegym.envs.colbench.frontend.chromium import find_chromium
+from spicegym.envs.colbench.frontend.collaborator import RuleBasedClient, models_reply
+from spicegym.envs.colbench.frontend.differences import differences
+from spicegym.envs.colbench.frontend.message import Message, read_message
+from spicegym.envs.colbench.frontend.page import BLANK_HTML, HEIGHT, WIDTH, Page, side_by_side
+from spicegym.envs.colbench.frontend.renderer import Job, render
+from spicegym.envs.colbench.frontend.tasks import LEVELS, generate, read_pages
+from spicegym.envs.colbench.markers import SUBMIT
+from spicegym.errors import InfrastructureError, InputError, require_extra
+from spicegym.llm.specs import ModelSource, is_server, load_shared
+from spicegym.model import IMAGE_READERS
+from spicegym.tasks.sharing import Source
+
+CLIP = "openai/clip-vit-base-patch32"
+LIBRARIES = ("playwright", "PIL", "torch", "transformers")
+_SUCCESS_SCORE = 0.9
+_MAX_BLANK_COSINE = 0.999
+_PROMPT = """Build the web page that a client has in mind. The client says:
+
+{request}
+
+You have {turns}. Send a draft as a whole HTML document, or ask a question, and the client will say what to \
+change. To finish, write {submit} and then your final page. Your last page is scored by how much it looks \
+like the client's.
+The window is {width} by {height} pixels. Scripts do not run, and every linked image shows as a grey \
+placeholder. {styling}"""
+_OWN_CSS = "Put all your CSS in the page."
+_TAILWIND = f"For Tailwind 2, include {assets.TAILWIND_LINK}"
+
+_log = logging.getLogger("spicegym")
+
+
+class ColBenchFrontendEnv(TextEnv):
+    """Build a web page from a vague request, by showing drafts to a client who knows how it should look.
+
+    The score is how far the last page has come from a blank page towards the reference, by the cosine of
+    their screenshots' embeddings. docs/colbench-frontend.md describes the arguments and `info`.
+    """
+
+    metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention
+        "render_modes": ["rgb_array"],
+        "render_fps": 1,
+        "reward_range": (0.0, 1.0),
+        "judged_reward": True,
+        "needs_extra": "frontend",
+    }
+
+    def __init__(
+        self,
+        *,
+        level: int | None = None,
+        tasks: Source | None = None,
+        columns: Mapping[str, str] | str | None = None,
+        split: str | None = None,
+        collaborator: ModelSource | None = None,
+        embedding: str | os.PathLike[str] = CLIP,
+        tailwind: str | os.PathLike[str] | None = None,
+        page_timeout: float = 10.0,
+        **base: Any,
+    ) -> None:
+        super().__init__(split=("train" if tasks is None else "all") if split is None else split, **base)
+        if self.render_mode is not None:
+            check_choice("render_mode", self.render_mode, self.metadata["render_modes"])
+        if tasks is not None and level is not None:
+            raise InputError("level chooses among generated pages. Leave it out with tasks=.")
+        if tasks is None and columns is not None:
+            raise InputError("columns names the columns of a task file. Give tasks= too, or leave it out.")
+        is_number = isinstance(page_timeout, Real) and not isinstance(page_timeout, bool)
+        if not is_number or not 0 < page_timeout <= 3600:
+            raise InputError(f"page_timeout must be over 0 and at most 3600 seconds, not {page_timeout!r}.")
+        if isinstance(collaborator, str | os.PathLike) and not is_server(collaborator):
+            raise InputError(
+                f"The collaborator must see images, and {collaborator!r} cannot. {IMAGE_READERS}"
+            )
+        self._level = check_whole("level", 1 if level is None else level, least=LEVELS[0], most=LEVELS[-1])
+        self._pages = None if tasks is None else read_pages(tasks, columns, self.split)
+        self.num_tasks = None if self._pages is None else len(self._pages)
+        self._seconds = float(page_timeout)
+        self._tailwind = assets.open_tailwind(tailwind)
+        self._collaborator = None if collaborator is None else load_shared(collaborator)
+        require_extra("frontend", "ColBench-Frontend-v0", *LIBRARIES)
+        self._chromium = find_chromium()
+        from spicegym.envs.colbench.frontend.embedding import shared_embedder
+
+        self._embedder = shared_embedder(embedding)
+
+    async def begin(self, task: int) -> str:
+        self._task = generate(task, self._level, self.split) if self._pages is None else self._pages[task]
+        self.hidden = self._task.html
+        # Otherwise a bundled task's score would depend on what the machine has installed.
+        self._sheet = self._tailwind if assets.uses_tailwind(self.hidden) else None
+        self._client = RuleBasedClient()
+        self._wanted: Page | None = None
+        self._draft: Page | None = None
+        self._turns = self._drafts = 0
+        return _PROMPT.format(
+            request=self._task.request,
+            turns="one turn" if self.max_turns == 1 else f"{self.max_turns} turns",
+            submit=SUBMIT,
+            width=WIDTH,
+            height=HEIGHT,
+            styling=_TAILWIND if self._sheet else _OWN_CSS,
+        )
+
+    async def respond(self, action: str) -> Outcome:
+        message, first = read_message(action), self._turns == 0
+        wanted, blank = await self._reference(), await self._draw_ours(BLANK_HTML, "A blank page")
+        drawn = None if message.html is None else await self._draw(message.html)
+        draft = None if isinstance(drawn, str) else drawn or self._draft
+        parts = await self._measure(draft or blank, wanted, blank)
+        found = differences(draft or blank, wanted)
+        is_last = message.submits or self._turns + 1 == self.max_turns
+        if is_last:
+            said = "Thank you for the page." if draft else "There is no page to score."
+        elif self._collaborator:
+            seed = int(self.np_random.integers(2**31))
+            said = await models_reply(self._collaborator, draft, wanted, message.words, seed)
+        else:
+            said = self._client.reply(found, message.words)
+        # Only now, so that a step that raised can be taken again.
+        self._draft, self._turns, self._drafts = draft, self._turns + 1, self._drafts + (drawn is not None)
+        if first:
+            self.attach("reference.png", wanted.png)
+        if isinstance(drawn, Page):
+            self.attach("page.png", drawn.png)
+        return Outcome(
+            score=parts["similarity"],
+            observation="\n".join(filter(None, [_notice(message, drawn), said])),
+            done=message.submits,
+            success=is_last and parts["similarity"] >= _SUCCESS_SCORE and not found,
+            info={
+                **parts,
+                "differences": len(found),
+                "turns": self._turns,
+                "drafts": self._drafts,
+                "page_failed": self._drafts > 0 and draft is None,
+                "reference_missing_assets": len(wanted.missing),
+            },
+        )
+
+    def expert_action(self) -> str:
+        return f"{SUBMIT}\n{self.hidden}"
+
+    def render(self) -> Any:
+        """For people, never for the policy: the last page on the left, and the reference on the right."""
+        if self.render_mode is None:
+            return None
+        frame: np.ndarray = side_by_side([self._draft, run_sync(self._reference())])
+        return frame
+
+    async def _measure(self, page: Page, wanted: Page, blank: Page) -> dict[str, float]:
+        cosine, floor = await self._embedder.cosine(page, wanted), await self._embedder.cosine(blank, wanted)
+        if not floor < _MAX_BLANK_COSINE:
+            raise InfrastructureError(f"{self._task.where}: to the embedding, the reference looks blank.")
+        gain = 0.0 if page.is_blank else (cosine - floor) / (1 - floor)
+        return {"similarity": min(max(gain, 0.0), 1.0), "cosine": cosine, "blank_cosine": floor}
+
+    async def _reference(self) -> Page:
+        if self._wanted is None:
+            wanted = await self._draw_ours(self.hidden, f"{self._task.where}: the reference")
+            for kind, address in wanted.missing:
+                _warn_of_missing("tailwind" if assets.is_tailwind(address) else kind)
+            if wanted.is_blank:
+                raise InfrastructureError(
+                    f"{self._task.where}: the reference is blank. Does it need scripts?"
+                )
+            self._wanted = wanted
+        return self._wanted
+
+    async def _draw_ours(self, html: str, name: str) -> Page:
+        drawn = await self._draw(html)
+        if isinstance(drawn, str):
+            raise InfrastructureError(f"{name} {drawn}.")
+        return drawn
+
+    async def _draw(self, html: str) -> Page | str:
+        return await render(self._chromium, Job(html, self._sheet, self._seconds))
+
+
+def _notice(message: Message, drawn: Page | str | None) -> str:
+    """What the agent would see for itself in a browser."""
+    if message.unfinished:
+        return "[Your page has no closing tag, so it was not read.]"
+    if isinstance(drawn, str):
+        return f"[Your page {drawn}, so it counts as blank.]"
+    sheets = [address[:100] for kind, address in (drawn.missing if drawn else ()) if kind == "stylesheet"]
+    return f"[There is no network, so these did not load: {', '.join(sheets[:3])}]" if sheets else ""
+
+
+@functools.cache
+def _warn_of_missing(kind: str) -> None:
+    warnings = {
+        "tailwind": f"References link Tailwind, and are unstyled without it. {assets.how_to_install()}",
+        "stylesheet": "References link style sheets, which are never fetched. Put their CSS in the pages.",
+        "image": "References link images, which are never fetched. A grey placeholder stands in for each.",
+    }
+    _log.warning(warnings[kind])
