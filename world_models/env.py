@@ -1,0 +1,196 @@
+"""The dreamed environment."""
+
+import math
+import threading
+import weakref
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from spicegym.env import Outcome, TextEnv
+from spicegym.envs.actions import bare_action, lists_actions, refusing
+from spicegym.errors import InputError
+from spicegym.factory import EnvFactory, EnvSource, task_count, text_start
+from spicegym.llm.specs import ModelSource
+from spicegym.tasks.files import File
+from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.world_models.buffer import ReplayBuffer
+from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum
+from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, RetrievalExperience
+from spicegym.world_models.language import LanguageExperience
+from spicegym.world_models.menu import Menu
+from spicegym.world_models.real import open_plain_task, turn_limit
+from spicegym.world_models.storage import find_experience
+from spicegym.world_models.transitions import PREDICTED, Situation, Transition
+
+BUNDLED_ENV = "Shop-v0"
+BUNDLED_EXPERIENCE = str(files("spicegym.envs.shop") / "experience.jsonl.gz")
+"""`python -m spicegym.world_models.bundled` makes it."""
+
+_shared = weakref.WeakValueDictionary[File, ReplayBuffer]()
+_opening = threading.Lock()
+
+
+class DreamGymEnv(TextEnv):
+    """Any text environment, with an experience model in the place of its `step` and its grader.
+
+    The real environment is only reset, for its tasks. docs/dreamgym.md describes the arguments and `info`.
+    """
+
+    def __init__(
+        self,
+        *,
+        env: EnvSource = BUNDLED_ENV,
+        experience: Source | ReplayBuffer | None = None,
+        model: ModelSource | ExperienceModel | None = None,
+        env_args: Mapping[str, Any] | None = None,
+        model_args: Mapping[str, Any] | None = None,
+        curriculum: Curriculum | None = None,
+        tasks: Source | None = None,
+        columns: ColumnNames = None,
+        split: str | None = None,
+        max_turns: int | None = None,
+        **base: Any,
+    ) -> None:
+        for name, value in (("env_args", env_args), ("model_args", model_args)):
+            if not isinstance(value, Mapping | None):
+                raise InputError(f'{name} is a dictionary, such as {{"name": 2}}, not {value!r:.60}.')
+        if not isinstance(curriculum, Curriculum | None):
+            raise InputError(f"curriculum must be a Curriculum, not {curriculum!r:.60}.")
+        own_tasks = {
+            name: value for name, value in (("tasks", tasks), ("columns", columns)) if value is not None
+        }
+        factory = EnvFactory(env, {**(env_args or {}), **own_tasks})
+        self._real = real = (factory if split is None else factory.given(split=split))()
+        super().__init__(
+            split=getattr(real.unwrapped, "split", "train") if split is None else split,
+            max_turns=turn_limit(real) if max_turns is None else max_turns,
+            **base,
+        )
+        if experience is None and not isinstance(model, ExperienceModel):
+            changes = {key: value for key, value in factory.arguments.items() if key != "split"}
+            if factory.name.removeprefix("spicegym:") == BUNDLED_ENV and changes in ({}, {"level": 1}):
+                experience = BUNDLED_EXPERIENCE
+        self.model = _experience_model(model, experience, model_args or {})
+        self._curriculum, self.num_tasks = curriculum, task_count(real)
+        self._menu = Menu(real, self.model.buffer) if lists_actions(real) else None
+        if (menu := self._menu) is not None:
+            self.legal_actions = lambda: menu.listed(self._situation)
+        if isinstance(real.unwrapped, TextEnv):
+            self.role = real.unwrapped.role
+        kept = {
+            key: real.metadata[key] for key in ("reward_range", "answer_in_prompt") if key in real.metadata
+        }
+        self.metadata = {**self.metadata, **kept, "predicted_reward": True}
+
+    def begin(self, task: int) -> str:
+        variation = self._curriculum.variation(task) if self._curriculum and task >= FIRST_VARIATION else None
+        prompt, real = self._open_real(variation.origin if variation else task), self._real.unwrapped
+        if self._menu:
+            self._menu.open(prompt)
+        if isinstance(real, TextEnv):
+            self.tools = real.tools
+        self.hidden = "" if variation else str(getattr(real, "hidden", ""))
+        self._situation = Situation(variation.prompt if variation else prompt, (), "")
+        self._total, self._paid_actions = 0.0, set[str]()
+        return self._situation.task
+
+    async def respond(self, action: str) -> Outcome:
+        now = self._situation
+        parsed = self._menu.read(action, now) if self._menu else bare_action(action)
+        if parsed is None:
+            return Outcome(self._total, refusing(now.page), done=False, info=_info(overruled=False))
+        result = await self.model.predict(now._replace(action=parsed))
+        if not math.isfinite(result.reward):
+            raise MalformedPredictionError(f"The experience model predicted the reward {result.reward}.")
+        allowed = self.model.buffer.regularities.may_pay(parsed, self._paid_actions)
+        low, high = self._score_range()
+        wanted = self._total + result.reward
+        self._total = min(max(wanted if allowed else min(wanted, self._total), low), high)
+        if allowed and result.reward > 0:
+            self._paid_actions.add(parsed)
+        self._situation = now._replace(history=(*now.history, (parsed, result.observation)))
+        overruled = abs(self._total - wanted) > 1e-9 or (result.success and not allowed)
+        success = result.done and result.success and allowed
+        return Outcome(self._total, result.observation, result.done, success, _info(overruled=overruled))
+
+    def expert_action(self) -> str:
+        """What a recorded success did here. For a task that no recording solved, it is only a guess."""
+        now, buffer = self._situation, self.model.buffer
+        solution = buffer.success_at(now.task)
+        matching = [step for step in solution if step.situation.history == now.history]
+        matching = matching or [step for step in solution if step.situation.page == now.page]
+        if matching:
+            return matching[-1].situation.action
+
+        def is_exemplary(step: Transition) -> bool:
+            way = buffer.success_at(step.situation.task)
+            return bool(way) and way[0].episode == step.episode
+
+        if not (nearest := buffer.search(now, 1, where=is_exemplary)):
+            raise InputError("A dream's expert follows recorded successes, and the experience has none.")
+        return nearest[0].situation.action
+
+    def close(self) -> None:
+        self._real.close()
+
+    def _choose_task(self, seed: int | None, options: dict[str, Any] | None) -> int:
+        task = (options or {}).get("task")
+        if not (self._curriculum and isinstance(task, int) and task >= FIRST_VARIATION):
+            return super()._choose_task(seed, options)
+        super()._choose_task(seed, {"task": self._curriculum.variation(task).origin})
+        self._start = (self.np_random.bit_generator.state, task)
+        return task
+
+    def _open_real(self, task: int) -> str:
+        real = self._real
+        if not isinstance(real.unwrapped, TextEnv):
+            return open_plain_task(real, task)
+        # So that a seed gives the same task here as there.
+        real.unwrapped.np_random.bit_generator.state = self.np_random.bit_generator.state
+        return text_start(real.reset(options={"task": task}))[0]
+
+    def _score_range(self) -> tuple[float, float]:
+        low, high = self.model.buffer.regularities.score_range
+        declared: tuple[float, float] = self.metadata.get("reward_range", (min(low, 0.0), max(high, 1.0)))
+        return declared
+
+
+def _info(*, overruled: bool) -> dict[str, bool]:
+    return {PREDICTED: True, "overruled": bool(overruled)}
+
+
+def _experience_model(
+    model: ModelSource | ExperienceModel | None,
+    experience: Source | ReplayBuffer | None,
+    settings: Mapping[str, Any],
+) -> ExperienceModel:
+    if settings and (model is None or isinstance(model, ExperienceModel)):
+        raise InputError(
+            "model_args are a language model's settings. Give its spec as model=, or leave them out."
+        )
+    if isinstance(model, ExperienceModel):
+        if experience is not None and experience is not model.buffer:
+            raise InputError("This experience model has a buffer of its own. Leave experience= out.")
+        return model
+    buffer = ReplayBuffer() if experience is None else _open_shared(experience)
+    if model is not None:
+        return LanguageExperience(model, buffer, **settings)
+    if not buffer.real_steps:
+        raise InputError(
+            "A dream of this environment needs real episodes of it. Record some with "
+            "`spicegym eval ENV --model expert --split train --out RUN`, and pass experience=RUN."
+        )
+    return RetrievalExperience(buffer)
+
+
+def _open_shared(experience: Source | ReplayBuffer) -> ReplayBuffer:
+    """All copies of an environment get one reading of a file."""
+    if isinstance(experience, ReplayBuffer):
+        return experience
+    file = find_experience(experience)
+    with _opening:
+        buffer = _shared.get(file)
+        if buffer is None:
+            buffer = _shared[file] = ReplayBuffer.load(file.path)
+        return buffer

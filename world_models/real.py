@@ -1,0 +1,120 @@
+"""Playing the real environment: to record experience, and to check a dream against it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from random import Random
+from typing import Any
+
+from spicegym.arguments import check_whole
+from spicegym.env import TextEnv
+from spicegym.envs.actions import legal_actions_of
+from spicegym.episodes import Episode, Turn
+from spicegym.errors import InputError
+from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start
+from spicegym.seeds import derive_seed
+
+_DEFAULT_MAX_TURNS = 1000
+_PROMPTS_IF_ENDLESS = 1000
+
+
+def record(
+    env: EnvSource,
+    episodes: int,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    noise: float = 0.25,
+    seed: int = 0,
+) -> list[Episode]:
+    """Play the expert, with a share `noise` of random actions, since a model must see mistakes too.
+
+    A random action is a legal one where they are listed, and otherwise one that the expert took earlier.
+    """
+    check_whole("episodes", episodes, least=1)
+    if isinstance(noise, bool) or not isinstance(noise, int | float) or not 0 <= noise <= 1:
+        raise InputError(f"noise must be a number from 0 to 1, not {noise!r}.")
+    dice, earlier = Random(derive_seed("record", seed)), list[str]()
+    with contextlib.closing(_open(env, env_args, "train")) as real:
+
+        def choose(legal: tuple[str, ...]) -> str:
+            if dice.random() < noise and (legal or earlier):
+                return dice.choice(legal or earlier)
+            if not hasattr(real.unwrapped, "expert_action"):
+                raise InputError("This environment has no expert. Use noise=1, or record a model's episodes.")
+            earlier.append(real.unwrapped.expert_action())
+            return earlier[-1]
+
+        count, played = task_count(real), []
+        order = dice.sample(range(count), min(count, episodes)) if count else []
+        for number in range(episodes):
+            episode = Episode(str(number), task=order[number % len(order)] if order else None)
+            episode.seed = dice.getrandbits(31)
+            played.append(_play(real, episode, _reset(real, episode.seed, episode.task), choose))
+    return played
+
+
+def replay(
+    env: EnvSource, episodes: Iterable[Episode], *, env_args: Mapping[str, Any] | None = None
+) -> list[Episode | None]:
+    """What each dreamed episode's actions really earn. None if its task is not real, or it failed."""
+    with contextlib.closing(_open(env, env_args, "train")) as real:
+        return [_replayed(real, episode) for episode in episodes]
+
+
+def prompts_of(env: EnvSource, *, env_args: Mapping[str, Any] | None = None) -> list[str]:
+    """The first observation of each test task, or of the first 1,000 if they have no end."""
+    with contextlib.closing(_open(env, env_args, "test")) as real:
+        count = task_count(real)
+        return [_reset(real, task, task if count else None) for task in range(count or _PROMPTS_IF_ENDLESS)]
+
+
+def turn_limit(env: Env) -> int:
+    return int(
+        (env.spec and env.spec.max_episode_steps) or getattr(env.unwrapped, "max_turns", _DEFAULT_MAX_TURNS)
+    )
+
+
+def open_plain_task(real: Env, task: int) -> str:
+    """A plain environment's generator cannot be set, so in a dream the task's number is also its seed."""
+    return _reset(real, task, task if task_count(real) else None)
+
+
+def _open(env: EnvSource, arguments: Mapping[str, Any] | None, split: str) -> Env:
+    factory = EnvFactory(env, arguments)
+    return factory.given(split=factory.arguments.get("split", split))()
+
+
+def _reset(real: Env, seed: int | None, task: int | None) -> str:
+    return text_start(
+        real.reset(seed=seed) if task is None else real.reset(seed=seed, options={"task": task})
+    )[0]
+
+
+def _replayed(real: Env, dreamed: Episode) -> Episode | None:
+    count, task = task_count(real), dreamed.task
+    if dreamed.error is not None or not dreamed.turns or task is None or (count and task >= count):
+        return None
+    if isinstance(real.unwrapped, TextEnv):
+        prompt = _reset(real, dreamed.seed, task if count else None)
+    else:
+        prompt = open_plain_task(real, task)
+    if prompt != dreamed.turns[0].observation:
+        return None
+    actions, episode = iter(dreamed.turns), Episode(dreamed.group, task=task, seed=dreamed.seed)
+    return _play(real, episode, prompt, lambda _: next(actions).action, len(dreamed.turns))
+
+
+def _play(
+    real: Env, episode: Episode, page: str, choose: Callable[[tuple[str, ...]], str], turns: int | None = None
+) -> Episode:
+    terminated = truncated = False
+    while not (terminated or truncated) and len(episode.turns) < (turns or turn_limit(real)):
+        legal = legal_actions_of(real)
+        action = choose(legal)
+        following, reward, terminated, truncated, info = real.step(action)
+        episode.turns.append(Turn(page, action, float(reward), legal_actions=legal))
+        page, episode.info = following, dict(info)
+    if isinstance(real.unwrapped, TextEnv):
+        episode.turns[-1].reward += real.unwrapped.pay_out()
+    episode.last_observation, episode.truncated = page, not terminated
+    episode.info.setdefault("success", terminated and episode.reward >= 1)
+    return episode
