@@ -9,6 +9,7 @@ from torch import Tensor
 
 from spicegym.episodes import Group
 from spicegym.errors import InfrastructureError, InputError
+from spicegym.llm.local.activations import recomputing_cheap_results
 from spicegym.llm.local.loading import keep_freed_memory
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import micro_batches, score
@@ -24,8 +25,6 @@ class Learner(ABC):
     ) -> None:
         if not isinstance(model, LocalModel):
             raise InputError("Only a model with weights can learn: use spicegym.llm.load(name or folder).")
-        if model.device.type == "cpu":
-            keep_freed_memory()
         self.model = model
         self._max_grad_norm = max_grad_norm
         self._micro_batch_tokens = micro_batch_tokens
@@ -33,6 +32,10 @@ class Learner(ABC):
         self.optimizer = torch.optim.AdamW(
             self._parameters.values(), lr=learning_rate, betas=(0.9, 0.99), weight_decay=0.0, fused=True
         )
+        self._keeps_gradients = model.device.type == "cpu"
+        if self._keeps_gradients:
+            keep_freed_memory()
+            self._set_memory_aside()
 
     def step(self, groups: Sequence[Group]) -> Metrics:
         """Learn from these episodes."""
@@ -55,6 +58,14 @@ class Learner(ABC):
             parameter, own = self._parameters[name], self.model.weights.own_part(name, tensor)
             self.optimizer.state[parameter][part] = own.to(parameter.device, copy=True)
 
+    def _set_memory_aside(self) -> None:
+        """What outlives a pass is allocated first. Among a pass's tensors it would fragment the heap."""
+        for parameter in self._parameters.values():
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+            self.optimizer.state[parameter] = {"step": torch.zeros((), dtype=torch.float32), **moments}
+
     def _own_batches(self, samples: Sequence[Tokens]) -> list[list[int]]:
         """This process's passes. All make as many, as FSDP needs, so some may be empty."""
         world, network, budget = self.model.world, self.model.network, self._micro_batch_tokens
@@ -72,7 +83,8 @@ class Learner(ABC):
         network, total = self.model.network, 0.0
         try:
             for batch in self._own_batches(samples):
-                logprobs = score(network, [samples[index] for index in batch] or [_FILLER])
+                with recomputing_cheap_results():
+                    logprobs = score(network, [samples[index] for index in batch] or [_FILLER])
                 shares = [loss_of(*pair) for pair in zip(batch, logprobs, strict=False)]
                 loss = torch.stack(shares).sum() if batch else 0 * logprobs[0].sum()
                 loss.backward()
@@ -87,7 +99,7 @@ class Learner(ABC):
                 torch.nn.utils.clip_grads_with_norm_(parameters, self._max_grad_norm, torch.tensor(norm))
             self.optimizer.step()
         finally:
-            self.optimizer.zero_grad()
+            self.optimizer.zero_grad(set_to_none=not self._keeps_gradients)
         self.model.weights.publish()
         self.model.version += 1
         return {"loss": sum(self.model.world.each(lambda: total)), "grad_norm": norm}

@@ -1,37 +1,14 @@
-"""Changes to a model's layers that save time or memory, and leave its results alone."""
+"""Changes to a model's layers that save memory, and leave its results alone."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from spicegym.errors import InputError
-
-_FEW_ROWS = 40
-
-
-def speed_up_few_rows(module: Any) -> None:
-    """For sampling in fp32 on an x86 CPU, where torch would spend most of its time repacking the weights."""
-    has_kernel = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2")
-    if has_kernel and module.device.type == "cpu" and module.dtype == torch.float32:
-        for layer in module.modules():
-            if type(layer) is torch.nn.Linear:
-                layer.__class__ = _FewRowsLinear
-
-
-class _FewRowsLinear(torch.nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or input.numel() > _FEW_ROWS * self.in_features:
-            return super().forward(input)
-        # oneDNN repacks only its second argument, so the few rows take the place of the weights.
-        rows = input.reshape(-1, self.in_features)
-        output: Tensor = torch.ops.mkldnn._linear_pointwise(self.weight, rows, None, "none", [], "").T
-        output = output.contiguous() if self.bias is None else output.contiguous() + self.bias
-        return output.view(*input.shape[:-1], -1)
 
 
 def recompute_in_backward(module: Any) -> None:

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.layers import recompute_in_backward, shard, speed_up_few_rows
+from spicegym.llm.local.cpu_layers import speed_up_on_cpu
+from spicegym.llm.local.layers import recompute_in_backward, shard
 from spicegym.llm.local.loading import choose_device, choose_precision, open_module, open_tokenizer, quietly
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.sampler import InProcess, Sampler
@@ -97,7 +98,7 @@ class LocalModel(Model):
         module = open_module(self.name, self.precision)
         if self._adapter:
             self._adapter.add_to(module, settings.seed)
-        speed_up_few_rows(module.to(self.device))
+        speed_up_on_cpu(module.to(self.device))
         return Network(module, settings.share_prefixes)
 
     def _open_sampler(self, settings: TrainableSettings) -> Sampler:

@@ -9,6 +9,7 @@ import torch
 
 from spicegym.llm.batching import Batcher
 from spicegym.llm.chat import ChatFormat
+from spicegym.llm.local.cpu_layers import PackedWeights
 from spicegym.llm.local.earlier_turns import EarlierTurns
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
@@ -55,6 +56,7 @@ class InProcess(Sampler):
         self._network, self._chat, self._is_copy = network, chat, is_copy
         self._batcher = Batcher(self._sample)
         self._turns = EarlierTurns()
+        self._packed = PackedWeights(network.module)
         self._version = 0
 
     async def draw(self, request: Request, prompt: Ids) -> Drawn:
@@ -70,16 +72,18 @@ class InProcess(Sampler):
 
     def make_room(self) -> bool:
         self._turns.clear()
+        self._packed.drop()
         return False
 
     @torch.no_grad()
     def update(self, weights: MasterWeights, version: int) -> None:
         for name, tensor in weights.in_use() if self._is_copy else ():
             self._network.module.get_parameter(name).copy_(tensor)
-        self._turns.clear()
+        self.make_room()
         self._version = version
 
     def _sample(self, drafts: list[Draft]) -> Iterator[list[tuple[int, int]]]:
+        self._packed.make()
         for finished in sample(self._network, drafts, self._turns):
             yield [(index, self._version) for index in finished]
 

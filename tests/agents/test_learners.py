@@ -11,6 +11,7 @@ from spicegym import Episode, InputError, Turn, llm
 from spicegym.agents import GRPO, SFT, Runner, centred, clipped_loss, normalised
 from spicegym.agents.learners.advantages import turn_advantages
 from spicegym.agents.learners.losses import kl_penalty
+from spicegym.llm.local.loading import open_module
 from spicegym.llm.local.scoring import score, score_plainly
 from spicegym.model import Tokens
 from support import Letters, same_tensors
@@ -217,3 +218,24 @@ def test_sft_teaches_the_experts_action_and_to_stop(model):
         learner.step(groups)
     played = Runner(Letters, model, temperature=0, max_new_tokens=8, system_prompt="Hi").collect(1)[0][0]
     assert [t.action for t in played.turns] == ["abc", "abc"] and not played.cut_off
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text", "gpt2"])
+def test_a_learners_shortcuts_give_the_gradient_of_the_untouched_model(tiny, architecture):
+    model = llm.load(tiny(architecture), precision="fp32")
+    replies = [(4, 5, 6), (4, 7), (8, 8, 9)]
+    group = [episode(model, reply, reward) for reply, reward in zip(replies, (1, 0, 0), strict=True)]
+    untouched = open_module(tiny(architecture), "fp32").eval()
+    for reply, advantage in zip(replies, centred([1, 0, 0]), strict=True):
+        logprobs = untouched(torch.tensor([(1, 2, 3, *reply)])).logits[0, 2:-1].log_softmax(-1)
+        (-advantage * logprobs[range(len(reply)), reply].sum() / 3).backward()
+    expected = torch.cat([parameter.grad.flatten() for parameter in untouched.parameters()])
+    for budget in (1, 1024):
+        found = gradient(model, [group], length_scale=1, micro_batch_tokens=budget)
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+
+
+def test_samples_come_from_the_weights_of_the_last_update(model):
+    runner, learner = Runner(Letters, model, max_new_tokens=8), GRPO(model, learning_rate=0.05)
+    steps = [learner.step(runner.collect(2, 4)) for _ in range(3)]
+    assert all(step["grad_norm"] > 0 and step["logprob_gap"] < 1e-4 for step in steps)
