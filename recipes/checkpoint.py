@@ -24,7 +24,8 @@ class Position:
     evaluations: dict[str, dict[str, Any]] = field(default_factory=dict)
     memory: dict[str, Any] = field(default_factory=dict)
     """Whatever the recipe must remember between steps."""
-    version: int = 0
+    versions: dict[str, int] = field(default_factory=dict)
+    """How many updates each saved model has had, by the name of its part."""
     log_sizes: dict[str, int] = field(default_factory=dict)
 
 

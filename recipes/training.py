@@ -18,6 +18,7 @@ from spicegym.episodes import Episode, Group, scored
 from spicegym.errors import ContextOverflowError, InputError, SpicegymError
 from spicegym.factory import EnvFactory, task_count
 from spicegym.llm.local.model import LocalModel
+from spicegym.llm.settings import TrainableSettings
 from spicegym.llm.specs import ModelSource
 from spicegym.progress import progress
 from spicegym.recipes import checkpoint
@@ -28,6 +29,10 @@ from spicegym.seeds import derive_seed
 
 _log = logging.getLogger("spicegym")
 _IDLE_STEPS_BEFORE_WARNING = 5
+_SHARED_WITH_SECOND_MODELS = (
+    *("precision", "device", "learner_gpus", "seed", "share_prefixes", "gradient_checkpointing"),
+    *("lora_rank", "lora_modules"),
+)
 
 
 class Training:
@@ -51,10 +56,17 @@ class Training:
             raise InputError(
                 f"{folder.path} has lost its checkpoint. Start a new run from its model/ folder."
             )
-        if self.position.steps:
-            model.restore(checkpoint.load_part(folder, "weights"), self.position.version)
+        self._models: dict[str, LocalModel] = {}
+        self._keep("weights", model)
         self._unsaved = False
         model.world.on_leader(lambda: folder.cut_logs(self.position.log_sizes))
+
+    def second_model(self, name: str, source: str | Path) -> LocalModel:
+        """Another model to train, such as a critic. Open it on every resume, or checkpoints will lose it."""
+        shared = {key: getattr(self.settings, key) for key in _SHARED_WITH_SECOND_MODELS}
+        model = LocalModel(str(source), TrainableSettings.parse(shared), self.model.world)
+        self._keep(f"{name}-weights", model)
+        return model
 
     def runner(self, purpose: str, player: ModelSource | None = None, **env_args: Any) -> Runner:
         """A runner on the training side. Each `purpose` draws its own order of tasks."""
@@ -140,18 +152,25 @@ class Training:
         self.position.evaluations[label] = result.as_dict()
         _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
 
-    def save_model(self, name: str) -> Path:
-        masters = self.model.weights.state()
+    def save_model(self, name: str, model: LocalModel | None = None) -> Path:
+        """Export the policy, or a second model, to a folder of the run."""
+        model = model or self.model
+        masters = model.weights.state()
 
         def write() -> None:
             with self.folder.replacing(name) as draft:
-                self.model.export(masters, draft)
+                model.export(masters, draft)
 
         self.model.world.on_leader(write)
         return self.folder.path / name
 
     def close(self) -> None:
         self._runners.close()
+
+    def _keep(self, part: str, model: LocalModel) -> None:
+        self._models[part] = model
+        if part in self.position.versions:
+            model.restore(checkpoint.load_part(self.folder, part), self.position.versions[part])
 
     def _check_tasks_unchanged(self) -> None:
         counts = []
@@ -175,11 +194,13 @@ class Training:
         self._unsaved = True
 
     def _save(self, learner: Learner) -> None:
-        parts = {"weights": self.model.weights.state(), "optimizer": learner.optimizer_state()}
+        parts = {part: model.weights.state() for part, model in self._models.items()}
+        parts["optimizer"] = learner.optimizer_state()
 
         def write() -> None:
             self.folder.write_config(self._config.as_table())  # A resumed run may have been given more steps.
-            self.position.version, self.position.log_sizes = self.model.version, self.folder.log_sizes()
+            self.position.versions = {part: model.version for part, model in self._models.items()}
+            self.position.log_sizes = self.folder.log_sizes()
             checkpoint.save(self.folder, self.position, parts)
 
         self.model.world.on_leader(write)
