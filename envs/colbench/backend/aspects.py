@@ -6,7 +6,7 @@ _WORDS = {
     "shape": "structure format type shape key field contain look represent boolean integer string tuple",
     "input": "input argument parameter",
     "output": "output return result",
-    "formula": "formula calculate calculation compute equation combine weight factor determine analysis logic ratio",
+    "formula": "formula calculate compute equation combine weight factor determine analysis logic ratio",
     "condition": "condition criteria criterion threshold cutoff limit range qualify decide determine rule",
     "constant": "constant fixed rate price cost table mapping predefined",
     "wording": "message wording label format",

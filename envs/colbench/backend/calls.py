@@ -6,22 +6,31 @@
 import ast
 import contextlib
 import re
+import threading
+import warnings
 from collections.abc import Iterator, Sequence
 
 _SIGNATURE = re.compile(r"def +(\w+) *\(")
+# One call and nothing else. Not parsing these saves seconds on a file of 100,000 tests.
+_FLAT = r"""[^()'"#\n]++|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_USUAL = re.compile(rf"(\w++)\((?:{_FLAT}|\((?:{_FLAT})*+\))*+\)")
+_CALLED = re.compile(r"\b(\w++) *+\(")
+_parsing = threading.Lock()
 
 
 def parsed(source: str) -> ast.Module | None:
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    """One thread at a time: Python 3.11's parser keeps its depth in shared state, and raises SystemError."""
+    with _parsing, warnings.catch_warnings(action="ignore"):  # Of escapes such as "\d".
+        try:
+            return ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
 
 
 def wanted_function(request: str, reference: ast.Module, tests: Sequence[str]) -> ast.FunctionDef | None:
     """The one whose signature the request gives, or else the first that the tests call."""
     functions = {node.name: node for node in reference.body if isinstance(node, ast.FunctionDef)}
-    called = [name for test in tests for name in re.findall(r"(\w+) *\(", test) if name in functions]
+    called = [name for name in _CALLED.findall("\n".join(tests)) if name in functions]
     names = [name for name in reversed(_SIGNATURE.findall(request)) if name in called] + called
     return functions[names[0]] if names else None
 
@@ -29,6 +38,9 @@ def wanted_function(request: str, reference: ast.Module, tests: Sequence[str]) -
 def bare_call(test: str, name: str, imports: Sequence[ast.stmt] = ()) -> str | None:
     """The first call of `name`, after the statements that its arguments need."""
     test = test.strip()
+    usual = not imports and "'''" not in test and '"""' not in test and _USUAL.fullmatch(test)
+    if usual and usual[1] == name:
+        return test
     tree = parsed(test)
     if tree is None:
         return None
@@ -36,13 +48,11 @@ def bare_call(test: str, name: str, imports: Sequence[ast.stmt] = ()) -> str | N
         call = next((node for node in ast.walk(statement) if _is_call_of(node, name)), None)
         if call is None:
             continue
-        is_whole = isinstance(statement, ast.Expr) and statement.value is call and len(tree.body) == 1
-        if is_whole and not imports and "#" not in test and "\n" not in test:
-            return test
         needed = names_in(call) - {name}
         lines: list[ast.AST] = [call]
         for earlier in reversed([*imports, *tree.body[:place]]):
-            if not isinstance(earlier, ast.Assert) and _changed_by(earlier) & needed:
+            changed = _changed_by(earlier)
+            if not isinstance(earlier, ast.Assert) and (changed & needed or (needed and "*" in changed)):
                 needed |= names_in(earlier) - {name}
                 lines.insert(0, earlier)
         with contextlib.suppress(RecursionError):
@@ -66,7 +76,10 @@ def _names_of(node: ast.AST) -> Iterator[str]:
 def defined_by(statement: ast.stmt) -> set[str]:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
-    return {name for target in getattr(statement, "targets", ()) for name in names_in(target)}
+    targets = (
+        [statement.target] if isinstance(statement, ast.AnnAssign) else getattr(statement, "targets", ())
+    )
+    return {name for target in targets for name in names_in(target)}
 
 
 def _changed_by(statement: ast.stmt) -> set[str]:

@@ -44,19 +44,22 @@ class Collaborator:
         self._most_rules = max(2 if terms else 1, min(_MOST_FACTS, rules // 2))
 
     def reply(self, message: str) -> str:
-        answer = self._answer(message)
-        self._told.update(answer.facts)
+        answer = self.answer(message)
+        self.record(answer)
         return answer.text
+
+    def record(self, answer: Answer) -> None:
+        self._told.update(answer.facts)
 
     def next_question(self) -> str | None:
         """One that would draw out a rule not yet told."""
         for fact in self.facts:
             untold = fact.is_rule and fact not in self._told
-            if untold and not self._told.issuperset(self._answer(fact.question).facts):
+            if untold and not self._told.issuperset(self.answer(fact.question).facts):
                 return fact.question
         return None
 
-    def _answer(self, message: str) -> Answer:
+    def answer(self, message: str) -> Answer:
         questions = questions_in(message[:MAX_MESSAGE_LENGTH])
         if not questions:
             return Answer(NO_QUESTION)

@@ -60,6 +60,10 @@ class ColBenchBackendEnv(TextEnv):
         if tasks is not None:
             self._tasks, self.left_out = reader_for(self._sandbox)(tasks, columns, self.split)
         self.num_tasks = len(self._tasks) or None
+        if collaborator == "expert":
+            raise InputError(
+                "'expert' can only play the agent. Leave collaborator out for the rule-based one."
+            )
         self._model = None if collaborator is None else load_shared(collaborator)
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
 
@@ -96,8 +100,9 @@ class ColBenchBackendEnv(TextEnv):
         return self._questions + 1 >= self.max_turns
 
     async def _answered_by(self, collaborator: SimulatedCollaborator, question: str) -> Outcome:
-        reply = await collaborator.reply(question)
-        self._rules.reply(question)  # So that the expert knows what has been asked.
+        by_rules = self._rules.answer(question)
+        reply = await collaborator.reply(question, fallback=by_rules.text)
+        self._rules.record(by_rules)  # So that the expert knows what has been asked.
         return self._answered(reply)
 
     def _answered(self, reply: str) -> Outcome:

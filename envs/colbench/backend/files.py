@@ -118,7 +118,7 @@ def _fingerprint(box: Sandbox, rows: Sequence[Row]) -> str:
     if description.value is None:
         raise InfrastructureError(f"The sandbox could not list its packages. {description.stderr}")
     digest = hashlib.sha256(json.dumps([_FORMAT, box.backend, description.value, rows]).encode())
-    for module in ("calls", "harness", "messages", "scoring", "trials", "vetting"):
+    for module in ("calls", "harness", "messages", "purity", "scoring", "trials", "vetting"):
         digest.update(Path(__file__).with_name(f"{module}.py").read_bytes())
     return digest.hexdigest()[:32]
 

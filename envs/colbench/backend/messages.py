@@ -12,7 +12,11 @@ _OPENING = re.compile(
 )
 _PYTHON = ("python", "python3", "py")
 _STARTS_AS_CODE = re.compile(r"(?:def \w+ *\(|import \w|from [\w.]+ import )")
+# Quoted in a question, it is no solution.
+_ONLY_A_SIGNATURE = re.compile(r"def \w++ *+\([^()]*+\)(?: *+->[^:\n]*+)?:?\s*+(?:pass|\.\.\.)?")
+_DEFINITION = re.compile(r"(?m)^[ \t]*+(?:def[ \t]++(\w++) *+\(|(\w++) *+=(?!=))")
 _MASK = "\x00"
+_ANY_MARK = re.compile(f"```|think>|{_MASK}|{SUBMIT}|OUTPUT:")
 
 
 class Message(NamedTuple):
@@ -39,7 +43,8 @@ def read_message(action: str, name: str, *, is_last: bool = False) -> Message:
         if not blocks and (part is marked or (marked is None and (is_last or _STARTS_AS_CODE.match(part)))):
             blocks = [part]
         for block in blocks:
-            if re.search(rf"(?m)^[ \t]*+(?:def +{name} *\(|{name} *=(?!=))", block):
+            is_quoted = marked is None and not is_last and _ONLY_A_SIGNATURE.fullmatch(block.strip())
+            if _defines(block, name) and not is_quoted:
                 return Message(text, _dedented(block))
     return Message(text, None if marked is None else "")
 
@@ -49,8 +54,19 @@ def fenced(code: str) -> str:
     return f"{fence}python\n{code}\n{fence}"
 
 
+def survives_submission(code: str, name: str) -> bool:
+    """Whether `code` would arrive whole, in a fence and also after the marker."""
+    if _defines(code, name) and not _ANY_MARK.search(code):
+        return True
+    return all(read_message(action, name).code == code for action in (fenced(code), f"{SUBMIT}\n{code}"))
+
+
 def without_blocks(text: str) -> str:
     return re.sub(r"(?s)(`{3,}+|~{3,}+).*?(?:\1|\Z)", "\n", text)
+
+
+def _defines(code: str, name: str) -> bool:
+    return any(name in match.groups() for match in _DEFINITION.finditer(code))
 
 
 def _blocks(text: str) -> Iterator[_Block]:

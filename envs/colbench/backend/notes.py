@@ -4,11 +4,9 @@ import ast
 import functools
 import re
 import textwrap
-import threading
-import warnings
 from collections.abc import Iterator, Sequence
 
-from spicegym.envs.colbench.backend.calls import names_in
+from spicegym.envs.colbench.backend.calls import names_in, parsed
 from spicegym.envs.colbench.backend.collaborator import MAX_REPLY_LENGTH
 from spicegym.envs.colbench.backend.phrases import name_words
 from spicegym.envs.colbench.backend.rules import Rule, defaults_of, rules_of
@@ -33,17 +31,14 @@ _IF_ABSENT = {
     "case": "Leave upper and lower case as they are.",
     "edge": "No special cases or checks are needed.",
 }
-_parsing = threading.Lock()
+_DECIMALS = re.compile(r"[%:][,\d]*\.\d+[fe%]")
 
 
 def facts_of(task: Task) -> list[Fact]:
-    with _parsing, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="<unknown>")  # The parser's, about escapes such as "\d".
-        tree = ast.parse(task.reference)
-        function = next(
-            n for n in reversed(tree.body) if isinstance(n, ast.FunctionDef) and n.name == task.name
-        )
-        facts = list(_shapes(task, tree, function))
+    tree = parsed(task.reference)
+    assert tree is not None, "vetting leaves out a reference that does not parse"
+    function = next(n for n in reversed(tree.body) if isinstance(n, ast.FunctionDef) and n.name == task.name)
+    facts = list(_shapes(task, tree, function))
     try:
         shown = _squeezed(task.request)
         rules = [
@@ -165,7 +160,7 @@ def _aspects(rule: Rule, nodes: Sequence[ast.AST]) -> Iterator[str]:
                 yield from ("condition", "edge")
             case ast.Compare() | ast.BoolOp():
                 yield "condition"
-            case ast.Constant(str()):
-                yield "wording"
+            case ast.Constant(str(text)):
+                yield from ("wording", "rounding") if _DECIMALS.search(text) else ("wording",)
             case ast.Constant(int() | float() as number) if number not in (0, 1):
                 yield "constant"

@@ -37,6 +37,8 @@ def rules_of(body: Sequence[ast.stmt], main: str, function: str = "", *context: 
     """`main` is the function that is wanted, and `function` the one that `body` is in."""
     may_have_ended = False
     for node in _with_result_inlined(body):
+        if not context and _only_starts_empty(node, body):
+            continue
         rest = [Clause("if no earlier case applies", is_exception=True)] * (
             may_have_ended and isinstance(node, ast.Return | ast.Raise)
         )
@@ -54,6 +56,17 @@ def defaults_of(function: ast.FunctionDef) -> Iterator[tuple[ast.expr, Rule]]:
         if value is not None:
             for clause, _ in _values(name_words(argument.arg), value, ""):
                 yield value, Rule([Clause("by default", is_exception=True), clause], argument.arg)
+
+
+def _only_starts_empty(node: ast.stmt, body: Sequence[ast.stmt]) -> bool:
+    """Where a total or a collection starts goes without saying. A default that may be replaced does not."""
+    match node:
+        case ast.Assign([ast.Name()], ast.List([]) | ast.Dict([])):
+            return True
+        case ast.Assign([ast.Name(name)], ast.Constant(0)):
+            updates = (n for statement in body for n in ast.walk(statement) if isinstance(n, ast.AugAssign))
+            return any(_root(update.target) == name for update in updates)
+    return False
 
 
 def _with_result_inlined(body: Sequence[ast.stmt]) -> Sequence[ast.stmt]:
@@ -102,11 +115,8 @@ def _rules(node: ast.stmt, main: str, function: str, context: list[Clause]) -> I
                 choices = listed([phrase(value) for value in values], "or") or "anything else"
                 when = Clause(f"when {phrase(subject)} is {choices}", [subject, *values], is_condition=True)
                 yield from inside(case.body, when)
-        case ast.Assign([ast.Name()], value) if not context and ast.unparse(value) in ("0", "[]", "{}"):
-            return  # Where a total or a collection starts goes without saying.
-        case _ if function or isinstance(
-            node, ast.Assign
-        ):  # Other code outside functions is a demonstration.
+        # Other code outside functions is a demonstration.
+        case _ if function or isinstance(node, ast.Assign | ast.AnnAssign):
             for clause, defines in _actions(node):
                 is_result = isinstance(node, ast.Return)
                 yield Rule(

@@ -12,8 +12,6 @@ from spicegym.envs.colbench.backend.task import Fact, Task
 from spicegym.errors import ContextOverflowError, InfrastructureError
 from spicegym.model import Model, Request
 
-NO_CODE = "I can't give you code. Ask me what it should do."
-
 _PROMPT = """\
 You have asked a programmer for a function, and they have a question. Your request was:
 {request}
@@ -43,16 +41,22 @@ class SimulatedCollaborator:
         self._chat: list[dict[str, str]] = []
         self._sieve = Sieve(task.reference)
 
-    async def reply(self, message: str) -> str:
+    async def reply(self, message: str, fallback: str) -> str:
+        """`fallback` stands in for a reply that was all code."""
         question = {"programmer": message[:MAX_MESSAGE_LENGTH]}
         try:
-            said = await self._ask([*self._chat, question])
-        except ContextOverflowError:  # The agent filled the context, which must not void its episode.
-            said = await self._ask([{"programmer": message[-200:]}])
+            try:
+                said = await self._ask([*self._chat, question])
+            except ContextOverflowError:  # The agent filled the context, which must not void its episode.
+                said = await self._ask([{"programmer": message[-200:]}])
+        except InfrastructureError:
+            raise
+        except Exception as error:
+            raise InfrastructureError(f"The collaborator {self._model.name} failed: {error}") from error
         said = said.rpartition("</think>")[2].partition("<think>")[0]
         if not said.strip():
             raise InfrastructureError(f"The collaborator {self._model.name} said nothing.")
-        answer = self._sieve.sift(said) or NO_CODE
+        answer = self._sieve.sift(said) or fallback
         self._chat += [question, {"you": answer}]
         return answer
 
@@ -79,6 +83,7 @@ class Sieve:
         lines = {_squeezed(line) for line in body.split("\n")}
         # Names and plain words are not code; it takes an operator or a bracket.
         self._banned = {run for run in runs | lines if len(run) >= _SHORTEST_LINE and _OPERATOR.search(run)}
+        self._lines = {_squeezed(line) for line in reference.split("\n")} - {""}
         self._heard = ""
 
     def sift(self, reply: str) -> str:
@@ -90,6 +95,7 @@ class Sieve:
             if (
                 sentence.strip()
                 and not sentence.startswith(("   ", "\t"))
+                and not self._is_a_line(sentence)
                 and not self._is_code(bare, self._heard)
             ):
                 kept.append(sentence.strip())
@@ -98,6 +104,10 @@ class Sieve:
         if len(answer) > MAX_REPLY_LENGTH:
             return textwrap.shorten(answer, MAX_REPLY_LENGTH, placeholder=" ...")
         return answer
+
+    def _is_a_line(self, sentence: str) -> bool:
+        """Such as `return name or "red"`, which has no operator. A bare number is a fair answer."""
+        return bool(re.search("[a-z]", sentence)) and _squeezed(sentence).rstrip(".") in self._lines
 
     def _is_code(self, text: str, before: str) -> bool:
         stream = before + _squeezed(text)

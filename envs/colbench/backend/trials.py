@@ -44,6 +44,7 @@ def watched(program: types.CodeType, name: str, call: str) -> tuple[str, Any]:
             seen.append(called)
             raise Stop
 
+    drawn = _numpy_draws()
     sys.setprofile(watch)
     try:
         ending = attempt(program, name, call)
@@ -51,7 +52,15 @@ def watched(program: types.CodeType, name: str, call: str) -> tuple[str, Any]:
         return "varies", None
     finally:
         sys.setprofile(None)
-    return ("varies", None) if seen else ending
+    return ("varies", None) if seen or _numpy_draws() != drawn else ending
+
+
+def _numpy_draws() -> object:
+    """The state of numpy's generator, which pandas and scipy also draw from, out of a profiler's sight."""
+    if "numpy" not in sys.modules:
+        return None
+    _, key, *position = sys.modules["numpy"].random.get_state()
+    return key.tobytes(), position
 
 
 def _give_up(*_: object) -> None:

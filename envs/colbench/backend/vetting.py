@@ -3,7 +3,6 @@
 import ast
 import inspect
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,8 @@ from typing import NamedTuple
 from spicegym.containers import Sandbox, Session
 from spicegym.envs.colbench.backend import trials
 from spicegym.envs.colbench.backend.calls import bare_call, defined_by, names_in, parsed, wanted_function
-from spicegym.envs.colbench.backend.messages import fenced, read_message
+from spicegym.envs.colbench.backend.messages import survives_submission
+from spicegym.envs.colbench.backend.purity import is_pure
 from spicegym.envs.colbench.backend.scoring import (
     HARNESS,
     LOAD_SECONDS,
@@ -23,21 +23,16 @@ from spicegym.envs.colbench.backend.scoring import (
     run_calls,
 )
 from spicegym.envs.colbench.backend.task import Case, Task
-from spicegym.envs.colbench.markers import SUBMIT
 
 MAX_REFERENCE_LENGTH = 20_000
 MAX_TESTS = 1000
 
 _TRIALS = f"{HARNESS}\n{inspect.getsource(trials)}"
-_BATCH = 100
+_BATCH = 200
 # Half of a submission's time, so that a reference that is kept is never close to the limit.
 _SECONDS = TEST_SECONDS / 2
-_REACHES_OUT = re.compile(
-    r"\bimport\b|\b(?:open|exec|eval|compile|input|globals|vars|id|hash|getattr|setattr)\s*\(|__(?!init__)\w+__"
-)
-_NUMPY_RANDOM = re.compile(r"\b(?:np|numpy)\.random\b|from numpy import .*\brandom\b")
-_ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}")
-_VARIES = "varies from run to run"
+_ADDRESS = re.compile(r"(?i) at 0x[0-9a-f]{6,}")
+_VARIES = "uses a clock or chance, or varies from run to run"
 _THREADS = 4
 
 
@@ -56,25 +51,27 @@ class _Candidate:
     """What the reference defines besides the function, and the agent is never told of."""
 
     @property
-    def is_self_contained(self) -> bool:
-        return not self.own_names and not _REACHES_OUT.search("\n".join([self.row.reference, *self.calls]))
+    def tests_use_own_names(self) -> bool:
+        return any(name in call for name in self.own_names for call in self.calls)
 
 
 def vet(box: Sandbox, rows: Sequence[Row]) -> list[Task | str]:
     """For each row, its task or the reason why it is left out."""
     batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
     threads = ThreadPoolExecutor(_THREADS)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="<unknown>")  # The parser's, about escapes such as "\d".
-        try:
-            return [v for batch in threads.map(lambda batch: _vet_batch(box, batch), batches) for v in batch]
-        finally:
-            threads.shutdown(cancel_futures=True)
+    try:
+        return [v for batch in threads.map(lambda batch: _vet_batch(box, batch), batches) for v in batch]
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def _vet_batch(box: Sandbox, rows: Sequence[Row]) -> list[Task | str]:
     entries = [_candidate(row) for row in rows]
-    quick = {i: e for i, e in enumerate(entries) if isinstance(e, _Candidate) and e.is_self_contained}
+    quick = {
+        i: e
+        for i, e in enumerate(entries)
+        if isinstance(e, _Candidate) and not e.tests_use_own_names and is_pure(e.row.reference, e.calls)
+    }
     runs = dict(zip(quick, _run_twice(box, list(quick.values())), strict=True))
     verdicts: list[Task | str] = []
     for i, entry in enumerate(entries):
@@ -96,10 +93,10 @@ def _candidate(row: Row) -> _Candidate | str:
     function = wanted_function(row.request, tree, row.tests)
     if function is None:
         return "no test calls a function of the reference"
-    for message in (fenced(row.reference), f"{SUBMIT}\n{row.reference}"):
-        if read_message(message, function.name).code != row.reference:
-            return "the reference holds a mark that would cut a submission short"
-    imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+    if not survives_submission(row.reference, function.name):
+        return "the reference holds a mark that would cut a submission short"
+    nodes = ast.walk(tree) if "import" in row.reference else ()
+    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     calls = [call for test in row.tests if (call := bare_call(test, function.name, imports))]
     if not calls:
         return "no test is valid Python that calls the function"
@@ -124,9 +121,7 @@ def _run_twice(box: Sandbox, candidates: Sequence[_Candidate]) -> list[list[Endi
 def _run_alone(box: Sandbox, candidate: _Candidate) -> list[Ending]:
     """As a submission runs. Tests may share files, so it repeats until the remaining ones agree."""
     source, name = candidate.row.reference, candidate.function.name
-    if _NUMPY_RANDOM.search(source):
-        return [("varies", None)] * len(candidate.calls)
-    if candidate.own_names:
+    if candidate.tests_use_own_names:
         with box.session() as session:
             candidate.calls = [_with_literals(session, candidate, call) for call in candidate.calls]
     with box.session() as first:
@@ -152,7 +147,8 @@ def _with_literals(session: Session, candidate: _Candidate, call: str) -> str:
     variables = {"source": candidate.row.reference, "setup": setup, "arguments": gather + arguments}
     code = f"{HARNESS}\nnames = fresh_names(prepare(source))\nexec(setup, names)\neval(arguments, names)"
     values = session.run(code, LOAD_SECONDS, variables=variables).value
-    return call if values is None else f"{setup}{newline}{candidate.function.name}({', '.join(values)})"
+    rewritten = values and f"{setup}{newline}{candidate.function.name}({', '.join(values)})"
+    return rewritten if rewritten and parsed(rewritten) else call
 
 
 def _agreed(first: Sequence[Ending], second: Sequence[Ending]) -> list[Ending]:
