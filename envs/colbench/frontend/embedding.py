@@ -78,8 +78,8 @@ class Embedder:
         with torch.inference_mode():
             output = getattr(self._model, "get_image_features", self._model)(**inputs)
         pooled = output.get("pooler_output") if self._has_pooler else None
-        vector: np.ndarray = (output.last_hidden_state[:, 0] if pooled is None else pooled).double().numpy()
-        return vector.ravel() / float(np.linalg.norm(vector))
+        vector = (output.last_hidden_state[:, 0] if pooled is None else pooled).double().numpy()
+        return np.asarray(vector.ravel() / np.linalg.norm(vector))
 
 
 _open = functools.lru_cache(maxsize=2)(Embedder)

@@ -1,5 +1,13 @@
 // Stills the page, then lists what it shows. Playwright evaluates this; the page's own scripts are off.
 ({ width, maxHeight, maxItems }) => {
+  // The browser itself moves these two, out of getAnimations' sight.
+  for (const bar of document.querySelectorAll("progress:not([value])")) bar.setAttribute("value", 0);
+  for (const marquee of document.querySelectorAll("marquee")) {
+    const still = document.createElement("div");
+    for (const attribute of marquee.attributes) still.setAttributeNode(attribute.cloneNode());
+    still.append(...marquee.childNodes);
+    marquee.replaceWith(still);
+  }
   for (const animation of document.getAnimations()) {
     try {
       animation.finish();

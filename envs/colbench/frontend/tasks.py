@@ -57,7 +57,7 @@ def generate(task: int, level: int, split: str) -> PageTask:
 def read_pages(source: Source, columns: ColumnNames, split: str) -> Sequence[PageTask]:
     pages = []
     for row in read_tasks(source, required=("problem_description", "ground_truth"), columns=columns):
-        html = row.text("ground_truth")
+        html = row.text("ground_truth").lstrip("\ufeff")
         if not _TAG.search(html):
             raise InputError(f"{row.where}: the reference is not HTML. Is this a file of backend tasks?")
         if len(html) > _MAX_REFERENCE_LENGTH:

@@ -102,7 +102,7 @@ def test_a_page_looks_the_same_whatever_was_drawn_before(draw):
     <h1 style="animation:turn 1s infinite">Spinning</h1><marquee>Sliding</marquee><progress></progress>"""
     first = draw(html)
     draw('<body bgcolor=red><input autofocus value=old style="margin-top:3000px">')
-    assert draw(html + " ").png == first.png
+    assert {draw(html + " " * n).png for n in range(1, 5)} == {first.png}
 
 
 def test_the_whole_page_is_seen_up_to_a_limit(draw):
