@@ -8,17 +8,27 @@ from spicegym.agents.rollout.runner import Runner
 from spicegym.errors import require_extra
 
 if TYPE_CHECKING:
+    from spicegym.agents.best_of import BestOfN
+    from spicegym.agents.learners.critic import Critic
+    from spicegym.agents.learners.dpo import DPO
     from spicegym.agents.learners.grpo import GRPO
     from spicegym.agents.learners.losses import clipped_loss
     from spicegym.agents.learners.sft import SFT
 
-__all__ = ["GRPO", "SFT", "Runner", "centred", "clipped_loss", "normalised"]
+__all__ = ["DPO", "GRPO", "SFT", "BestOfN", "Critic", "Runner", "centred", "clipped_loss", "normalised"]
 
-_NEEDS_TORCH = {"GRPO": "grpo", "SFT": "sft", "clipped_loss": "losses"}
+_NEEDS_TORCH = {
+    "BestOfN": "best_of",
+    "Critic": "learners.critic",
+    "DPO": "learners.dpo",
+    "GRPO": "learners.grpo",
+    "SFT": "learners.sft",
+    "clipped_loss": "learners.losses",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _NEEDS_TORCH:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_extra("train", "Training", "torch", "transformers", "peft")
-    return getattr(importlib.import_module(f"{__name__}.learners.{_NEEDS_TORCH[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_NEEDS_TORCH[name]}"), name)

@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from statistics import fmean
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from spicegym import agents
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import Runner
 from spicegym.arguments import check_choice, check_whole
@@ -34,6 +35,14 @@ _INTERVALS = ("ci95", "success_ci95")
 
 class EvalSettings(PlaySettings, ModelSettings):
     temperature: float = Field(0.0, ge=0)
+    critic: str | None = None
+    best_of: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _check_best_of(self) -> Self:
+        if (self.critic is None) != (self.best_of == 1):
+            raise InputError("critic and best_of go together: a sweet-rl run's folder, and 2 or more.")
+        return self
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,10 @@ def evaluate(
         folder.check_is_free()
     factory = _on_split(EnvFactory(env, env_args), split)
     factory().close()  # A bad argument or file is reported before a model is downloaded.
+    critic = parsed.critic and agents.Critic(parsed.critic, **parsed.part(ModelSettings))
     player = load(model, **parsed.part(ModelSettings))
+    if critic:
+        player = agents.BestOfN(player, critic, parsed.best_of)
     with contextlib.ExitStack() as stack:
         if folder:
             stack.enter_context(folder.locked())

@@ -72,6 +72,8 @@ class Request:
     """The environment's correct action. Only the `expert` model calls it."""
     images: Sequence[bytes] = ()
     """PNG files that go with the last message."""
+    hidden: str = field(default="", repr=False)
+    """The environment's text for critics. It is empty unless the model `reads_hidden`."""
 
     def chat(self) -> list[Message]:
         """The messages, after the system prompt if there is one, for a model that reads only text."""
@@ -97,6 +99,7 @@ class Model(ABC):
     name: str
     sampling = Sampling()
     """The settings for callers that have none of their own, such as an environment's second role."""
+    reads_hidden = False
 
     @abstractmethod
     async def reply(self, request: Request) -> Reply: ...

@@ -46,7 +46,15 @@ class RunFolder:
             raise InputError(f"{self.path} already holds a run. Choose another folder{hint}.")
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. A run needs a folder.")
-        ours = (METRICS, EPISODES, "summary.json", "checkpoint.safetensors", "model", "initial_model")
+        ours: tuple[str, ...] = (
+            METRICS,
+            EPISODES,
+            "summary.json",
+            "checkpoint.safetensors",
+            "model",
+            "initial_model",
+        )
+        ours += ("collected.jsonl", "held_out.jsonl", "ranked.jsonl", "critic", "critic.json")
         if taken := [name for name in ours if (self.path / name).exists()]:
             raise InputError(
                 f"{self.path} has a {taken[0]} that the run would overwrite. Choose another folder."

@@ -14,7 +14,7 @@ from spicegym.llm.specs import is_server, load
 from spicegym.recipes.settings import TrainSettings
 from spicegym.runs import CONFIG, LIVE_OBJECT, RunFolder, read_config, storable
 
-RECIPES = ("grpo", "self-challenging", "sft", "spice")
+RECIPES = ("dreamgym", "early-experience", "grpo", "self-challenging", "sft", "spice", "sweet-rl")
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 _DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _DEFAULT_ENV = "SPICE-Corpus-v0"
@@ -22,7 +22,7 @@ _TYPES = {"recipe": str, "env": str, "model": str, "env_args": dict, "settings":
 _PATH_ARGUMENTS = ("corpus", "shop", "tasks")
 # These say where and how far a run goes, and not what it learns.
 _MAY_CHANGE_ON_RESUME = {
-    *("steps", "checkpoint_every", "retries", "step_timeout", "max_error_rate", "ray"),
+    *("steps", "real_training_steps", "checkpoint_every", "retries", "step_timeout", "max_error_rate", "ray"),
     *("micro_batch_tokens", "concurrency", "max_staleness"),
     *TrainableSettings.model_fields.keys() - {"seed", "precision", "lora_rank", "lora_modules"},
 }
@@ -70,7 +70,8 @@ def configure(
     named = _open_recipe(os.fspath(recipe))
     if saved and saved["recipe"] != named["recipe"]:
         raise InputError(f"That folder holds a run of {saved['recipe']}, not of {named['recipe']}.")
-    table["env"] = getattr(recipe_module(named["recipe"]), "DEFAULT_ENV", table["env"])
+    for key in ("env", "model"):
+        table[key] = getattr(recipe_module(named["recipe"]), f"DEFAULT_{key.upper()}", table[key])
     for source in (saved or named, given):
         for key, value in source.items():
             if value is not None:
@@ -112,7 +113,8 @@ def _build(table: dict[str, Any]) -> Config:
     env, arguments = table["env"], dict(table["env_args"])
     is_bundled = table["model"] == _DEFAULT_MODEL and "tasks" not in arguments
     tuned = getattr(module, "FOR_DEFAULT_MODEL", {}) if is_bundled else {}
-    settings = tuned.get(env_name(env), module.Settings).parse(table["settings"])
+    usual = getattr(module, "FOR_MODEL", {}).get(table["model"], module.Settings)
+    settings = tuned.get(env_name(env), usual).parse(table["settings"])
     if getattr(module, "ENV", env) != env:
         raise InputError(f"The {table['recipe']} recipe plays {module.ENV}. For {env_name(env)}, use grpo.")
     for key, value in arguments.items():

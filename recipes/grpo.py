@@ -1,10 +1,12 @@
 """GRPO on any environment."""
 
 import functools
+from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
-from spicegym.agents import GRPO, centred, clipped_loss, normalised
+from spicegym.agents import GRPO, Critic, centred, clipped_loss, normalised
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
 
@@ -26,18 +28,21 @@ FOR_DEFAULT_MODEL = {"Principia-Math-v0": _RareSuccess}
 
 
 def run(training: Training, settings: Settings) -> None:
-    runner = training.runner("grpo")
+    runner, learner = training.runner("grpo"), make_learner(training, settings)
     training.evaluate("before")
     training.stage(
         "grpo",
         settings.steps,
-        make_learner(training, settings),
+        learner,
         lambda step: training.collect(runner, step, settings.tasks_per_step, settings.group_size),
     )
     training.evaluate("after")
 
 
 def make_learner(training: Training, settings: RLSettings) -> GRPO:
+    options: dict[str, Any] = {}
+    if settings.critic:
+        options["step_rewards"] = open_critic(training, settings.critic).score
     return GRPO(
         training.model,
         learning_rate=settings.learning_rate,
@@ -50,4 +55,9 @@ def make_learner(training: Training, settings: RLSettings) -> GRPO:
         importance_cap=settings.importance_cap,
         max_grad_norm=settings.max_grad_norm,
         micro_batch_tokens=settings.micro_batch_tokens,
+        **options,
     )
+
+
+def open_critic(training: Training, run: str | Path) -> Critic:
+    return Critic(run, precision=training.model.precision, device=str(training.model.device))

@@ -43,9 +43,15 @@ class RLSettings(TrainSettings):
     clip: float = Field(0.2, gt=0)
     kl_weight: float = Field(0.0, ge=0)
     step_weight: float = 0.0
+    critic: str | None = None
     updates_per_step: int = Field(1, ge=1)
     max_staleness: int = Field(1, ge=0)
     importance_cap: float = Field(2.0, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_critic_counts(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"step_weight": 1.0} | values if values.get("critic") else values
 
     @property
     def steps_ahead(self) -> int:

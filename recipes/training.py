@@ -48,7 +48,7 @@ class Training:
     ) -> None:
         self.folder, self.model, self.settings = folder, model, config.settings
         self._config = config
-        self.train_env, self._test_env = train_env, test_env
+        self.train_env, self.test_env = train_env, test_env
         self._runners = contextlib.ExitStack()
         self.position = checkpoint.load_position(folder)
         self._check_tasks_unchanged()
@@ -67,6 +67,10 @@ class Training:
         model = LocalModel(str(source), TrainableSettings.parse(shared), self.model.world)
         self._keep(f"{name}-weights", model)
         return model
+
+    def release(self, model: LocalModel) -> None:
+        """Leave a second model out of later checkpoints, once it has been exported."""
+        self._models = {part: kept for part, kept in self._models.items() if kept is not model}
 
     def runner(self, purpose: str, player: ModelSource | None = None, **env_args: Any) -> Runner:
         """A runner on the training side. Each `purpose` draws its own order of tasks."""
@@ -92,21 +96,27 @@ class Training:
         self,
         name: str,
         steps: int,
-        learner: Learner,
+        learner: Learner | None,
         collect: Collect,
         *,
         keep: Callable[[Episode], bool] = lambda episode: True,
         describe: Callable[[Sequence[Episode]], Metrics] = lambda episodes: {},
+        logged: bool = True,
     ) -> None:
-        """Learn from the episodes of `collect(step)` that `keep` accepts. `describe` adds to the metrics."""
+        """Learn from the episodes of `collect(step)` that `keep` accepts, or with no learner only play them.
+
+        `describe` adds to the metrics. `logged` is whether the episodes go to episodes.jsonl.
+        """
         done = self.position.steps.get(name, 0)
         if done > steps:
             raise InputError(
                 f"This run has already done {done} steps of {name}; it cannot go back to {steps}."
             )
         if done == steps:
+            if learner:
+                learner.free_memory()
             return
-        if done:
+        if done and learner:
             learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
         idle_steps, overflows, warned = 0, 0, False
         # Imitation never waits on the learner's own samples, so only RL plays ahead.
@@ -128,23 +138,27 @@ class Training:
                     raise
                 episodes = list(itertools.chain.from_iterable(groups))
                 metrics = _measure(episodes) | (describe(scored(episodes)) if groups else {})
-                metrics |= learner.step([list(filter(keep, group)) for group in groups])
+                kept = [list(filter(keep, group)) for group in groups]
+                metrics |= learner.step(kept) if learner else {"loss": math.nan, "trained_tokens": 0}
                 self.position.steps[name] = step + 1
-                self._record(name, episodes, metrics, started)
+                self._record(name, episodes if logged else [], metrics, started)
                 if step + 1 == steps or (step + 1) % self.settings.checkpoint_every == 0:
                     self._save(learner)
-                advance(f"reward {metrics['mean_reward']:.3f}, loss {metrics['loss']:.3g}")
-                warned = warned or warn_if_cut_off(episodes, self.settings.max_new_tokens)
-                idle_steps = 0 if metrics["trained_tokens"] else idle_steps + 1
+                advance(
+                    f"reward {metrics['mean_reward']:.3f}" + f", loss {metrics['loss']:.3g}" * bool(learner)
+                )
+                warned = warned or not logged or warn_if_cut_off(episodes, self.settings.max_new_tokens)
+                idle_steps = 0 if metrics["trained_tokens"] or not learner else idle_steps + 1
                 if idle_steps == _IDLE_STEPS_BEFORE_WARNING:
                     _log.warning(
                         f"{idle_steps} steps in a row had nothing to learn from. Are the tasks too hard?"
                     )
-        learner.optimizer.state.clear()
+        if learner:
+            learner.free_memory()
 
     def evaluate(self, label: str, **env_args: Any) -> None:
         """Greedy play on the held-out side. Its tasks do not depend on the run's seed."""
-        env, episodes = self._test_env, self.settings.eval_episodes
+        env, episodes = self.test_env, self.settings.eval_episodes
         if env is None or label in self.position.evaluations:
             return
         with self.shared_runner(env, self.model, env_args, seed=0, temperature=0.0) as runner:
@@ -174,7 +188,7 @@ class Training:
 
     def _check_tasks_unchanged(self) -> None:
         counts = []
-        for side in filter(None, (self.train_env, self._test_env)):
+        for side in filter(None, (self.train_env, self.test_env)):
             with side() as env:
                 counts.append(task_count(env))
         if (before := self.position.memory.setdefault("task_counts", counts)) != counts:
@@ -193,9 +207,9 @@ class Training:
         self.model.world.on_leader(write)
         self._unsaved = True
 
-    def _save(self, learner: Learner) -> None:
+    def _save(self, learner: Learner | None) -> None:
         parts = {part: model.weights.state() for part, model in self._models.items()}
-        parts["optimizer"] = learner.optimizer_state()
+        parts["optimizer"] = learner.optimizer_state() if learner else {}
 
         def write() -> None:
             self.folder.write_config(self._config.as_table())  # A resumed run may have been given more steps.

@@ -89,6 +89,22 @@ class Letters(spicegym.TextEnv):
         return "abc"
 
 
+class Secret(spicegym.TextEnv):
+    """One turn, which succeeds if it ends with the hidden letter. Near misses earn a little."""
+
+    def begin(self, task):
+        self.letter = "ab"[task % 2]
+        self.hidden = f"The secret is {self.letter}"
+        return "Guess."
+
+    def respond(self, action):
+        near = sum(c.isascii() and c.isalpha() for c in action) / (len(action) + 1)
+        return spicegym.Outcome(1.0 if action.endswith(self.letter) else near)
+
+    def expert_action(self):
+        return self.letter
+
+
 class Plain(gym.Env):
     """Knows nothing of spicegym: no spaces, no tasks, no split."""
 

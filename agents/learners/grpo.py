@@ -15,7 +15,6 @@ from spicegym.episodes import Episode, Group, scored
 from spicegym.errors import InputError
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score
-from spicegym.llm.settings import TrainableSettings
 from spicegym.model import Model, Tokens
 
 
@@ -36,12 +35,17 @@ def _rewards(group: Group) -> list[float]:
     return [episode.reward for episode in group]
 
 
+def _step_rewards(group: Group) -> list[list[float]]:
+    return [[turn.reward for turn in episode.turns] for episode in group]
+
+
 class GRPO(Learner):
     """Raises the probability of replies that beat their group.
 
     `transform(group)` gives a group's rewards, `advantage(rewards)` its advantages, and
     `loss(logprobs, old_logprobs, advantage)` a reply's loss for each token. A reply's summed loss is
     divided by the constant `length_scale`, or, if that is None, by its episode's length.
+    `step_rewards(group)` gives each turn's own reward, which counts by `step_weight`.
     """
 
     def __init__(
@@ -53,6 +57,7 @@ class GRPO(Learner):
         advantage: Advantage = centred,
         loss: Callable[[Tensor, Tensor, float], Tensor] = clipped_loss,
         length_scale: int | None = 512,
+        step_rewards: Callable[[Group], Sequence[Sequence[float]]] = _step_rewards,
         step_weight: float = 0.0,
         kl_weight: float = 0.0,
         updates_per_step: int = 1,
@@ -63,7 +68,7 @@ class GRPO(Learner):
         super().__init__(model, learning_rate, max_grad_norm, micro_batch_tokens)
         self._transform, self._advantage, self._loss = transform, advantage, loss
         self._length_scale = length_scale
-        self._step_weight = step_weight
+        self._step_rewards, self._step_weight = step_rewards, step_weight
         self._kl_weight = kl_weight
         self._updates_per_step = updates_per_step
         self._importance_cap = importance_cap
@@ -130,8 +135,7 @@ class GRPO(Learner):
             raise InputError(
                 f"Expected {len(group)} finite advantages, one an episode, but got {advantages}."
             )
-        step_rewards = [[turn.reward for turn in episode.turns] for episode in group]
-        by_turn = turn_advantages(advantages, step_rewards, self._step_weight)
+        by_turn = turn_advantages(advantages, self._step_rewards(group), self._step_weight)
         return [
             _Row(turn.tokens, advantage, self._length_scale or episode.sampled_tokens)
             for episode, turn_values in zip(group, by_turn, strict=True)
@@ -141,12 +145,11 @@ class GRPO(Learner):
 
     @functools.cached_property
     def _reference(self) -> LocalModel:
-        settings = {"precision": self.model.precision, "device": str(self.model.device)}
-        return LocalModel(self.model.source, TrainableSettings.parse(settings))
+        return self.model.frozen(self.model.source)
 
     @torch.no_grad()
     def _score_reference(self, rows: Sequence[_Row]) -> None:
         network, samples = self._reference.network, [row.tokens for row in rows]
-        for batch in filter(None, self._own_batches(samples)):
+        for batch in filter(None, self._own_batches([[sample] for sample in samples])):
             for index, logprobs in zip(batch, score(network, [samples[i] for i in batch]), strict=True):
                 rows[index].reference_logprobs = logprobs

@@ -12,10 +12,11 @@ from spicegym.errors import InfrastructureError, InputError
 from spicegym.llm.local.activations import recomputing_cheap_results
 from spicegym.llm.local.loading import keep_freed_memory
 from spicegym.llm.local.model import LocalModel
-from spicegym.llm.local.scoring import micro_batches, score
+from spicegym.llm.local.scoring import Bundle, micro_batches, score
 from spicegym.model import Model, Tokens
 
 Metrics = dict[str, float]
+_BatchLosses = Callable[[Sequence[int], Sequence[Sequence[Tensor]]], list[Tensor]]
 _FILLER = Tokens((0,), (0,), (), 1.0, 0, "")
 
 
@@ -58,6 +59,11 @@ class Learner(ABC):
             parameter, own = self._parameters[name], self.model.weights.own_part(name, tensor)
             self.optimizer.state[parameter][part] = own.to(parameter.device, copy=True)
 
+    def free_memory(self) -> None:
+        """For when this learner's last step is done."""
+        self.optimizer.state.clear()
+        self.optimizer.zero_grad()
+
     def _set_memory_aside(self) -> None:
         """What outlives a pass is allocated first. Among a pass's tensors it would fragment the heap."""
         for parameter in self._parameters.values():
@@ -66,27 +72,34 @@ class Learner(ABC):
             moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
             self.optimizer.state[parameter] = {"step": torch.zeros((), dtype=torch.float32), **moments}
 
-    def _own_batches(self, samples: Sequence[Tokens]) -> list[list[int]]:
+    def _own_batches(self, bundles: Sequence[Bundle]) -> list[list[int]]:
         """This process's passes. All make as many, as FSDP needs, so some may be empty."""
         world, network, budget = self.model.world, self.model.network, self._micro_batch_tokens
-        batches = list(micro_batches(network, samples, budget))
-        while len(batches) < min(world.size, len(samples)) and budget:
+        batches = micro_batches(network, bundles, budget)
+        while len(batches) < min(world.size, len(bundles)) and budget:
             budget //= 2
-            batches = list(micro_batches(network, samples, budget))
+            batches = micro_batches(network, bundles, budget)
         batches += [[]] * (-len(batches) % world.size)
         return batches[world.rank :: world.size]
 
     def _descend(self, samples: Sequence[Tokens], loss_of: Callable[[int, Tensor], Tensor]) -> Metrics:
         """`loss_of(index, logprobs)` is one sample's share of the loss, so batching cannot change the sum."""
-        if not samples:
+        return self._descend_on_bundles(
+            [[sample] for sample in samples],
+            lambda batch, logprobs: [loss_of(i, own) for i, (own,) in zip(batch, logprobs, strict=True)],
+        )
+
+    def _descend_on_bundles(self, bundles: Sequence[Bundle], losses_of: _BatchLosses) -> Metrics:
+        """For a loss on several samples at once. `losses_of(indices, logprobs)` is called for each pass."""
+        if not bundles:
             return {"loss": 0.0, "grad_norm": 0.0}
         network, total = self.model.network, 0.0
         try:
-            for batch in self._own_batches(samples):
+            for batch in self._own_batches(bundles):
                 with recomputing_cheap_results():
-                    logprobs = score(network, [samples[index] for index in batch] or [_FILLER])
-                shares = [loss_of(*pair) for pair in zip(batch, logprobs, strict=False)]
-                loss = torch.stack(shares).sum() if batch else 0 * logprobs[0].sum()
+                    scores = iter(score(network, [s for index in batch for s in bundles[index]] or [_FILLER]))
+                logprobs = [[next(scores) for _ in bundles[index]] for index in batch]
+                loss = torch.stack(losses_of(batch, logprobs)).sum() if batch else 0 * next(scores).sum()
                 loss.backward()
                 total += loss.item()
             norm = self.model.weights.join_gradients()

@@ -1,4 +1,4 @@
-"""Losses for each token of a reply."""
+"""Losses, from the log-probabilities of a reply's tokens."""
 
 import torch
 from torch import Tensor
@@ -19,3 +19,13 @@ def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     """GRPO's estimate of the KL divergence from the reference, which is never negative."""
     difference = reference_logprobs - logprobs
     return difference.expm1() - difference
+
+
+def preference_loss(chosen: Tensor, rejected: Tensor, beta: float) -> Tensor:
+    """Bradley and Terry's loss on two values. In DPO each is a log-ratio to the reference."""
+    return -torch.nn.functional.logsigmoid(beta * (chosen - rejected))
+
+
+def turn_advantage(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+    """SWEET-RL's. With a sum in place of the mean, the critic would favour short replies."""
+    return (logprobs - reference_logprobs).mean()

@@ -75,8 +75,7 @@ class Cluster:
         """Plays with the environment's arguments as they are now."""
         models = [model, *(value for value in self._factory.arguments.values() if isinstance(value, Model))]
         relays = {
-            id(own): own if isinstance(own, Expert) else Relay(index, own.name, own.sampling)
-            for index, own in enumerate(models)
+            id(own): own if isinstance(own, Expert) else Relay(index, own) for index, own in enumerate(models)
         }
         arguments = {key: relays.get(id(value), value) for key, value in self._factory.arguments.items()}
         try:

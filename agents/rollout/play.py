@@ -1,5 +1,7 @@
 """Playing one episode."""
 
+from dataclasses import replace
+
 from spicegym.agents.rollout.driver import Driver
 from spicegym.envs.actions import legal_actions_of
 from spicegym.episodes import Episode, Turn
@@ -27,6 +29,8 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
         messages.append({"role": "user", "content": observation})
         expert = env.optional("expert_action")
         request = Request(tuple(messages), sampling, derive_seed(seed, turn), episode.tools, reply, expert)
+        if model.reads_hidden:
+            request = replace(request, hidden=episode.hidden)
         try:
             reply = await model.reply(request)
         except ContextOverflowError:

@@ -11,7 +11,7 @@ from typing import Any
 from spicegym.agents.rollout.pool import Assignment, Played, Pool, portable
 from spicegym.errors import SpicegymError
 from spicegym.factory import EnvFactory, EnvSource
-from spicegym.model import Model, Reply, Request, Sampling
+from spicegym.model import Model, Reply, Request
 from spicegym.settings import PlaySettings
 
 
@@ -42,8 +42,9 @@ _waiting: dict[int, asyncio.Future[Reply | SpicegymError]] = {}
 class Relay(Model):
     """Stands in for one of the driver's models."""
 
-    def __init__(self, index: int, name: str, sampling: Sampling) -> None:
-        self._index, self.name, self.sampling = index, name, sampling
+    def __init__(self, index: int, model: Model) -> None:
+        self._index, self.name, self.sampling = index, model.name, model.sampling
+        self.reads_hidden = model.reads_hidden
 
     async def reply(self, request: Request) -> Reply:
         call = Call(next(_numbers), self._index, replace(request, expert=None))

@@ -76,6 +76,11 @@ class LocalModel(Model):
         self.version = version
         self.sampler.update(self.weights, version)
 
+    def frozen(self, source: str) -> "LocalModel":
+        """Another model on this one's device and in its precision, whole, to compare it with."""
+        settings = {"precision": self.precision, "device": str(self.device)}
+        return LocalModel(source, TrainableSettings.parse(settings))
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `from_pretrained` opens, with any adapter merged in."""
         self.export(self.weights.state(), Path(folder))

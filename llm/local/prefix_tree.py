@@ -70,3 +70,20 @@ def partition(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
             cut = start + 1 + int(shared[start + 1 : stop].argmin())
             pending += [(cut, stop), (start, cut)]
     return [order[start:stop] for start, stop in spans]
+
+
+def partition_sets(sets: Sequence[Sequence[Ids]], budget: int) -> list[list[int]]:
+    """Like `partition`, but each set of sequences stays whole, even if it is over the budget."""
+    batches: list[list[int]] = []
+    held: set[Ids] = set()
+    for index in sorted(range(len(sets)), key=lambda index: min(sets[index])):
+        if not batches or _node_count(held.union(sets[index])) > budget:
+            batches.append([])
+            held.clear()
+        batches[-1].append(index)
+        held.update(sets[index])
+    return batches
+
+
+def _node_count(sequences: set[Ids]) -> int:
+    return sum(len(b) - shared_length(a, b) for a, b in pairwise([(), *sorted(sequences)]))

@@ -1,6 +1,6 @@
 """Log-probabilities of given replies, with gradients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from spicegym.llm.local.network import Network
-from spicegym.llm.local.prefix_tree import Ids, PrefixTree, partition
+from spicegym.llm.local.prefix_tree import Ids, PrefixTree, partition, partition_sets
 from spicegym.model import Tokens
 
+Bundle = Sequence[Tokens]
+"""Samples that must share a pass."""
 LOGITS_AT_ONCE = 2**26
 _ROWS_IN_CACHE = 16
 
@@ -34,12 +36,22 @@ class _ChosenLogprobs(torch.autograd.Function):
         return result.index_put_((rows, tokens), gradient, accumulate=True), None, None
 
 
-def micro_batches(network: Network, samples: Sequence[Tokens], budget: int) -> Iterator[list[int]]:
-    """Indices of `samples` in sets that are each worth one forward and backward pass."""
-    if network.shares_prefixes:
-        yield from partition([_inputs(sample) for sample in samples], budget)
-    else:
-        yield from ([index] for index in range(len(samples)))
+def micro_batches(network: Network, bundles: Sequence[Bundle], budget: int) -> list[list[int]]:
+    """Indices of `bundles` in sets that are each worth one forward and backward pass."""
+    if not network.shares_prefixes:
+        return [[index] for index in range(len(bundles))]
+    if all(len(bundle) == 1 for bundle in bundles):
+        return partition([_inputs(sample) for (sample,) in bundles], budget)
+    return partition_sets([list(map(_inputs, bundle)) for bundle in bundles], budget)
+
+
+@torch.no_grad()
+def score_all(network: Network, samples: Sequence[Tokens], budget: int) -> list[Tensor]:
+    """`score` without gradients, in passes of about `budget` tokens."""
+    found: dict[int, Tensor] = {}
+    for batch in micro_batches(network, [[sample] for sample in samples], budget):
+        found.update(zip(batch, score(network, [samples[index] for index in batch]), strict=True))
+    return [found[index] for index in range(len(samples))]
 
 
 def score(network: Network, samples: Sequence[Tokens]) -> list[Tensor]:

@@ -24,9 +24,7 @@ MODES = {"ddp": ["--multi_gpu"], "fsdp": ["--use_fsdp"]}
 
 def launch(mode, *runs):
     """One launch for all of `runs`, as starting takes far longer than they do."""
-    code = (
-        "import json, sys, spicegym.recipes as r\nfor run in json.loads(sys.argv[1]): r.train('grpo', **run)"
-    )
+    code = "import json, sys, spicegym.recipes as r\nfor run in json.loads(sys.argv[1]): r.train(**run)"
     script = Path(runs[0]["out"]).with_name("program.py")
     script.write_text(code)
     command = [sys.executable, "-m", "accelerate.commands.launch", *MODES[mode], "--num_processes", "2"]
@@ -49,11 +47,20 @@ def lines(path, name):
 @pytest.mark.parametrize("mode", MODES)
 def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path, serve):
     def run(name, **settings):
-        return {"out": str(tmp_path / name), "env": LETTERS, "model": tiny(), **SMALL, **settings}
+        return {
+            "recipe": "grpo",
+            "out": str(tmp_path / name),
+            "env": LETTERS,
+            "model": tiny(),
+            **SMALL,
+            **settings,
+        }
 
     served = {"sampler": serve().spec, "max_staleness": 1, "steps": 3, "lora_rank": 2, "kl_weight": 0.1}
+    paired = {"recipe": "sweet-rl", "env": f"{support.__file__}:Secret", "steps": 1, "warmup_steps": 0}
     launch(
         mode,
+        run("paired", **paired),
         run("first", steps=1),
         run("whole", steps=3, gradient_checkpointing=True),
         run("resumed", steps=2),
@@ -61,7 +68,7 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
         run("served", **served),
         run("bf16", steps=2, precision="bf16"),
     )
-    alone = train("grpo", **run("alone", steps=1))
+    alone = train(**run("alone", steps=1))
     # After one step, Adam's first moment is a tenth of the gradient.
     torch.testing.assert_close(
         optimizer_of(tmp_path / "first"), optimizer_of(alone.path), atol=1e-7, rtol=1e-3
@@ -70,9 +77,15 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
     (metrics,) = lines(tmp_path / "first", "metrics.jsonl")
     assert metrics["grad_norm"] == pytest.approx(alone.metrics[0]["grad_norm"], rel=1e-4) != 0
 
+    norms = [
+        [line["grad_norm"] for line in lines(path, "metrics.jsonl") if line["stage"] == "critic"]
+        for path in (tmp_path / "paired", train(**run("paired alone", **paired)).path)
+    ]
+    assert norms[0] == pytest.approx(norms[1], rel=1e-3) and min(norms[0]) > 0
+
     whole = weights_of(tmp_path / "whole" / "model")
     torch.testing.assert_close(weights_of(tmp_path / "resumed" / "model"), whole, atol=0, rtol=0)
-    fewer = train("grpo", **run("first", steps=3, resume=True))
+    fewer = train(**run("first", steps=3, resume=True))
     torch.testing.assert_close(weights_of(fewer.model), whole, atol=2e-4, rtol=0)
     assert [line["step"] for line in lines(tmp_path / "served", "metrics.jsonl")] == [1, 2, 3]
     assert all(

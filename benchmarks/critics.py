@@ -1,0 +1,27 @@
+"""How good a critic is."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from spicegym.agents.learners.critic import Critic
+from spicegym.agents.learners.pairs import Pairing
+from spicegym.episodes import Group
+from spicegym.intervals import interval
+
+
+def order_of_pairs(critic: Critic, groups: Sequence[Group], pairs: Pairing) -> dict[str, Any]:
+    """How often the chosen episode has the higher sum of advantages. A tie counts half."""
+    marks, tasks = [], []
+    for task, group in enumerate(groups):
+        total = {id(episode): sum(own) for episode, own in zip(group, critic.score(group), strict=True)}
+        for chosen, rejected in pairs(group):
+            gap = total[id(chosen)] - total[id(rejected)]
+            marks.append(float(gap > 0) if gap else 0.5)
+            tasks.append(task)
+    return {
+        "in_order": fmean(marks),
+        "ci95": interval(marks, tasks),
+        "pairs": len(marks),
+        "tasks": len(groups),
+    }
