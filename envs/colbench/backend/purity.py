@@ -11,9 +11,9 @@ _PURE_MODULES = """
     operator re statistics string textwrap typing unicodedata urllib.parse
 """
 _PURE = frozenset(_PURE_MODULES.split())
-_BUILT_INS = "open exec eval compile input globals vars id hash getattr setattr delattr help breakpoint"
+_BUILT_INS = "open exec eval compile input globals vars id hash setattr delattr help breakpoint"
 _REACHES_OUT = re.compile(
-    rf"(?<![\w.'\"])(?:{'|'.join(_BUILT_INS.split())}) *\(|__(?!init__|name__|main__)\w+__"
+    rf"(?<![\w.'\"])(?:{'|'.join(_BUILT_INS.split())}) *\(|(?<!def )__(?!name__|main__)\w+__"
 )
 _IMPURE_MEMBERS = frozenset(["now", "utcnow", "today", "samples", "random", "sys"])
 

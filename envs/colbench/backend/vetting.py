@@ -67,11 +67,13 @@ def vet(box: Sandbox, rows: Sequence[Row]) -> list[Task | str]:
 
 def _vet_batch(box: Sandbox, rows: Sequence[Row]) -> list[Task | str]:
     entries = [_candidate(row) for row in rows]
-    quick = {
-        i: e
-        for i, e in enumerate(entries)
-        if isinstance(e, _Candidate) and not e.tests_use_own_names and is_pure(e.row.reference, e.calls)
-    }
+    candidates = {i: entry for i, entry in enumerate(entries) if isinstance(entry, _Candidate)}
+    for candidate in candidates.values():
+        if candidate.tests_use_own_names:
+            with box.session() as session:
+                session.run(HARNESS)
+                candidate.calls = [_with_literals(session, candidate, call) for call in candidate.calls]
+    quick = {i: c for i, c in candidates.items() if is_pure(c.row.reference, c.calls)}
     runs = dict(zip(quick, _run_twice(box, list(quick.values())), strict=True))
     verdicts: list[Task | str] = []
     for i, entry in enumerate(entries):
@@ -121,9 +123,6 @@ def _run_twice(box: Sandbox, candidates: Sequence[_Candidate]) -> list[list[Endi
 def _run_alone(box: Sandbox, candidate: _Candidate) -> list[Ending]:
     """As a submission runs. Tests may share files, so it repeats until the remaining ones agree."""
     source, name = candidate.row.reference, candidate.function.name
-    if candidate.tests_use_own_names:
-        with box.session() as session:
-            candidate.calls = [_with_literals(session, candidate, call) for call in candidate.calls]
     with box.session() as first:
         endings = run_calls(first, source, name, candidate.calls, _SECONDS, _TRIALS, "watched")
         while kept := [i for i, ending in enumerate(endings) if not _fault(ending)]:
@@ -145,7 +144,7 @@ def _with_literals(session: Session, candidate: _Candidate, call: str) -> str:
     gather = "(lambda *args, **keywords: [*map(repr, args), *(f'{k}={v!r}' for k, v in keywords.items())])"
     arguments = expression.removeprefix(candidate.function.name)
     variables = {"source": candidate.row.reference, "setup": setup, "arguments": gather + arguments}
-    code = f"{HARNESS}\nnames = fresh_names(prepare(source))\nexec(setup, names)\neval(arguments, names)"
+    code = "names = fresh_names(prepare(source))\nexec(setup, names)\neval(arguments, names)"
     values = session.run(code, LOAD_SECONDS, variables=variables).value
     rewritten = values and f"{setup}{newline}{candidate.function.name}({', '.join(values)})"
     return rewritten if rewritten and parsed(rewritten) else call

@@ -69,6 +69,7 @@ KEPT = {
     "comparisons": (row("return n + 1", ["f(1) == 2", "assert f(2) == 3, 'no'", "print(f(3))  # 4"]), 3),
     "set-up": (row("return sum(n)", ["a = [1]\na.append(2)\nf(a)", "b = [5]; f(b)"]), 2),
     "own table": (row("return n * 2", ["f(TABLE['a'])", "f(TABLE['b'])"], "TABLE = {'a': 1, 'b': 2}\n"), 2),
+    "own helper": (row("return n * 2", ["f(g(1))", "f(n=g(2))"], "def g(n):\n    return [n]\n"), 2),
     "raises once": (row("return 6 // (n - 1)"), 2),
     "none once": (row("return n if n > 1 else None"), 2),
     "exits once": (row("return n if n > 1 else exit()"), 2),
