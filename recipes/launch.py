@@ -83,7 +83,8 @@ def train(
 
         world.on_leader(claim_folder)
         with _freeing(folder, SpicegymError):
-            policy = LocalModel(config.model, chosen.model_copy(update=staging), world)
+            source = world.on_leader(lambda: _starting_model(folder, config, train_env, resuming))
+            policy = LocalModel(source, chosen.model_copy(update=staging), world)
         stack.callback(policy.close)
         with _freeing(folder, InputError):
             training = Training(folder, policy, config, train_env, test_env)
@@ -98,6 +99,12 @@ def train(
     return Run(
         folder.path, {label: Evaluation.from_dict(result) for label, result in results.items()}, samples
     )
+
+
+def _starting_model(folder: RunFolder, config: Config, train_env: EnvFactory, resuming: bool) -> str:
+    """A recipe's `prepare` gathers what it needs before there is a model, and may build one."""
+    prepare = getattr(recipe_module(config.recipe), "prepare", None)
+    return str(prepare(folder, config, train_env, resuming)) if prepare else config.model
 
 
 @contextlib.contextmanager

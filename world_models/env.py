@@ -78,7 +78,7 @@ class DreamGymEnv(TextEnv):
             self.legal_actions = lambda: menu.listed(self._situation)
         if isinstance(real.unwrapped, TextEnv):
             self.role = real.unwrapped.role
-        kept = {
+        kept: dict[str, Any] = {
             key: real.metadata[key] for key in ("reward_range", "answer_in_prompt") if key in real.metadata
         }
         self.metadata = {**self.metadata, **kept, "predicted_reward": True}

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
@@ -18,7 +17,8 @@ from spicegym.world_models.transitions import Result, Transition, transitions_of
 _TOLERANCE = 0.01  # A language model writes a reward to two digits.
 
 
-class Share(NamedTuple):
+@dataclass(frozen=True)
+class Share:
     """A mean over `count` transitions and its 95% interval, with each task's as one cluster. NaN for none."""
 
     mean: float

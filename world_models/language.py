@@ -105,13 +105,14 @@ class LanguageExperience(ExperienceModel):
         result = wording.read_reply(reply)
         if result is None or not self.settings.compact:
             return result
-        observation = wording.unabridged(result.observation, *_sources(situation, examples))
-        return None if observation is None else result._replace(observation=observation)
+        return result._replace(
+            observation=wording.unabridged(result.observation, *_sources(situation, examples))
+        )
 
     def _prompt(self, situation: Situation, examples: Sequence[Transition]) -> str:
         gist = self.buffer.regularities.gist
         write = wording.compact_prompt if self.settings.compact else wording.full_prompt
-        return write(situation, examples, gist, wording.unmet(situation, gist) if self.settings.hint else "")
+        return write(situation, examples, gist, wording.hint(situation, gist) if self.settings.hint else "")
 
     def _examples(self, situation: Situation, answer: Transition | None = None) -> list[Transition]:
         """The nearest comes last. A lesson sees neither its episode nor, if others exist, its task."""
@@ -155,13 +156,13 @@ class LanguageExperience(ExperienceModel):
             if reply.cut_off:
                 flaw = f"was cut off at max_new_tokens={self.settings.max_new_tokens}"
             elif result is None:
-                flaw = "has no readable Next or Reward line"
+                flaw = "lacks its Next or Reward line"
             elif abs(result.reward) > largest:
                 flaw = "has a reward beyond any that was recorded"
             else:
                 return result
         raise MalformedPredictionError(
-            f"The experience model {self.model.name} gave no usable prediction in {attempt + 1} tries. "
+            f"The experience model gave no usable prediction in {attempt + 1} tries. "
             f"The last {flaw}: {reply.text[-120:]!r}"
         )
 

@@ -1,6 +1,8 @@
 """Playing the real environment: to record experience, and to check a dream against it."""
 
 import contextlib
+import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from random import Random
 from typing import Any
@@ -22,33 +24,36 @@ def record(
     episodes: int,
     *,
     env_args: Mapping[str, Any] | None = None,
-    noise: float = 0.25,
+    noise: float = 0.5,
     seed: int = 0,
 ) -> list[Episode]:
-    """Play the expert, with a share `noise` of random actions, since a model must see mistakes too.
+    """Play the expert, but mostly at random in a share `noise` of episodes, since a model must see mistakes.
 
-    A random action is a legal one where they are listed, and otherwise one that the expert took earlier.
+    A random action is a legal one, or what the expert did at that turn of another task.
     """
     check_whole("episodes", episodes, least=1)
     if isinstance(noise, bool) or not isinstance(noise, int | float) or not 0 <= noise <= 1:
         raise InputError(f"noise must be a number from 0 to 1, not {noise!r}.")
-    dice, earlier = Random(derive_seed("record", seed)), list[str]()
+    dice, expert_took = Random(derive_seed("record", seed)), defaultdict[int, list[str]](list)
     with contextlib.closing(_open(env, env_args, "train")) as real:
 
-        def choose(legal: tuple[str, ...]) -> str:
-            if dice.random() < noise and (legal or earlier):
-                return dice.choice(legal or earlier)
+        def choose(randomness: float, turn: int, legal: tuple[str, ...]) -> str:
+            if dice.random() < randomness and (
+                pools := [pool for pool in (legal, expert_took[turn]) if pool]
+            ):
+                return dice.choice(dice.choice(pools))
             if not hasattr(real.unwrapped, "expert_action"):
                 raise InputError("This environment has no expert. Use noise=1, or record a model's episodes.")
-            earlier.append(real.unwrapped.expert_action())
-            return earlier[-1]
+            expert_took[turn].append(real.unwrapped.expert_action())
+            return expert_took[turn][-1]
 
         count, played = task_count(real), []
         order = dice.sample(range(count), min(count, episodes)) if count else []
         for number in range(episodes):
             episode = Episode(str(number), task=order[number % len(order)] if order else None)
             episode.seed = dice.getrandbits(31)
-            played.append(_play(real, episode, _reset(real, episode.seed, episode.task), choose))
+            policy = functools.partial(choose, (1 + noise) / 2 if dice.random() < noise else 0.0)
+            played.append(_play(real, episode, _reset(real, episode.seed, episode.task), policy))
     return played
 
 
@@ -99,17 +104,21 @@ def _replayed(real: Env, dreamed: Episode) -> Episode | None:
         prompt = open_plain_task(real, task)
     if prompt != dreamed.turns[0].observation:
         return None
-    actions, episode = iter(dreamed.turns), Episode(dreamed.group, task=task, seed=dreamed.seed)
-    return _play(real, episode, prompt, lambda _: next(actions).action, len(dreamed.turns))
+    episode = Episode(dreamed.group, task=task, seed=dreamed.seed)
+    return _play(real, episode, prompt, lambda turn, _: dreamed.turns[turn].action, len(dreamed.turns))
 
 
 def _play(
-    real: Env, episode: Episode, page: str, choose: Callable[[tuple[str, ...]], str], turns: int | None = None
+    real: Env,
+    episode: Episode,
+    page: str,
+    choose: Callable[[int, tuple[str, ...]], str],
+    turns: int | None = None,
 ) -> Episode:
     terminated = truncated = False
     while not (terminated or truncated) and len(episode.turns) < (turns or turn_limit(real)):
         legal = legal_actions_of(real)
-        action = choose(legal)
+        action = choose(len(episode.turns), legal)
         following, reward, terminated, truncated, info = real.step(action)
         episode.turns.append(Turn(page, action, float(reward), legal_actions=legal))
         page, episode.info = following, dict(info)

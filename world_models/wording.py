@@ -1,7 +1,8 @@
 """The text between us and a language model that plays the world."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 from spicegym.world_models.transitions import Result, Situation, Transition, words
 
@@ -18,23 +19,29 @@ Reward: this step's reward as a number, a comma, then ongoing, or success or fai
 here"""
 _MAX_QUOTED = 8000
 _MAX_UNMET = 8
+_STOCK_VERDICTS = 32
 _NEXT = re.compile(r"^[*_]{0,2}Next[*_]{0,2}:(?:\*\*|__)? ?", re.IGNORECASE | re.MULTILINE)
 _VERDICT = re.compile(
     r"(?i)reward ?: ?([-+]?\d{1,20}(?:\.\d{1,20})?(?:e[-+]?\d\d?)?),? (ongoing|success|failure)\.?"
 )
 
-_AS_PAGE, _AS_EXAMPLE = "<page>", "<like>"
+_LINES, _RESTS = ("<page>", "<like>"), ("<rest of page>", "<rest of like>")
 
 NOTHING_AT_STAKE = "Goes on"
-PHRASES = (
-    *(f"\n{name}: " for name in ("Task", "Did", "Page", "Action", "Unmet", "Next", "Reward")),
-    *(" | ", " => ", "; ", "\nUnmet: none", "Why: Unmet: none"),
-    *("Like: ", "Same: ", "Why: Unmet: ", f"Why: {NOTHING_AT_STAKE}\nNext: ", "\nReward: 0, ongoing"),
-    *(f"{before}{mark}" for mark in (_AS_PAGE, _AS_EXAMPLE) for before in ("", "\n")),
-)
-"""The compact form's fixed text, which a tokenizer made for it should keep whole."""
 
 Gist = Callable[[str], str]
+
+
+def phrases(results: Iterable[Result]) -> list[str]:
+    """The compact form's stock text. As single tokens, these make replies short and hard to garble."""
+    traces = [NOTHING_AT_STAKE, *(f"Unmet {count}" for count in range(_MAX_UNMET + 1))]
+    return [
+        *(" | ", " => ", "; ", "Like: ", "Same: "),
+        *(f"\n{name}: " for name in ("Task", "Did", "Page", "Action", "Unmet", "Reward")),
+        *(f"Why: {trace}\nNext: " for trace in traces),
+        *(f"{before}{mark}" for mark in _LINES + _RESTS for before in ("", "\n")),
+        *(f"\n{verdict}" for verdict, _ in Counter(map(_verdict, results)).most_common(_STOCK_VERDICTS)),
+    ]
 
 
 def full_prompt(situation: Situation, examples: Sequence[Transition], gist: Gist, hint: str) -> str:
@@ -73,31 +80,35 @@ def compact_prompt(situation: Situation, examples: Sequence[Transition], gist: G
     return "\n".join([*lines, f"Action: {_line(situation.action)}", hint]).strip()
 
 
-def unmet(situation: Situation, gist: Gist) -> str:
+def unmet_words(situation: Situation, gist: Gist) -> list[str]:
     """The task's words that the page lacks. Often they are why a reward falls short."""
-    shown = set(words(situation.page))
-    missing = [
-        word for word in dict.fromkeys(words(gist(situation.task))) if word not in shown and len(word) > 2
-    ]
-    return f"Unmet: {' '.join(missing[:_MAX_UNMET]) or 'none'}"
+    shown, wanted = set(words(situation.page)), dict.fromkeys(words(gist(situation.task)))
+    return [word for word in wanted if word not in shown and len(word) > 2][:_MAX_UNMET]
+
+
+def hint(situation: Situation, gist: Gist) -> str:
+    missing = unmet_words(situation, gist)
+    return f"Unmet: {' '.join([*missing, str(len(missing))])}"
 
 
 def abridged(observation: str, page: str, example: str) -> str:
-    """With a mark for each line that the page or the example has in the same place, as most lines are."""
-    marks = {**_marks(example, _AS_EXAMPLE), **_marks(page, _AS_PAGE)}
-    return "\n".join(marks.get(entry, _escaped(entry[1])) for entry in enumerate(observation.split("\n")))
+    """With marks for the lines that the page or the example has in the same place, as most lines are."""
+    lines, written = observation.split("\n"), list[str]()
+    for place, line in enumerate(lines):
+        meanings = _meanings(place, page, example)
+        if rest := next((mark for mark in _RESTS if meanings[mark] == lines[place:] != [""]), None):
+            return "\n".join([*written, rest])
+        spelt = f"\\{line}" if line.lstrip("\\") in meanings else line
+        written.append(next((mark for mark in _LINES if line and meanings[mark] == [line]), spelt))
+    return "\n".join(written)
 
 
-def unabridged(text: str, page: str, example: str) -> str | None:
-    """None if a mark stands for a line that is not there."""
-    sources, lines = {_AS_PAGE: page.split("\n"), _AS_EXAMPLE: example.split("\n")}, []
+def unabridged(text: str, page: str, example: str) -> str:
+    """A mark past the end of its source stands for nothing."""
+    lines = []
     for place, line in enumerate(text.split("\n")):
-        if line not in sources:
-            lines.append(line[1:] if line.lstrip("\\") in sources else line)
-        elif place < len(sources[line]):
-            lines.append(sources[line][place])
-        else:
-            return None
+        meanings = _meanings(place, page, example)
+        lines += meanings.get(line, [line[1:] if line.lstrip("\\") in meanings else line])
     return "\n".join(lines)
 
 
@@ -117,12 +128,9 @@ def read_reply(reply: str) -> Result | None:
     return Result(body[start.end() :].strip(), float(verdict[1]), status != "ongoing", status == "success")
 
 
-def _marks(text: str, mark: str) -> dict[tuple[int, str], str]:
-    return {entry: mark for entry in enumerate(text.split("\n")) if entry[1]}
-
-
-def _escaped(line: str) -> str:
-    return f"\\{line}" if line.lstrip("\\") in (_AS_PAGE, _AS_EXAMPLE) else line
+def _meanings(place: int, page: str, example: str) -> dict[str, list[str]]:
+    rests = [source.split("\n")[place:] for source in (page, example)]
+    return dict(zip(_RESTS + _LINES, [*rests, *(rest[:1] for rest in rests)], strict=True))
 
 
 def _verdict(result: Result) -> str:

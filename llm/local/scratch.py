@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -12,7 +13,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from spicegym.llm.local.loading import quietly
 from spicegym.model import as_utf8
 
-HEAD_SIZE = 32
+HEAD_SIZE = 16
 _REPLY, _END = "<|reply|>", "<|end|>"
 _TEMPLATE = (
     "{% for m in messages %}"
@@ -22,6 +23,7 @@ _TEMPLATE = (
 )
 _MAX_VOCABULARY = 2048
 _CONTEXT = 4096
+_SCALE = 0.5
 _PHRASE_WORDS, _PHRASE_SHARE, _PHRASE_COPIES = 3, 0.03, 100
 
 
@@ -37,14 +39,17 @@ def build(
         num_hidden_layers=layers,
         num_attention_heads=width // HEAD_SIZE,
         max_position_embeddings=_CONTEXT,
-        initializer_range=0.5 / width**0.5,
+        initializer_range=_SCALE / width**0.5,
         tie_word_embeddings=True,
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
     with torch.random.fork_rng(devices=[]), quietly():
         torch.default_generator.manual_seed(seed)
-        LlamaForCausalLM(config).save_pretrained(folder)
+        model = LlamaForCausalLM(config)
+        for layer in model.model.layers:
+            _start_as_copier(layer.self_attn)
+        model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
@@ -74,6 +79,13 @@ def make_tokenizer(texts: Sequence[str], phrases: Iterable[str] = ()) -> PreTrai
     )
     inner.train_from_iterator([*texts, *phrases * _PHRASE_COPIES], trainer)
     return PreTrainedTokenizerFast(tokenizer_object=inner, eos_token=_END, chat_template=_TEMPLATE)
+
+
+@torch.no_grad()
+def _start_as_copier(attention: Any) -> None:
+    """Attend to like tokens and pass them on, as trained layers do (after arXiv:2305.09828)."""
+    attention.k_proj.weight.copy_(attention.q_proj.weight.div_(_SCALE))
+    attention.o_proj.weight.copy_(torch.nn.init.orthogonal_(attention.v_proj.weight, _SCALE).T)
 
 
 def _recurring_lines(texts: Sequence[str]) -> list[str]:

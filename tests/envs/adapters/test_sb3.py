@@ -29,7 +29,9 @@ class Doors(gym.Env):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("env_id", "arguments"), [("Shop-v0", {}), ("Shop-v0", {"level": 3})])
+@pytest.mark.parametrize(
+    ("env_id", "arguments"), [("Shop-v0", {}), ("Shop-v0", {"level": 3}), ("DreamGym-v0", {})]
+)
 def test_passes_sb3s_checker(env_id, arguments):
     from stable_baselines3.common.env_checker import check_env
 

@@ -1,0 +1,129 @@
+"""The experiments of docs/dreamgym.md: `python -m spicegym.benchmarks.dreamgym FOLDER [NAME...]`.
+
+Finished runs are skipped, and others resume. With names, only those run, so that several processes can
+share the work. The name `report` prints the tables, and draws FOLDER/dreamgym.svg, of what has finished.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from spicegym.benchmarks.dreamgym_plot import Point, draw
+from spicegym.benchmarks.evaluation import Evaluation
+from spicegym.errors import unknown_name
+from spicegym.runs import METRICS
+from spicegym.world_models import LanguageExperience, ReplayBuffer, RetrievalExperience, measure, record
+
+_CURVE = {"eval_every": 25}
+RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "dream-0": ("dreamgym", _CURVE),
+    "dream-1": ("dreamgym", {"seed": 1}),
+    "real": ("dreamgym", _CURVE | {"steps": 0, "real_training_steps": 300}),
+    "dream-real": ("dreamgym", _CURVE | {"real_training_steps": 75}),
+    "long-warm-up": ("dreamgym", {"steps": 0, "warmup_steps": 1000}),
+    **{
+        method: ("early-experience", {"method": method})
+        for method in ("imitation", "world-model", "reflection", "both")
+    },
+}
+_CONTINUES = {"dream-real": "dream-0"}
+_FIDELITY_EPISODES, _FIDELITY_NOISE = 412, 0.5
+_FIGURES = (
+    "observation",
+    "reward",
+    "final_reward",
+    "false_success",
+    "overpaid",
+    "missed_success",
+    "malformed",
+)
+
+
+def run(folder: Path, name: str) -> None:
+    out, (recipe, settings) = folder / name, RUNS[name]
+    if (out / "summary.json").exists():
+        return
+    if name in _CONTINUES and not out.exists():
+        run(folder, _CONTINUES[name])
+        draft, skipped = folder / f".{name}", shutil.ignore_patterns("summary.json")
+        shutil.copytree(folder / _CONTINUES[name], draft, ignore=skipped, dirs_exist_ok=True)
+        draft.rename(out)
+    # Recipes are a layer above this one, so they are run as a user runs them.
+    command = [sys.executable, "-m", "spicegym.cli", "train", recipe, "--out", str(out), "--resume"]
+    options = [f"--set={key}={value}" for key, value in settings.items()]
+    subprocess.run([*command, *options], check=True, stdout=sys.stderr)
+
+
+def curve(out: Path) -> dict[str, Point]:
+    """Each held-out evaluation of a run, at the real steps that it had learned from by then."""
+    lines = [json.loads(line) for line in (out / METRICS).read_text().splitlines()]
+    real = [line["real_steps"] for line in lines if line["stage"] == "real"]
+    points = {}
+    for label, result in json.loads((out / "summary.json").read_text())["evaluations"].items():
+        steps = lines[-1 if label == "after" else 0]["real_steps"]
+        steps = real[int(label.split()[1]) - 1] if label.startswith("real ") else steps
+        points[label] = Point(steps, Evaluation.from_dict(result))
+    return points
+
+
+def share_of_real_steps(dreamed: Point, real: Sequence[Point]) -> str:
+    """Real-only training passed the dream's reward somewhere between two of its evaluations."""
+    target, before = dreamed.result.mean_reward, real[0].real_steps
+    for point in real:
+        if point.result.mean_reward >= target:
+            shares = f"{dreamed.real_steps / point.real_steps:.1%} to {dreamed.real_steps / before:.1%}"
+            return f"Real-only reaches {target:.3f} within {point.real_steps:,} real steps. Share: {shares}."
+        before = point.real_steps
+    share = dreamed.real_steps / before
+    return f"Real-only is still below {target:.3f} at {before:,} real steps. Share: under {share:.1%}."
+
+
+def fidelity_table(out: Path) -> str:
+    saved = out / "fidelity.md"
+    if not saved.exists():
+        buffer = ReplayBuffer.load(out / "recorded.jsonl.gz")
+        held_out = record("Shop-v0", _FIDELITY_EPISODES, env_args={"split": "test"}, noise=_FIDELITY_NOISE)
+        models = (RetrievalExperience(buffer), LanguageExperience(out / "experience_model", buffer))
+        baseline, trained = (vars(measure(model, held_out)) for model in models)
+        rows = [f"| `{figure}` | {baseline[figure]} | {trained[figure]} |" for figure in _FIGURES]
+        saved.write_text("\n".join([f"| {out.name} | Retrieval only | Trained |", "|---|---|---|", *rows]))
+    return saved.read_text()
+
+
+def report(folder: Path) -> None:
+    curves = {name: curve(folder / name) for name in RUNS if (folder / name / "summary.json").exists()}
+    print("| Run | Evaluation | Real steps | Reward | Success |\n|---|---|---|---|---|")
+    for name, points in curves.items():
+        for label, (steps, result) in points.items():
+            reward = "{:.3f} ({:.3f} to {:.3f})".format(result.mean_reward, *result.ci95)
+            success = "{:.1%} ({:.1%} to {:.1%})".format(result.success_rate, *result.success_ci95)
+            print(f"| {name} | {label} | {steps:,} | {reward} | {success} |")
+    if "dream-0" in curves and "real" in curves:
+        print(f"\n{share_of_real_steps(curves['dream-0']['after'], list(curves['real'].values()))}")
+    for name in ("dream-0", "dream-1"):
+        if name in curves:
+            print(f"\n{fidelity_table(folder / name)}")
+    titles = {"real": "real only", "dream-real": "dream, then real", "dream-0": "dream only"}
+    if lines := {title: list(curves[name].values()) for name, title in titles.items() if name in curves}:
+        (folder / "dreamgym.svg").write_text(draw(lines))
+
+
+def main(arguments: Sequence[str]) -> None:
+    if not arguments:
+        sys.exit(__doc__)
+    folder, names = Path(arguments[0]), arguments[1:]
+    if strays := [name for name in names if name not in (*RUNS, "report")]:
+        sys.exit(str(unknown_name("run", strays[0], [*RUNS, "report"])))
+    for name in names or RUNS:
+        if name != "report":
+            run(folder, name)
+    if not names or "report" in names:
+        report(folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,178 @@
+"""DreamGym (arXiv:2511.03773): learn a model of the environment from a recording, and run GRPO inside it."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Literal
+
+from pydantic import Field
+
+from spicegym.agents import SFT
+from spicegym.episodes import Episode, Group
+from spicegym.errors import InputError
+from spicegym.factory import EnvFactory
+from spicegym.llm.specs import is_server
+from spicegym.recipes import grpo, recorded, sft
+from spicegym.recipes.config import Config
+from spicegym.recipes.dreamgym_play import Dreaming
+from spicegym.recipes.recorded import FROM_SCRATCH, RECORDED, RecordedSettings
+from spicegym.recipes.settings import RLSettings
+from spicegym.recipes.training import Training
+from spicegym.runs import RunFolder
+from spicegym.world_models import (
+    ExperienceModel,
+    LanguageExperience,
+    ReplayBuffer,
+    RetrievalExperience,
+    add_reasoning,
+    record,
+)
+from spicegym.world_models.transitions import episode_of
+from spicegym.world_models.wording import phrases
+
+DEFAULT_ENV, DEFAULT_MODEL = "Shop-v0", FROM_SCRATCH
+EXPERIENCE_MODEL = "experience_model"
+_STAGES = ("warm-up", "fit", "dream", "real")
+
+_log = logging.getLogger("spicegym")
+
+
+class Settings(RLSettings, RecordedSettings):
+    experience: str | None = None
+    recorded_episodes: int = Field(500, ge=1)
+    noise: float = Field(0.5, ge=0, le=1)
+    teacher: str | None = None
+    warmup_steps: int = Field(30, ge=0)
+    warmup_learning_rate: float = Field(1e-4, gt=0)
+    experience_model: str | None = None
+    fit_steps: int = Field(100, ge=0)
+    fit_learning_rate: float = Field(1e-4, gt=0)
+    examples: int = Field(1, ge=0)
+    dreamed_examples: bool = False
+    prediction_tokens: int = Field(512, ge=1)
+    variation_share: float = Field(0.0625, ge=0, le=1)
+    task_writer: str | None = None
+    check_every: int = Field(10, ge=0)
+    real_training_steps: int = Field(0, ge=0)
+    eval_every: int = Field(0, ge=0)
+    eval_episodes: int = Field(200, ge=0)
+
+
+class _FromScratch(Settings):
+    """A model of a few hundred thousand weights takes many more steps, and far larger ones."""
+
+    precision: Literal["auto", "bf16", "fp32"] = "fp32"
+    steps: int = Field(200, ge=0)
+    tasks_per_step: int = Field(16, ge=1)
+    group_size: int = Field(6, ge=2)
+    learning_rate: float = Field(3e-4, gt=0)
+    temperature: float = Field(1.4, gt=0)
+    max_new_tokens: int = Field(32, ge=1)
+    warmup_steps: int = Field(350, ge=0)
+    warmup_learning_rate: float = Field(3e-3, gt=0)
+    fit_steps: int = Field(600, ge=0)
+    fit_learning_rate: float = Field(3e-3, gt=0)
+    checkpoint_every: int = Field(50, ge=1)
+
+
+FOR_MODEL = {FROM_SCRATCH: _FromScratch}
+
+
+def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:
+    """Record the real environment, once a run. Returns the policy's starting model."""
+    settings = config.settings
+    assert isinstance(settings, Settings)
+    if not (resuming and recorded.is_ready(folder)):
+        buffer = ReplayBuffer()
+        if settings.experience:
+            stored = ReplayBuffer.load(settings.experience).trajectories()
+            buffer.extend([steps for steps in stored if not steps[0].dreamed])
+        else:
+            count, noise = settings.recorded_episodes, settings.noise
+            buffer.add(record(env.source, count, env_args=env.arguments, noise=noise, seed=settings.seed))
+        if not buffer.real_steps:
+            raise InputError(f"{settings.experience} holds only dreamed episodes. Name a file of real ones.")
+        if settings.teacher:
+            add_reasoning(buffer, settings.teacher)
+        recorded.keep(folder, config, buffer, phrases(step.result for step in buffer))
+    return recorded.starting_model(folder, config)
+
+
+def run(training: Training, settings: Settings) -> None:
+    buffer = ReplayBuffer.load(training.folder.path / RECORDED)
+    warm_up(training, settings, buffer)
+    if not _is_past(training, "warm-up"):
+        training.save_model("initial_model")
+        training.evaluate("before")
+    if settings.steps:
+        dreaming = Dreaming(training, settings, fit(training, settings, buffer))
+        with dreaming.runner:
+            learner = grpo.make_learner(training, settings)
+            training.stage("dream", settings.steps, learner, dreaming.collect, describe=dreaming.describe)
+        if settings.real_training_steps and not _is_past(training, "dream"):
+            training.evaluate("dream")
+    if settings.real_training_steps:
+        go_on_for_real(training, settings, buffer.real_steps)
+    training.evaluate("after")
+
+
+def warm_up(training: Training, settings: Settings, buffer: ReplayBuffer) -> None:
+    """Imitating the recorded successes shows the policy the form of an action, and costs no new real step."""
+    tools = recorded.tools_of(training)
+    successes = [steps for steps in buffer.trajectories() if steps[-1].result.success]
+    # The longer ones are mostly those that strayed and recovered.
+    usual = median(map(len, successes)) if successes else 0
+    solved = [episode_of(steps, tools) for steps in successes if len(steps) <= usual]
+    if settings.warmup_steps and not solved:
+        _log.warning("No recorded episode succeeded, so there is no warm-up. Lower noise to have one.")
+    steps = settings.warmup_steps if solved else 0
+    learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
+    recorded.imitate(training, "warm-up", steps, learner, solved, real_steps=buffer.real_steps)
+
+
+def fit(training: Training, settings: Settings, buffer: ReplayBuffer) -> ExperienceModel:
+    """By default a second copy of the starting model is trained. A server's model is only prompted."""
+    source = settings.experience_model or training.model.source
+    if source == "retrieval":
+        return RetrievalExperience(buffer)
+    options = {key: getattr(settings, key) for key in ("examples", "dreamed_examples")}
+    options["max_new_tokens"] = settings.prediction_tokens
+    if is_server(source) or not settings.fit_steps:
+        return LanguageExperience(source, buffer, **options)
+    model = training.second_model("experience", source)
+    experience = LanguageExperience(model, buffer, compact=True, hint=True, **options)
+    if not _is_past(training, "fit"):
+        # Rare outcomes, such as a wrong purchase, are what a policy would exploit, so they are drawn more.
+        outcomes = [(step.result.reward, step.result.done) for step in buffer]
+        counts = Counter(outcomes)
+        weights = [counts[outcome] ** -0.5 for outcome in outcomes]
+        limits = settings.model_dump(include={"max_grad_norm", "micro_batch_tokens"})
+        learner = SFT(model, learning_rate=settings.fit_learning_rate, **limits)
+        lessons, seen = experience.training_episodes(), buffer.real_steps
+        recorded.imitate(
+            training, "fit", settings.fit_steps, learner, lessons, real_steps=seen, weights=weights
+        )
+        folder = training.save_model(EXPERIENCE_MODEL, model)
+        model.world.on_leader(lambda: experience.save_settings(folder))
+    return experience
+
+
+def go_on_for_real(training: Training, settings: Settings, recorded_steps: int) -> None:
+    runner, memory = training.runner("real"), training.position.memory
+
+    def collect(step: int) -> list[Group]:
+        if step and settings.eval_every and step % settings.eval_every == 0:
+            training.evaluate(f"real {step}")
+        return training.collect(runner, step, settings.tasks_per_step, settings.group_size)
+
+    def describe(episodes: Sequence[Episode]) -> dict[str, float]:
+        memory["real_steps"] = memory.get("real_steps", recorded_steps) + sum(len(e.turns) for e in episodes)
+        return {"real_steps": memory["real_steps"]}
+
+    learner = grpo.make_learner(training, settings)
+    training.stage("real", settings.real_training_steps, learner, collect, describe=describe)
+
+
+def _is_past(training: Training, stage: str) -> bool:
+    return any(later in training.position.steps for later in _STAGES[_STAGES.index(stage) + 1 :])

@@ -1,0 +1,79 @@
+"""What the recipes that start from recorded episodes share: the recording, a new model, and imitation."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from random import Random
+
+from pydantic import Field
+
+from spicegym.agents import SFT
+from spicegym.env import TextEnv
+from spicegym.episodes import Episode, Group
+from spicegym.llm.local import scratch
+from spicegym.recipes.config import Config
+from spicegym.recipes.settings import TrainSettings
+from spicegym.recipes.training import Training
+from spicegym.runs import RunFolder
+from spicegym.seeds import derive_seed
+from spicegym.world_models import ReplayBuffer
+
+FROM_SCRATCH = "from-scratch"
+RECORDED, UNTRAINED = "recorded.jsonl.gz", "untrained_model"
+_RISING_STEPS = 20
+
+
+class RecordedSettings(TrainSettings):
+    layers: int = Field(2, ge=1)
+    width: int = Field(64, ge=scratch.HEAD_SIZE, multiple_of=scratch.HEAD_SIZE)
+    batch_size: int = Field(16, ge=1)
+
+
+def keep(folder: RunFolder, config: Config, buffer: ReplayBuffer, phrases: Iterable[str]) -> None:
+    """Build the model if it is to be new, and save the recording last, as the sign that all is ready."""
+    settings = config.settings
+    assert isinstance(settings, RecordedSettings)
+    if config.model == FROM_SCRATCH:
+        steps = list(buffer)
+        texts = [steps[0].situation.task for steps in buffer.trajectories()]
+        texts += [text for step in steps for text in (step.situation.action, step.result.observation)]
+        size = {"layers": settings.layers, "width": settings.width}
+        with folder.replacing(UNTRAINED) as draft:
+            scratch.build(draft, texts, **size, seed=settings.seed, phrases=phrases)
+    buffer.save(folder.path / RECORDED)
+
+
+def is_ready(folder: RunFolder) -> bool:
+    return (folder.path / RECORDED).exists()
+
+
+def starting_model(folder: RunFolder, config: Config) -> str:
+    return str(folder.path / UNTRAINED) if config.model == FROM_SCRATCH else config.model
+
+
+def imitate(
+    training: Training,
+    stage: str,
+    steps: int,
+    learner: SFT,
+    lessons: Sequence[Episode],
+    *,
+    real_steps: int,
+    weights: Sequence[float] | None = None,
+) -> None:
+    """A stage of SFT on seeded draws from `lessons`. Its rate rises, holds, and falls from halfway."""
+    settings, (rates,) = training.settings, learner.optimizer.param_groups
+    assert isinstance(settings, RecordedSettings)
+    peak, size = rates["lr"], settings.batch_size
+
+    def collect(step: int) -> list[Group]:
+        rates["lr"] = peak * min((step + 1) / min(_RISING_STEPS, steps), 1, 2 * (1 - step / steps))
+        return [Random(derive_seed(settings.seed, stage, step)).choices(lessons, weights, k=size)]
+
+    training.stage(stage, steps, learner, collect, describe=lambda _: {"real_steps": real_steps})
+
+
+def tools_of(training: Training) -> list[dict[str, object]]:
+    """A recording does not hold them, and a policy must learn with the prompt that it will play with."""
+    with contextlib.closing(training.train_env()) as env:
+        env.reset(seed=0)
+        return list(env.unwrapped.tools) if isinstance(env.unwrapped, TextEnv) else []

@@ -1,0 +1,133 @@
+"""The logic of `dreamgym` and `early-experience`, with models too small to be any good."""
+
+import json
+
+import pytest
+
+from spicegym import InputError
+from spicegym.agents import GRPO, SFT
+from spicegym.benchmarks import evaluate
+from spicegym.envs.shop import ShopEnv
+from spicegym.recipes import dreamgym, train
+from spicegym.recipes.dreamgym_play import have_parted
+from spicegym.world_models import ExperienceModel, ReplayBuffer, Result
+from support import Letters, same_tensors, weights_of
+
+TINY = {"layers": 1, "width": 32, "batch_size": 4, "eval_episodes": 2, "max_new_tokens": 6}
+DREAM = TINY | {"recorded_episodes": 6, "warmup_steps": 2, "steps": 2, "tasks_per_step": 2, "group_size": 2}
+RETRIEVAL = DREAM | {"experience_model": "retrieval"}
+
+pytestmark = pytest.mark.usefixtures("tiny")  # It sets one thread.
+
+
+def column(run, key, stage=None):
+    return [line.get(key) for line in run.metrics if stage in (None, line["stage"])]
+
+
+def kill_at(monkeypatch, learner, count):
+    real, calls = learner.step, iter(range(1, 10**6))
+
+    def step(self, groups):
+        if next(calls) == count:
+            raise KeyboardInterrupt
+        return real(self, groups)
+
+    monkeypatch.setattr(learner, "step", step)
+
+
+def test_real_steps_are_counted_and_the_dream_takes_none(tmp_path, monkeypatch):
+    taken, respond = [], ShopEnv.respond
+    monkeypatch.setattr(
+        ShopEnv, "respond", lambda self, action: taken.append(action) or respond(self, action)
+    )
+    changes = {"real_training_steps": 2, "check_every": 0, "eval_episodes": 0}
+    run = train("dreamgym", out=tmp_path, **RETRIEVAL | changes)
+    recorded = ReplayBuffer.load(tmp_path / "recorded.jsonl.gz").real_steps
+    assert column(run, "stage") == ["warm-up"] * 2 + ["dream"] * 2 + ["real"] * 2
+    counts = column(run, "real_steps")
+    assert counts[:4] == [recorded] * 4 and recorded < counts[4] < counts[5] == len(taken)
+
+
+def test_every_stage_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    settings = DREAM | {"env": Letters, "fit_steps": 100, "fit_learning_rate": 0.01, "real_training_steps": 2}
+    settings |= {"noise": 0, "steps": 3, "checkpoint_every": 2, "dreamed_examples": True, "eval_every": 1}
+    whole = train("dreamgym", out=tmp_path / "whole", **settings)
+    assert list(whole.evaluations) == ["before", "dream", "real 1", "after"]
+    assert not any(column(whole, "errors")) and any(column(whole, "trained_tokens", "real"))
+    for learner, count in ((SFT, 2), (SFT, 32), (GRPO, 3), (GRPO, 3)):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            kill_at(patch, learner, count)
+            train("dreamgym", out=tmp_path / "cut", resume=True, **settings)
+    monkeypatch.setattr(dreamgym, "record", None)
+    cut = train("dreamgym", out=tmp_path / "cut", resume=True, **settings)
+    for name in ("initial_model", "experience_model", "model"):
+        assert same_tensors(weights_of(whole.path / name), weights_of(cut.path / name))
+    assert not same_tensors(weights_of(cut.path / "initial_model"), weights_of(cut.path / "untrained_model"))
+    assert column(cut, "real_steps") == column(whole, "real_steps") and cut.evaluations == whole.evaluations
+    saved = {"experience": cut.path / "recorded.jsonl.gz", "model": str(cut.path / "experience_model")}
+    assert evaluate("DreamGym-v0", "expert", env_args={"env": Letters, **saved}, episodes=2).success_rate == 1
+
+
+def test_an_exploited_model_is_reported_and_the_policy_learns_from_it(tmp_path, monkeypatch, caplog):
+    class Generous(ExperienceModel):
+        async def predict(self, situation):
+            return Result("Again.", 0.9 + len(situation.action) % 10 / 100, True)
+
+    class Strict(Letters):
+        def respond(self, action):
+            return super().respond(action if action == "abc" else "")
+
+    monkeypatch.setattr(dreamgym, "RetrievalExperience", Generous)
+    changes = {"recorded_episodes": 2, "warmup_steps": 0, "check_every": 1, "variation_share": 0}
+    run = train("dreamgym", env=Strict, out=tmp_path, **RETRIEVAL | changes)
+    assert column(run, "real_reward") == [0, 0] and min(column(run, "dreamed_reward")) >= 0.9
+    assert caplog.text.count("exploiting the experience model") == 1
+    assert same_tensors(weights_of(tmp_path / "initial_model"), weights_of(tmp_path / "untrained_model"))
+    assert not same_tensors(weights_of(tmp_path / "initial_model"), weights_of(run.model))
+
+
+def test_noise_and_a_stingy_model_are_not_exploitation():
+    assert have_parted([0.3, 0.4, 0.2])
+    assert not any(map(have_parted, ([1.0], [1, -0.5, 0], [-0.5] * 9, [0.05] * 9)))
+
+
+def test_it_runs_on_a_tool_use_environment_and_on_a_given_model(tmp_path, tiny):
+    arguments = {"env": "ToolUse-Calc-v0", "env_args": {"max_turns": 2}, "model": tiny()}
+    run = train("dreamgym", out=tmp_path, **arguments, **RETRIEVAL | {"steps": 1, "warmup_steps": 1})
+    episodes = [json.loads(line) for line in (tmp_path / "episodes.jsonl").read_text().splitlines()]
+    assert [e["info"]["predicted"] for e in episodes if e["stage"] == "dream"] == [True] * 4
+    assert column(run, "real_reward", "dream") == [0] and not (tmp_path / "untrained_model").exists()
+
+
+def test_a_missing_recording_frees_the_folder(tmp_path):
+    with pytest.raises(InputError, match="no file"):
+        train("dreamgym", out=tmp_path / "run", experience=str(tmp_path / "absent"), **RETRIEVAL)
+    evaluate("Shop-v0", "expert", split="train", episodes=2, out=tmp_path / "own")
+    run = train(
+        "dreamgym", out=tmp_path / "run", experience=str(tmp_path / "own"), **RETRIEVAL | {"steps": 0}
+    )
+    assert column(run, "real_steps") == [8, 8]
+
+
+@pytest.mark.parametrize(
+    ("method", "foresight", "thinks"),
+    [("imitation", 0, False), ("world-model", 2, False), ("reflection", 0, True), ("both", 2, True)],
+)
+def test_early_experience_makes_as_many_updates_as_imitation(tmp_path, method, foresight, thinks):
+    run = train("early-experience", out=tmp_path, method=method, demonstrations=2, steps=4, **TINY)
+    assert column(run, "stage") == ["world-model"] * foresight + ["imitation"] * (4 - foresight)
+    # Four steps a demonstration, and 3, 3, 3 and 1 other actions at them.
+    assert set(column(run, "real_steps")) == {8 if method == "imitation" else 28}
+    assert ("<think>" in (tmp_path / "episodes.jsonl").read_text()) == thinks
+
+
+def test_early_experience_resumes_and_ignores_rewards(tmp_path, monkeypatch):
+    settings = TINY | {"method": "both", "demonstrations": 2, "steps": 4, "checkpoint_every": 1}
+    whole = train("early-experience", out=tmp_path / "whole", **settings)
+    monkeypatch.setattr("spicegym.envs.shop.env.grade", lambda *_: (0.0, {}))
+    for count in (2, 3):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            kill_at(patch, SFT, count)
+            train("early-experience", out=tmp_path / "cut", resume=True, **settings)
+    cut = train("early-experience", out=tmp_path / "cut", resume=True, **settings)
+    assert same_tensors(weights_of(whole.model), weights_of(cut.model))
