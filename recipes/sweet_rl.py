@@ -164,12 +164,15 @@ def train_critic(
 
 def rank(training: Training, settings: Settings, groups: Sequence[Group]) -> list[Group]:
     """For a sample of logged turns, a group of new actions. Each one's reward is the critic's advantage."""
-    turns = [
-        replace(request, hidden=episode.hidden)
+    distinct = {
+        (episode.hidden, *(message["content"] for message in asked.messages)): replace(
+            asked, hidden=episode.hidden
+        )
         for group in groups
         for episode in group
-        for request in requests_of(episode, settings.sampling())
-    ]
+        for asked in requests_of(episode, settings.sampling())
+    }
+    turns = list(distinct.values())
     turns = Random(derive_seed(settings.seed, "rank")).sample(turns, min(len(turns), settings.ranked_turns))
     at_once = max(1, settings.concurrency // settings.candidates)
     ranker = functools.cache(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -74,11 +75,21 @@ class TreeLayout:
         if window not in self._blocks:
             blocks = np.split(self._asking, range(_BLOCK_NODES, len(self._asking), _BLOCK_NODES))
             self._blocks[window] = [self._block(nodes, window, query.dtype) for nodes in blocks]
-        outputs = []
-        for queries, (seen, mask) in zip(query.split(_BLOCK_NODES, 1), self._blocks[window], strict=True):
-            keys, values = key.index_select(1, seen), value.index_select(1, seen)
-            outputs.append(masked_attention(queries[None], keys[None], values[None], mask, scale)[0])
-        return torch.cat([output.transpose(0, 1) for output in outputs])
+
+        def attend_by_block(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            outputs = []
+            for queries, (seen, mask) in zip(query.split(_BLOCK_NODES, 1), self._blocks[window], strict=True):
+                keys, values = key.index_select(1, seen), value.index_select(1, seen)
+                outputs.append(masked_attention(queries[None], keys[None], values[None], mask, scale)[0])
+            return torch.cat([output.transpose(0, 1) for output in outputs])
+
+        if not torch.is_grad_enabled():
+            return attend_by_block(query, key, value)
+        # Each block's own copy of its keys would otherwise be kept for the backward pass, in every layer.
+        output: Tensor = checkpoint(
+            attend_by_block, query, key, value, use_reentrant=False, preserve_rng_state=False
+        )
+        return output
 
     def _block(self, nodes: np.ndarray, window: int | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The nodes that a block can see, and which of its own nodes sees which."""
