@@ -32,15 +32,12 @@ class BestOfN(Model):
         return max(await self.candidates(request), key=lambda rated: rated[1])[0]
 
     async def candidates(self, request: Request) -> Rated:
-        """Each distinct reply, the model's own first. If that is greedy, the rest are at temperature 1."""
+        """The model's own reply, then others. If that one is greedy, they are drawn at temperature 1."""
         own = replace(request, hidden="")
         varied = replace(own, sampling=replace(own.sampling, temperature=own.sampling.temperature or 1.0))
         others = (replace(varied, seed=derive_seed(own.seed, "other", n)) for n in range(1, self._count))
         replies = await gather(self._model.reply(each) for each in (own, *others))
-        distinct: dict[str, Reply] = {}
-        for reply in replies:
-            distinct.setdefault(reply.text, reply)
-        return await self._batcher.submit((request, list(distinct.values())))
+        return await self._batcher.submit((request, replies))
 
     def close(self) -> None:
         self._model.close()

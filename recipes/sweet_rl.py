@@ -6,8 +6,9 @@ A small model never succeeds at first, and so gives no pairs. It begins by brief
 import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from pydantic import Field, model_validator
 
 from spicegym.agents import DPO, BestOfN, Runner
 from spicegym.agents.learners import critic as critics
-from spicegym.agents.learners.pairs import Pairing, half_pairs, margin_pairs, success_pairs
+from spicegym.agents.learners.pairs import Pairing, drawn_pairs, margin_pairs, success_pairs
 from spicegym.agents.learners.turns import requests_of
 from spicegym.benchmarks.critics import order_of_pairs
 from spicegym.concurrency import gather, run_sync
@@ -30,32 +31,36 @@ from spicegym.seeds import derive_seed
 DEFAULT_ENV = "ColBench-Backend-v0"
 COLLECTED, HELD_OUT, RANKED = "collected.jsonl", "held_out.jsonl", "ranked.jsonl"
 _MARGIN_WITHOUT_SUCCESSES = 0.1
-_FOR_EACH_STEP = {"collected_tasks": 4, "critic_steps": 2, "ranked_turns": 6}
+_EPISODES_FOR_A_HELD_OUT_TASK = 8
+_FOR_EACH_STEP = {"collected_tasks": 4, "critic_steps": 1, "ranked_turns": 6}
 
 _log = logging.getLogger("spicegym")
 
 
 class Settings(TrainSettings):
-    steps: int = Field(30, ge=0)
-    group_size: int = Field(8, ge=2)
+    steps: int = Field(40, ge=0)
+    group_size: int = Field(6, ge=2)
     max_new_tokens: int = Field(32, ge=1)
     temperature: float = Field(1.0, gt=0)
-    learning_rate: float = Field(3e-6, gt=0)
-    eval_episodes: int = Field(200, ge=0)
-    checkpoint_every: int = Field(30, ge=1)
+    learning_rate: float = Field(1e-5, gt=0)
+    eval_episodes: int = Field(400, ge=0)
+    checkpoint_every: int = Field(20, ge=1)
     method: Literal["sweet-rl", "dpo", "rft"] = "sweet-rl"
     warmup_steps: int = Field(8, ge=0)
+    warmup_tasks: int = Field(16, ge=1)
     warmup_learning_rate: float = Field(1e-4, gt=0)
     collected_tasks: int = Field(0, ge=1)
     episodes_from: str | None = None
     margin: float | None = Field(None, ge=0)
     beta: float = Field(0.1, gt=0)
-    nll_weight: float = Field(0.01, ge=0)
+    nll_weight: float = Field(0.1, ge=0)
     critic_steps: int = Field(0, ge=1)
     critic_learning_rate: float = Field(2e-5, gt=0)
     critic_sees_hidden: bool = True
     ranked_turns: int = Field(0, ge=1)
+    ranked_from: Literal["rejected", "all"] = "rejected"
     candidates: int = Field(16, ge=2)
+    chosen_from: int = Field(1, ge=1)
     pairs_per_turn: int = Field(4, ge=1)
 
     @model_validator(mode="before")
@@ -68,9 +73,9 @@ class Settings(TrainSettings):
 def run(training: Training, settings: Settings) -> None:
     has_expert = _check_env(training, settings)
     earlier = _earlier_episodes(training, settings.episodes_from) if settings.episodes_from else None
-    training.evaluate("before")
     warms_up = settings.warmup_steps and has_expert and not earlier
     start = warm_up(training, settings) if warms_up else training.model.source
+    training.evaluate("before")
     groups, held_out = earlier or collect(training, settings)
     pairs = _pairing(settings, groups)
     if settings.method == "rft":
@@ -80,8 +85,12 @@ def run(training: Training, settings: Settings) -> None:
     if useful and settings.method == "sweet-rl":
         if "rank" not in training.position.steps:
             train_critic(training, settings, start, useful, pairs, held_out)
-        pairs = functools.partial(half_pairs, count=settings.pairs_per_turn, seed=settings.seed)
-        useful = list(filter(pairs, rank(training, settings, groups)))
+        rejected = (episode for group in useful for _, episode in pairs(group))
+        ranked = rank(training, settings, rejected if settings.ranked_from == "rejected" else chain(*groups))
+        pairs = functools.partial(
+            drawn_pairs, count=settings.pairs_per_turn, best=settings.chosen_from, seed=settings.seed
+        )
+        useful = list(filter(pairs, ranked))
     if not useful:
         _log.warning(
             "No episode was better than another, so the policy learned nothing. Are the tasks too hard?"
@@ -102,12 +111,11 @@ def warm_up(training: Training, settings: Settings) -> str:
         "warm-up",
         settings.warmup_steps,
         sft.make_learner(training, settings, settings.warmup_learning_rate),
-        lambda step: training.collect(expert, step, settings.tasks_per_step, 1),
+        lambda step: training.collect(expert, step, settings.warmup_tasks, 1),
         keep=lambda episode: episode.success,
     )
     if list(training.position.steps) == ["warm-up"]:
         training.save_model("initial_model")
-        training.evaluate("warm-up")
     return str(training.folder.path / "initial_model")
 
 
@@ -128,7 +136,9 @@ def collect(training: Training, settings: Settings) -> tuple[list[Group], list[G
     if training.test_env is None or settings.method != "sweet-rl":
         return groups, []
     with training.shared_runner(training.test_env, training.model, {}, seed=0) as runner:
-        return groups, play("held-out", HELD_OUT, runner, math.ceil(settings.eval_episodes / 4))
+        return groups, play(
+            "held-out", HELD_OUT, runner, math.ceil(settings.eval_episodes / _EPISODES_FOR_A_HELD_OUT_TASK)
+        )
 
 
 def train_critic(
@@ -162,17 +172,13 @@ def train_critic(
     training.model.world.on_leader(describe)
 
 
-def rank(training: Training, settings: Settings, groups: Sequence[Group]) -> list[Group]:
-    """For a sample of logged turns, a group of new actions. Each one's reward is the critic's advantage."""
-    distinct = {
-        (episode.hidden, *(message["content"] for message in asked.messages)): replace(
-            asked, hidden=episode.hidden
-        )
-        for group in groups
-        for episode in group
-        for asked in requests_of(episode, settings.sampling())
-    }
-    turns = list(distinct.values())
+def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) -> list[Group]:
+    """A group of new actions at each of a sample of turns. Their rewards are the critic's advantages."""
+    turns = [
+        replace(request, hidden=episode.hidden)
+        for episode in episodes
+        for request in requests_of(episode, settings.sampling())
+    ]
     turns = Random(derive_seed(settings.seed, "rank")).sample(turns, min(len(turns), settings.ranked_turns))
     at_once = max(1, settings.concurrency // settings.candidates)
     ranker = functools.cache(

@@ -25,11 +25,11 @@ def margin_pairs(group: Group, margin: float = 0.0) -> list[Pair]:
     return [(a, b) for a, b in itertools.permutations(group, 2) if a.reward - b.reward >= least]
 
 
-def half_pairs(group: Group, count: int, seed: int) -> list[Pair]:
-    """`count` draws of one episode from the better half and one from the worse. A tie is dropped."""
+def drawn_pairs(group: Group, count: int, best: int, seed: int) -> list[Pair]:
+    """`count` draws of one episode from the `best` few and one from the worse half. A tie is dropped."""
     ranked, half = sorted(group, key=lambda episode: -episode.reward), len(group) // 2
     if not half:
         return []
     dice = Random(derive_seed(seed, group[0].group))
-    drawn = [(dice.choice(ranked[:half]), dice.choice(ranked[-half:])) for _ in range(count)]
+    drawn = [(dice.choice(ranked[: min(best, half)]), dice.choice(ranked[-half:])) for _ in range(count)]
     return [(chosen, other) for chosen, other in drawn if chosen.reward - other.reward > _ROUNDING]

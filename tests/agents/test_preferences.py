@@ -13,7 +13,7 @@ from spicegym.agents import DPO, GRPO, BestOfN, Critic, Runner
 from spicegym.agents.learners import critic as critics
 from spicegym.agents.learners import dpo, learner
 from spicegym.agents.learners.losses import preference_loss, turn_advantage
-from spicegym.agents.learners.pairs import half_pairs, margin_pairs, success_pairs
+from spicegym.agents.learners.pairs import drawn_pairs, margin_pairs, success_pairs
 from spicegym.benchmarks import evaluate
 from spicegym.llm.local.prefix_tree import PrefixTree, partition_sets
 from spicegym.model import Model, Reply
@@ -88,10 +88,11 @@ def test_a_margin_is_met_exactly_and_rounding_is_no_difference():
 
 
 @given(st.lists(st.integers(0, 6), max_size=16), st.integers(0, 99))
-def test_half_pairs_take_the_chosen_from_the_better_half(values, seed):
+def test_drawn_pairs_take_the_chosen_from_the_better_half(values, seed):
     group, ranked = [played(value) for value in values], sorted(values)
-    pairs = rewards(half_pairs(group, 4, seed))
-    assert pairs == rewards(half_pairs(group, 4, seed))
+    pairs = rewards(drawn_pairs(group, 4, 99, seed))
+    assert pairs == rewards(drawn_pairs(group, 4, 99, seed))
+    assert all(chosen == ranked[-1] for chosen, _ in rewards(drawn_pairs(group, 4, 1, seed)))
     half = len(values) // 2
     assert all(chosen >= ranked[-half] and ranked[half - 1] >= other < chosen for chosen, other in pairs)
     assert len(pairs) == 4 or not half or ranked[-half] == ranked[half - 1]

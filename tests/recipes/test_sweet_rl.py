@@ -13,7 +13,8 @@ from spicegym.recipes.training import Training
 from support import REAL_MODEL, make_tokenizer, real_server, same_tensors, save_tiny_model, weights_of
 
 SECRET = f"{support.__file__}:Secret"
-SMALL = {"steps": 3, "tasks_per_step": 2, "group_size": 4, "max_new_tokens": 4, "eval_episodes": 12}
+SMALL = {"steps": 3, "tasks_per_step": 2, "group_size": 4, "max_new_tokens": 4, "eval_episodes": 24}
+SMALL |= {"warmup_tasks": 2}
 SMALL |= {"warmup_steps": 2, "collected_tasks": 6, "critic_steps": 3, "ranked_turns": 6, "candidates": 4}
 SMALL |= {"concurrency": 8, "checkpoint_every": 2, "precision": "fp32", "learning_rate": 1e-3, "margin": 0.1}
 STAGES = ["warm-up", "collect", "held-out", "critic", "rank", "policy"]
@@ -36,7 +37,7 @@ def stages(result):
 
 
 def test_a_run_trains_a_critic_and_then_the_policy(whole):
-    assert stages(whole) == STAGES and list(whole.evaluations) == ["before", "warm-up", "after"]
+    assert stages(whole) == STAGES and list(whole.evaluations) == ["before", "after"]
     start = weights_of(whole.path / "initial_model")
     assert not same_tensors(start, weights_of(whole.model))
     assert not same_tensors(start, weights_of(whole.path / "critic"))
