@@ -16,10 +16,11 @@ from spicegym.runs import CONFIG, LIVE_OBJECT, RunFolder, read_config, storable
 
 RECIPES = ("dreamgym", "early-experience", "grpo", "self-challenging", "sft", "spice", "sweet-rl")
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
-_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _DEFAULT_ENV = "SPICE-Corpus-v0"
 _TYPES = {"recipe": str, "env": str, "model": str, "env_args": dict, "settings": dict}
 _PATH_ARGUMENTS = ("corpus", "shop", "tasks")
+_PATH_SETTINGS = ("critic", "episodes_from", "experience")
 # These say where and how far a run goes, and not what it learns.
 _MAY_CHANGE_ON_RESUME = {
     *("steps", "real_training_steps", "checkpoint_every", "retries", "step_timeout", "max_error_rate", "ray"),
@@ -60,7 +61,7 @@ def configure(
             "To sample on a server, add the setting sampler=sglang:URL."
         )
     saved = _read(resumed.path / CONFIG) if resumed else {}
-    table: dict[str, Any] = {"env": _DEFAULT_ENV, "model": _DEFAULT_MODEL, "env_args": {}, "settings": {}}
+    table: dict[str, Any] = {"env": _DEFAULT_ENV, "model": DEFAULT_MODEL, "env_args": {}, "settings": {}}
     given: dict[str, Any] = {
         "env": env,
         "model": model and os.fspath(model),
@@ -111,10 +112,15 @@ def recipe_module(recipe: str) -> Any:
 def _build(table: dict[str, Any]) -> Config:
     module = recipe_module(table["recipe"])
     env, arguments = table["env"], dict(table["env_args"])
-    is_bundled = table["model"] == _DEFAULT_MODEL and "tasks" not in arguments
+    is_bundled = table["model"] == DEFAULT_MODEL and "tasks" not in arguments
     tuned = getattr(module, "FOR_DEFAULT_MODEL", {}) if is_bundled else {}
     usual = getattr(module, "FOR_MODEL", {}).get(table["model"], module.Settings)
-    settings = tuned.get(env_name(env), usual).parse(table["settings"])
+    paths = {
+        k: _anchored(os.fspath(v))
+        for k in _PATH_SETTINGS
+        if isinstance(v := table["settings"].get(k), str | os.PathLike)
+    }
+    settings = tuned.get(env_name(env), usual).parse(table["settings"] | paths)
     if getattr(module, "ENV", env) != env:
         raise InputError(f"The {table['recipe']} recipe plays {module.ENV}. For {env_name(env)}, use grpo.")
     for key, value in arguments.items():

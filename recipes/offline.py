@@ -120,8 +120,6 @@ def _unpacked(line: dict[str, Any], training: Training, path: Path) -> Group:
             group[-1].turns.append(turn)
             if ids := entry.get("ids"):
                 prompt, reply = (*before[: ids["shared"]], *ids["prompt"]), tuple(ids["reply"])
-                if not model.chat.decode(reply).startswith(turn.action):
-                    raise InputError(f"{path} was played with another tokenizer than that of {model.name}.")
                 turn.tokens = Tokens(prompt, reply, (), 1.0, model.version, model.identity)
                 before = prompt + reply
     return group

@@ -1,7 +1,4 @@
-"""SWEET-RL (arXiv:2503.15478): a critic that sees the hidden text ranks each turn's actions, for DPO.
-
-A small model never succeeds at first, and so gives no pairs. It begins by briefly imitating the expert.
-"""
+"""SWEET-RL (arXiv:2503.15478): a critic that sees the hidden text ranks each turn's actions, for DPO."""
 
 import functools
 import logging
@@ -11,73 +8,40 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from random import Random
-from typing import Any, Literal
-
-from pydantic import Field, model_validator
+from typing import Any
 
 from spicegym.agents import DPO, BestOfN, Runner
 from spicegym.agents.learners import critic as critics
-from spicegym.agents.learners.pairs import Pairing, drawn_pairs, margin_pairs, success_pairs
+from spicegym.agents.learners.pairs import Pairing, by_opening, drawn_pairs, margin_pairs, success_pairs
 from spicegym.agents.learners.turns import requests_of
 from spicegym.benchmarks.critics import order_of_pairs
 from spicegym.concurrency import gather, run_sync
 from spicegym.episodes import Episode, Group, Turn
 from spicegym.errors import InputError
 from spicegym.recipes import grpo, offline, sft
-from spicegym.recipes.settings import TrainSettings
+from spicegym.recipes.config import DEFAULT_MODEL
+from spicegym.recipes.sweet_rl_settings import Settings, SmallModel
 from spicegym.recipes.training import Training
+from spicegym.runs import CONFIG, read_config
 from spicegym.seeds import derive_seed
 
 DEFAULT_ENV = "ColBench-Backend-v0"
+FOR_MODEL = {DEFAULT_MODEL: SmallModel}
 COLLECTED, HELD_OUT, RANKED = "collected.jsonl", "held_out.jsonl", "ranked.jsonl"
-_MARGIN_WITHOUT_SUCCESSES = 0.1
+_MARGIN = 0.1
 _EPISODES_FOR_A_HELD_OUT_TASK = 8
-_FOR_EACH_STEP = {"collected_tasks": 4, "critic_steps": 1, "ranked_turns": 6}
 
 _log = logging.getLogger("spicegym")
 
 
-class Settings(TrainSettings):
-    steps: int = Field(40, ge=0)
-    group_size: int = Field(6, ge=2)
-    max_new_tokens: int = Field(32, ge=1)
-    temperature: float = Field(1.0, gt=0)
-    learning_rate: float = Field(1e-5, gt=0)
-    eval_episodes: int = Field(400, ge=0)
-    checkpoint_every: int = Field(20, ge=1)
-    method: Literal["sweet-rl", "dpo", "rft"] = "sweet-rl"
-    warmup_steps: int = Field(8, ge=0)
-    warmup_tasks: int = Field(16, ge=1)
-    warmup_learning_rate: float = Field(1e-4, gt=0)
-    collected_tasks: int = Field(0, ge=1)
-    episodes_from: str | None = None
-    margin: float | None = Field(None, ge=0)
-    beta: float = Field(0.1, gt=0)
-    nll_weight: float = Field(0.1, ge=0)
-    critic_steps: int = Field(0, ge=1)
-    critic_learning_rate: float = Field(2e-5, gt=0)
-    critic_sees_hidden: bool = True
-    ranked_turns: int = Field(0, ge=1)
-    ranked_from: Literal["rejected", "all"] = "rejected"
-    candidates: int = Field(16, ge=2)
-    chosen_from: int = Field(1, ge=1)
-    pairs_per_turn: int = Field(4, ge=1)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _stages_grow_with_steps(cls, values: dict[str, Any]) -> dict[str, Any]:
-        steps = TrainSettings.parse({"steps": values.get("steps", cls.model_fields["steps"].default)}).steps
-        return {name: each * max(steps, 1) for name, each in _FOR_EACH_STEP.items()} | values
-
-
 def run(training: Training, settings: Settings) -> None:
-    has_expert = _check_env(training, settings)
-    earlier = _earlier_episodes(training, settings.episodes_from) if settings.episodes_from else None
+    has_expert, is_judged = _check_env(training, settings)
+    earlier = _earlier_episodes(training, Path(settings.episodes_from)) if settings.episodes_from else None
     warms_up = settings.warmup_steps and has_expert and not earlier
     start = warm_up(training, settings) if warms_up else training.model.source
     training.evaluate("before")
     groups, held_out = earlier or collect(training, settings)
-    pairs = _pairing(settings, groups)
+    pairs = _pairing(settings, groups, is_judged)
     if settings.method == "rft":
         useful = [group for group in groups if any(episode.success for episode in group)]
     else:
@@ -88,12 +52,18 @@ def run(training: Training, settings: Settings) -> None:
         rejected = (episode for group in useful for _, episode in pairs(group))
         ranked = rank(training, settings, rejected if settings.ranked_from == "rejected" else chain(*groups))
         pairs = functools.partial(
-            drawn_pairs, count=settings.pairs_per_turn, best=settings.chosen_from, seed=settings.seed
+            drawn_pairs,
+            count=settings.pairs_per_turn,
+            best=settings.chosen_from,
+            seed=settings.seed,
+            margin=settings.advantage_margin,
         )
+        if settings.same_opening:
+            ranked = list(chain.from_iterable(map(by_opening, ranked)))
         useful = list(filter(pairs, ranked))
     if not useful:
         _log.warning(
-            "No episode was better than another, so the policy learned nothing. Are the tasks too hard?"
+            "No episode was better than another, so the policy learned nothing. Try more warmup_steps."
         )
     elif settings.method == "rft":
         imitator = sft.make_learner(training, settings, settings.learning_rate)
@@ -121,7 +91,7 @@ def warm_up(training: Training, settings: Settings) -> str:
 
 def collect(training: Training, settings: Settings) -> tuple[list[Group], list[Group]]:
     """The starting model's episodes: to learn from, and on the test side to measure the critic."""
-    at_once = max(1, settings.concurrency // settings.group_size)
+    at_once = _at_once(training, settings.group_size)
 
     def play(stage: str, file: str, runner: Runner, tasks: int) -> list[Group]:
         def batch(step: int) -> list[Group]:
@@ -161,8 +131,9 @@ def train_critic(
     def describe() -> None:
         description = critics.description(training.folder.path, start, settings.critic_sees_hidden)
         training.folder.write_json(critics.DESCRIPTION, description)
-        if measurable := list(filter(pairs, held_out)):
-            result = order_of_pairs(grpo.open_critic(training, training.folder.path), measurable, pairs)
+        if held_out and (
+            result := order_of_pairs(grpo.open_critic(training, training.folder.path), held_out, pairs)
+        ):
             training.folder.write_json(critics.DESCRIPTION, description | {"held_out": result})
             low, high = result["ci95"]
             _log.info(
@@ -180,7 +151,7 @@ def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) ->
         for request in requests_of(episode, settings.sampling())
     ]
     turns = Random(derive_seed(settings.seed, "rank")).sample(turns, min(len(turns), settings.ranked_turns))
-    at_once = max(1, settings.concurrency // settings.candidates)
+    at_once = _at_once(training, settings.candidates)
     ranker = functools.cache(
         lambda: BestOfN(training.model, grpo.open_critic(training, training.folder.path), settings.candidates)
     )
@@ -203,8 +174,8 @@ def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) ->
     return offline.gather(training, "rank", RANKED, math.ceil(len(turns) / at_once), batch, logged=False)
 
 
-def _check_env(training: Training, settings: Settings) -> bool:
-    """Refuses an environment that has nothing for the critic to see. Returns whether it has an expert."""
+def _check_env(training: Training, settings: Settings) -> tuple[bool, bool]:
+    """Refuses one with nothing for the critic to see. Returns whether it has an expert, and is judged."""
     with training.train_env() as env:
         env.reset(seed=0)
         own: Any = env.unwrapped
@@ -213,24 +184,37 @@ def _check_env(training: Training, settings: Settings) -> bool:
                 f"{training.train_env.name} has no hidden text for a critic. "
                 "Give it a `hidden` attribute, or set critic_sees_hidden=false."
             )
+        is_judged = bool(own.metadata.get("judged_reward"))
         try:
             own.expert_action()
         except (AttributeError, InputError):
-            return False
-    return True
+            return False, is_judged
+    return True, is_judged
 
 
-def _earlier_episodes(training: Training, run: str) -> tuple[list[Group], list[Group]]:
-    folder = Path(run).expanduser()
-    held_out = offline.read_groups(training, folder / HELD_OUT) if (folder / HELD_OUT).exists() else []
-    return offline.read_groups(training, folder / COLLECTED), held_out
+def _earlier_episodes(training: Training, run: Path) -> tuple[list[Group], list[Group]]:
+    then, now = (read_config(folder / CONFIG) for folder in (run, training.folder.path))
+    if (run / "initial_model").is_dir():
+        then["model"] = str((run / "initial_model").resolve())
+    for key in ("env", "env_args", "model"):
+        if then.get(key) != now[key]:
+            raise InputError(
+                f"The episodes of {run} were played with {key} = {then.get(key)}. Give that too."
+            )
+    held_out = offline.read_groups(training, run / HELD_OUT) if (run / HELD_OUT).exists() else []
+    return offline.read_groups(training, run / COLLECTED), held_out
 
 
-def _pairing(settings: Settings, groups: Sequence[Group]) -> Pairing:
-    if settings.margin is None and any(map(success_pairs, groups)):
+def _pairing(settings: Settings, groups: Sequence[Group], is_judged: bool) -> Pairing:
+    if settings.margin is None and not is_judged and any(map(success_pairs, groups)):
         return success_pairs
-    margin = _MARGIN_WITHOUT_SUCCESSES if settings.margin is None else settings.margin
-    return functools.partial(margin_pairs, margin=margin)
+    return functools.partial(margin_pairs, margin=_MARGIN if settings.margin is None else settings.margin)
+
+
+def _at_once(training: Training, replies: int) -> int:
+    """How many tasks or turns a step takes. A resumed run keeps its steps, whatever its `concurrency`."""
+    concurrency: int = training.position.memory.setdefault("concurrency", training.settings.concurrency)
+    return max(1, concurrency // replies)
 
 
 def _dpo_options(settings: Settings, learning_rate: float, reference: str, pairs: Pairing) -> dict[str, Any]:

@@ -40,15 +40,21 @@ class Critic:
 
     def score(self, episodes: Sequence[Episode]) -> list[list[float]]:
         """The advantage of each turn of each episode."""
+        self._check_hidden([episode.hidden for episode in episodes])
         turns = [_episode_tokens(self._model, episode, self._sees_hidden) for episode in episodes]
         advantages = iter(self._advantages([tokens for own in turns for tokens in own]))
         return [[next(advantages) for _ in own] for own in turns]
 
     def score_replies(self, replies: Sequence[tuple[Request, Reply]]) -> list[float]:
         """The advantage of each reply to its request, which carries the hidden text."""
+        self._check_hidden([request.hidden for request, _ in replies])
         return self._advantages(
             [_reply_tokens(self._model, request, reply, self._sees_hidden) for request, reply in replies]
         )
+
+    def _check_hidden(self, texts: Sequence[str]) -> None:
+        if self._sees_hidden and texts and not any(texts):
+            raise InputError("This critic was trained to read hidden text, and this environment has none.")
 
     def _advantages(self, samples: Sequence[Tokens | None]) -> list[float]:
         """Equal replies are scored once, so that rounding cannot tell them apart."""

@@ -13,7 +13,7 @@ from spicegym.agents import DPO, GRPO, BestOfN, Critic, Runner
 from spicegym.agents.learners import critic as critics
 from spicegym.agents.learners import dpo, learner
 from spicegym.agents.learners.losses import preference_loss, turn_advantage
-from spicegym.agents.learners.pairs import drawn_pairs, margin_pairs, success_pairs
+from spicegym.agents.learners.pairs import by_opening, drawn_pairs, margin_pairs, success_pairs
 from spicegym.benchmarks import evaluate
 from spicegym.llm.local.prefix_tree import PrefixTree, partition_sets
 from spicegym.model import Model, Reply
@@ -82,6 +82,11 @@ def test_a_success_is_paired_with_each_lower_score_and_a_task_without_one_gives_
     assert success_pairs([played(0.5), played(0)]) == []
 
 
+def test_replies_are_sorted_by_their_opening():
+    group = [played(0, text) for text in ("What?", "```a", "Which?", "```b")]
+    assert by_opening(group) == [group[::2], group[1::2]]
+
+
 def test_a_margin_is_met_exactly_and_rounding_is_no_difference():
     assert rewards(margin_pairs([played(0.3), played(0.2), played(0.25)], 0.1)) == [(0.3, 0.2)]
     assert margin_pairs([played(0.1 + 0.2), played(0.3)]) == []
@@ -93,6 +98,7 @@ def test_drawn_pairs_take_the_chosen_from_the_better_half(values, seed):
     pairs = rewards(drawn_pairs(group, 4, 99, seed))
     assert pairs == rewards(drawn_pairs(group, 4, 99, seed))
     assert all(chosen == ranked[-1] for chosen, _ in rewards(drawn_pairs(group, 4, 1, seed)))
+    assert rewards(drawn_pairs(group, 4, 99, seed, margin=2)) == [p for p in pairs if p[0] - p[1] >= 2]
     half = len(values) // 2
     assert all(chosen >= ranked[-half] and ranked[half - 1] >= other < chosen for chosen, other in pairs)
     assert len(pairs) == 4 or not half or ranked[-half] == ranked[half - 1]
@@ -190,10 +196,17 @@ def test_evaluate_takes_a_critic_by_its_folder(critic_run):
         evaluate(Secret, policy, best_of=3)
 
 
+def test_a_critic_that_reads_hidden_text_refuses_an_environment_without_any(critic_run):
+    with pytest.raises(InputError, match="has none"):
+        evaluate(Letters, Coin(), critic=str(critic_run), best_of=2)
+    with pytest.raises(InputError, match="has none"):
+        Critic(critic_run).score([played(0)])
+
+
 def test_a_critics_advantages_give_grpo_a_gradient_where_rewards_are_equal(model, critic_run):
-    (group,) = Runner(Letters, model, max_new_tokens=4).collect(1, 4)
+    (group,) = Runner(Secret, model, max_new_tokens=4).collect(1, 4)
     equal = {"transform": lambda group: [0.0] * len(group), "step_weight": 1.0}
-    assert not GRPO(model, step_rewards=lambda g: [[0.0, 0.0]] * 4, **equal).step([group])["grad_norm"]
+    assert not GRPO(model, step_rewards=lambda g: [[0.0]] * 4, **equal).step([group])["grad_norm"]
     assert GRPO(model, step_rewards=Critic(critic_run).score, **equal).step([group])["grad_norm"] > 0
 
 

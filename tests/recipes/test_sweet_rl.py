@@ -10,7 +10,7 @@ from spicegym.agents.learners import learner
 from spicegym.llm.local.model import LocalModel
 from spicegym.recipes import train
 from spicegym.recipes.training import Training
-from support import REAL_MODEL, make_tokenizer, real_server, same_tensors, save_tiny_model, weights_of
+from support import REAL_MODEL, make_tokenizer, real_server, same_tensors, weights_of
 
 SECRET = f"{support.__file__}:Secret"
 SMALL = {"steps": 3, "tasks_per_step": 2, "group_size": 4, "max_new_tokens": 4, "eval_episodes": 24}
@@ -117,18 +117,34 @@ def test_the_same_episodes_give_the_same_run(run, whole, tmp_path):
 
 
 def test_episodes_that_cannot_be_used_are_refused_and_leave_the_folder_free(run, whole, tmp_path):
-    lines = (whole.path / "collected.jsonl").read_text().splitlines()
-    other = save_tiny_model(tmp_path / "other")
-    vocabulary = json.loads((tmp_path / "other" / "tokenizer.json").read_text())
-    vocabulary["model"]["vocab"] = {piece: 256 - i for piece, i in vocabulary["model"]["vocab"].items()}
-    (tmp_path / "other" / "tokenizer.json").write_text(json.dumps(vocabulary))
-    with pytest.raises(InputError, match="another tokenizer"):
-        run(tmp_path / "run", model=other, episodes_from=str(whole.path))
+    earlier = shutil.copytree(whole.path, tmp_path / "earlier")
+    fitting = {"model": earlier / "initial_model", "episodes_from": earlier}
+    with pytest.raises(InputError, match=r"played with model = .*initial_model"):
+        run(tmp_path / "run", episodes_from=earlier)
+    with pytest.raises(InputError, match="played with env ="):
+        run(tmp_path / "run", env="ColBench-Backend-v0", **fitting)
     with pytest.raises(InputError, match="Cannot read"):
-        run(tmp_path / "run", episodes_from=str(tmp_path))
-    (tmp_path / "collected.jsonl").write_text(f"{lines[0]}\n{lines[1][:50]}")
+        run(tmp_path / "run", episodes_from=tmp_path)
+    lines = (earlier / "collected.jsonl").read_text().splitlines()
+    (earlier / "collected.jsonl").write_text(f"{lines[0]}\n{lines[1][:50]}")
     with pytest.raises(InputError, match="line 2 is damaged"):
-        run(tmp_path / "run", episodes_from=str(tmp_path))
+        run(tmp_path / "run", **fitting)
+
+
+@pytest.mark.parametrize("concurrency", [4, 64])
+def test_another_concurrency_on_resume_plays_nothing_twice(run, whole, tmp_path, concurrency):
+    copy = shutil.copytree(whole.path, tmp_path / "copy")
+    longer = run(copy, resume=True, concurrency=concurrency, steps=4)
+    assert [line["stage"] for line in longer.metrics[len(whole.metrics) :]] == ["policy"]
+
+
+def test_a_relative_path_to_a_critic_resumes_from_elsewhere(whole, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(whole.path)
+    train(
+        "grpo", out=tmp_path, env=SECRET, model=tiny(), steps=1, max_new_tokens=2, eval_episodes=0, critic="."
+    )
+    monkeypatch.chdir(tmp_path)
+    assert len(train("grpo", out=tmp_path, resume=True, steps=2).metrics) == 2
 
 
 def test_a_moved_runs_critic_pays_grpos_turns(whole, tiny, tmp_path, monkeypatch):
