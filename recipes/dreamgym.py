@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
-from typing import Literal
 
 from pydantic import Field
 
@@ -14,7 +13,7 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.specs import is_server
 from spicegym.recipes import grpo, recorded, sft
-from spicegym.recipes.config import Config
+from spicegym.recipes.config import DEFAULT_MODEL, Config
 from spicegym.recipes.dreamgym_play import Dreaming
 from spicegym.recipes.recorded import FROM_SCRATCH, RECORDED, RecordedSettings
 from spicegym.recipes.settings import RLSettings
@@ -31,7 +30,7 @@ from spicegym.world_models import (
 from spicegym.world_models.transitions import episode_of
 from spicegym.world_models.wording import phrases
 
-DEFAULT_ENV, DEFAULT_MODEL = "Shop-v0", FROM_SCRATCH
+DEFAULT_ENV = "Shop-v0"
 EXPERIENCE_MODEL = "experience_model"
 _STAGES = ("warm-up", "fit", "dream", "real")
 
@@ -48,6 +47,7 @@ class Settings(RLSettings, RecordedSettings):
     experience_model: str | None = None
     fit_steps: int = Field(100, ge=0)
     fit_learning_rate: float = Field(1e-4, gt=0)
+    scratch_rate: float = Field(3e-3, gt=0)
     examples: int = Field(1, ge=0)
     dreamed_examples: bool = False
     prediction_tokens: int = Field(512, ge=1)
@@ -59,24 +59,20 @@ class Settings(RLSettings, RecordedSettings):
     eval_episodes: int = Field(200, ge=0)
 
 
-class _FromScratch(Settings):
-    """A model of a few hundred thousand weights takes many more steps, and far larger ones."""
+class _OnALaptop(Settings):
+    """The experience model answers every step of every episode, so a pretrained one would be too slow."""
 
-    precision: Literal["auto", "bf16", "fp32"] = "fp32"
-    steps: int = Field(200, ge=0)
-    tasks_per_step: int = Field(16, ge=1)
+    steps: int = Field(40, ge=0)
     group_size: int = Field(6, ge=2)
-    learning_rate: float = Field(2e-4, gt=0)
-    temperature: float = Field(1.1, gt=0)
-    max_new_tokens: int = Field(32, ge=1)
-    warmup_steps: int = Field(350, ge=0)
-    warmup_learning_rate: float = Field(3e-3, gt=0)
+    learning_rate: float = Field(2e-5, gt=0)
+    max_new_tokens: int = Field(24, ge=1)
+    warmup_steps: int = Field(12, ge=0)
+    experience_model: str | None = FROM_SCRATCH
     fit_steps: int = Field(600, ge=0)
-    fit_learning_rate: float = Field(3e-3, gt=0)
-    checkpoint_every: int = Field(50, ge=1)
+    checkpoint_every: int = Field(200, ge=1)
 
 
-FOR_MODEL = {FROM_SCRATCH: _FromScratch}
+FOR_MODEL = {DEFAULT_MODEL: _OnALaptop}
 
 
 def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:
@@ -95,7 +91,8 @@ def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) 
             raise InputError(f"{settings.experience} holds only dreamed episodes. Name a file of real ones.")
         if settings.teacher:
             add_reasoning(buffer, settings.teacher)
-        recorded.keep(folder, config, buffer, phrases(step.result for step in buffer))
+        builds = FROM_SCRATCH in (config.model, settings.experience_model)
+        recorded.keep(folder, config, buffer, phrases(step.result for step in buffer), builds_model=builds)
     return recorded.starting_model(folder, config)
 
 
@@ -128,19 +125,25 @@ def warm_up(training: Training, settings: Settings, buffer: ReplayBuffer) -> Non
         _log.warning("No recorded episode succeeded, so there is no warm-up. Lower noise to have one.")
     steps = settings.warmup_steps if solved else 0
     learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
-    recorded.imitate(training, "warm-up", steps, learner, solved, real_steps=buffer.real_steps)
+    size, seen = settings.tasks_per_step, buffer.real_steps
+    recorded.imitate(training, "warm-up", steps, size, learner, solved, real_steps=seen)
 
 
 def fit(training: Training, settings: Settings, buffer: ReplayBuffer) -> ExperienceModel:
-    """By default a second copy of the starting model is trained. A server's model is only prompted."""
+    """A server's model is only prompted. With no `experience_model`, the starting one's copy learns."""
     source = settings.experience_model or training.model.source
     if source == "retrieval":
         return RetrievalExperience(buffer)
+    untrained = str((training.folder.path / recorded.UNTRAINED).resolve())
+    source = untrained if source == FROM_SCRATCH else source
     options = {key: getattr(settings, key) for key in ("examples", "dreamed_examples")}
     options["max_new_tokens"] = settings.prediction_tokens
     if is_server(source) or not settings.fit_steps:
         return LanguageExperience(source, buffer, **options)
-    model = training.second_model("experience", source)
+    is_new = source == untrained
+    model = training.second_model(
+        "experience", source, **({"lora_rank": 0, "precision": "fp32"} if is_new else {})
+    )
     experience = LanguageExperience(model, buffer, compact=True, hint=True, **options)
     if not _is_past(training, "fit"):
         # Rare outcomes, such as a wrong purchase, are what a policy would exploit, so they are drawn more.
@@ -148,10 +151,19 @@ def fit(training: Training, settings: Settings, buffer: ReplayBuffer) -> Experie
         counts = Counter(outcomes)
         weights = [counts[outcome] ** -0.5 for outcome in outcomes]
         limits = settings.model_dump(include={"max_grad_norm", "micro_batch_tokens"})
-        learner = SFT(model, learning_rate=settings.fit_learning_rate, **limits)
+        learner = SFT(
+            model, learning_rate=settings.scratch_rate if is_new else settings.fit_learning_rate, **limits
+        )
         lessons, seen = experience.training_episodes(), buffer.real_steps
         recorded.imitate(
-            training, "fit", settings.fit_steps, learner, lessons, real_steps=seen, weights=weights
+            training,
+            "fit",
+            settings.fit_steps,
+            settings.batch_size,
+            learner,
+            lessons,
+            real_steps=seen,
+            weights=weights,
         )
         folder = training.save_model(EXPERIENCE_MODEL, model)
         model.world.on_leader(lambda: experience.save_settings(folder))

@@ -55,7 +55,7 @@ def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) 
         if settings.method in ("reflection", "both"):
             branching.add_reflections(shown, _last_steps(tried), settings.reflector)
         tried.save(folder.path / BRANCHES)
-        recorded.keep(folder, config, shown, branching.PHRASES)
+        recorded.keep(folder, config, shown, branching.PHRASES, builds_model=config.model == FROM_SCRATCH)
     return recorded.starting_model(folder, config)
 
 
@@ -68,7 +68,9 @@ def run(training: Training, settings: Settings) -> None:
 
     def learn(stage: str, steps: int, lessons: list[Episode]) -> None:
         learner = sft.make_learner(training, settings, settings.learning_rate)
-        recorded.imitate(training, stage, steps, learner, lessons, real_steps=len(shown) + len(tried))
+        recorded.imitate(
+            training, stage, steps, settings.batch_size, learner, lessons, real_steps=len(shown) + len(tried)
+        )
 
     if settings.method in ("world-model", "both") and "imitation" not in training.position.steps:
         lessons = [branching.foresight_lesson(step) for step in [*shown, *tried]]

@@ -28,11 +28,13 @@ class RecordedSettings(TrainSettings):
     batch_size: int = Field(16, ge=1)
 
 
-def keep(folder: RunFolder, config: Config, buffer: ReplayBuffer, phrases: Iterable[str]) -> None:
-    """Build the model if it is to be new, and save the recording last, as the sign that all is ready."""
+def keep(
+    folder: RunFolder, config: Config, buffer: ReplayBuffer, phrases: Iterable[str], *, builds_model: bool
+) -> None:
+    """Build any new model, and save the recording last, as the sign that all is ready."""
     settings = config.settings
     assert isinstance(settings, RecordedSettings)
-    if config.model == FROM_SCRATCH:
+    if builds_model:
         steps = list(buffer)
         texts = [steps[0].situation.task for steps in buffer.trajectories()]
         texts += [text for step in steps for text in (step.situation.action, step.result.observation)]
@@ -54,19 +56,19 @@ def imitate(
     training: Training,
     stage: str,
     steps: int,
+    size: int,
     learner: SFT,
     lessons: Sequence[Episode],
     *,
     real_steps: int,
     weights: Sequence[float] | None = None,
 ) -> None:
-    """A stage of SFT on seeded draws from `lessons`. Its rate rises, holds, and falls from halfway."""
+    """A stage of SFT on `size` seeded draws a step from `lessons`. Its rate rises, holds and falls."""
     settings, (rates,) = training.settings, learner.optimizer.param_groups
-    assert isinstance(settings, RecordedSettings)
-    peak, size = rates["lr"], settings.batch_size
+    peak, rising = rates["lr"], min(_RISING_STEPS, max(1, steps // 10))
 
     def collect(step: int) -> list[Group]:
-        rates["lr"] = peak * min((step + 1) / min(_RISING_STEPS, steps), 1, 2 * (1 - step / steps))
+        rates["lr"] = peak * min((step + 1) / rising, 1, 2 * (1 - step / steps))
         return [Random(derive_seed(settings.seed, stage, step)).choices(lessons, weights, k=size)]
 
     training.stage(stage, steps, learner, collect, describe=lambda _: {"real_steps": real_steps})

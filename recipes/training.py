@@ -61,10 +61,10 @@ class Training:
         self._unsaved = False
         model.world.on_leader(lambda: folder.cut_logs(self.position.log_sizes))
 
-    def second_model(self, name: str, source: str | Path) -> LocalModel:
+    def second_model(self, name: str, source: str | Path, **changes: Any) -> LocalModel:
         """Another model to train, such as a critic. Open it on every resume, or checkpoints will lose it."""
         shared = {key: getattr(self.settings, key) for key in _SHARED_WITH_SECOND_MODELS}
-        model = LocalModel(str(source), TrainableSettings.parse(shared), self.model.world)
+        model = LocalModel(str(source), TrainableSettings.parse(shared | changes), self.model.world)
         self._keep(f"{name}-weights", model)
         return model
 

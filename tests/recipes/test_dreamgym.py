@@ -15,6 +15,7 @@ from support import Letters, same_tensors, weights_of
 
 TINY = {"layers": 1, "width": 32, "batch_size": 4, "eval_episodes": 2, "max_new_tokens": 6}
 DREAM = TINY | {"recorded_episodes": 6, "warmup_steps": 2, "steps": 2, "tasks_per_step": 2, "group_size": 2}
+DREAM |= {"model": "from-scratch", "precision": "fp32", "warmup_learning_rate": 3e-3}
 RETRIEVAL = DREAM | {"experience_model": "retrieval"}
 
 pytestmark = pytest.mark.usefixtures("tiny")  # It sets one thread.
@@ -49,7 +50,7 @@ def test_real_steps_are_counted_and_the_dream_takes_none(tmp_path, monkeypatch):
 
 
 def test_every_stage_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    settings = DREAM | {"env": Letters, "fit_steps": 100, "fit_learning_rate": 0.01, "real_training_steps": 2}
+    settings = DREAM | {"env": Letters, "fit_steps": 100, "scratch_rate": 0.01, "real_training_steps": 2}
     settings |= {"noise": 0, "steps": 3, "checkpoint_every": 2, "dreamed_examples": True, "eval_every": 1}
     whole = train("dreamgym", out=tmp_path / "whole", **settings)
     assert list(whole.evaluations) == ["before", "dream", "real 1", "after"]
@@ -93,7 +94,7 @@ def test_noise_and_a_stingy_model_are_not_exploitation():
 
 def test_it_runs_on_a_tool_use_environment_and_on_a_given_model(tmp_path, tiny):
     arguments = {"env": "ToolUse-Calc-v0", "env_args": {"max_turns": 2}, "model": tiny()}
-    run = train("dreamgym", out=tmp_path, **arguments, **RETRIEVAL | {"steps": 1, "warmup_steps": 1})
+    run = train("dreamgym", out=tmp_path, **RETRIEVAL | arguments | {"steps": 1, "warmup_steps": 1})
     episodes = [json.loads(line) for line in (tmp_path / "episodes.jsonl").read_text().splitlines()]
     assert [e["info"]["predicted"] for e in episodes if e["stage"] == "dream"] == [True] * 4
     assert column(run, "real_reward", "dream") == [0] and not (tmp_path / "untrained_model").exists()
