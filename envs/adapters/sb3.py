@@ -15,7 +15,7 @@ from spicegym.factory import text_start
 __all__ = ["SB3Wrapper"]
 
 
-class SB3Wrapper(gym.Wrapper[Vector, np.int64, str, str], gym.utils.RecordConstructorArgs):
+class SB3Wrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Gives an environment that has `legal_actions()` a discrete action space and numeric observations.
 
     Action i plays the i-th legal action, counting round again past the last, so every number is legal.
