@@ -51,16 +51,7 @@ def run(training: Training, settings: Settings) -> None:
             train_critic(training, settings, start, useful, pairs, held_out)
         rejected = (episode for group in useful for _, episode in pairs(group))
         ranked = rank(training, settings, rejected if settings.ranked_from == "rejected" else chain(*groups))
-        pairs = functools.partial(
-            drawn_pairs,
-            count=settings.pairs_per_turn,
-            best=settings.chosen_from,
-            seed=settings.seed,
-            margin=settings.advantage_margin,
-        )
-        if settings.same_opening:
-            ranked = list(chain.from_iterable(map(by_opening, ranked)))
-        useful = list(filter(pairs, ranked))
+        useful, pairs = _candidate_pairing(settings, ranked)
     if not useful:
         _log.warning(
             "No episode was better than another, so the policy learned nothing. Try more warmup_steps."
@@ -209,6 +200,22 @@ def _pairing(settings: Settings, groups: Sequence[Group], is_judged: bool) -> Pa
     if settings.margin is None and not is_judged and any(map(success_pairs, groups)):
         return success_pairs
     return functools.partial(margin_pairs, margin=_MARGIN if settings.margin is None else settings.margin)
+
+
+def _candidate_pairing(settings: Settings, ranked: Sequence[Group]) -> tuple[list[Group], Pairing]:
+    """The groups that give a pair, and how."""
+    drawn = functools.partial(
+        drawn_pairs, count=settings.pairs_per_turn, best=settings.chosen_from, seed=settings.seed
+    )
+    apart = functools.partial(drawn, margin=settings.advantage_margin)
+    alike = chain.from_iterable(map(by_opening, ranked)) if settings.same_opening else ranked
+    if useful := list(filter(apart, alike)):
+        return useful, apart
+    if useful := list(filter(drawn, ranked)):
+        _log.warning(
+            "same_opening and advantage_margin left no pair, so they are ignored. Raise critic_steps."
+        )
+    return useful, drawn
 
 
 def _at_once(training: Training, replies: int) -> int:

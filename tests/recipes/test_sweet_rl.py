@@ -166,6 +166,11 @@ def test_with_no_pair_a_run_says_that_it_learned_nothing(run, tmp_path, caplog):
     assert stages(result) == STAGES[:3] and "learned nothing" in caplog.text
 
 
+def test_filters_that_leave_no_pair_are_ignored_with_a_warning(run, whole, tmp_path, caplog):
+    result = run(tmp_path, advantage_margin=1e9, same_opening=True)
+    assert same_tensors(weights_of(result.model), weights_of(whole.model)) and "left no pair" in caplog.text
+
+
 def test_it_samples_on_a_server_and_trains_adapters(run, serve, tmp_path):
     server = serve()
     assert stages(run(tmp_path, sampler=server.spec, lora_rank=2)) == STAGES
