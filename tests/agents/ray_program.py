@@ -68,6 +68,8 @@ def main(model, folder, settings):
             "SPICE-Corpus-v0", "expert", env_args=arguments, ray=cluster.address
         ) as runner:
             children = [child for (episode, *_) in runner.collect(3) for child in episode.children]
+        # Ray's health checks may take longer to give the node up than the run takes to finish without it.
+        eventually(lambda: not all(node["Alive"] for node in ray.nodes()), seconds=120)
         findings = {
             "alive": sorted(node["Alive"] for node in ray.nodes()),
             "nodes_that_played": len(list(notes.glob("[0-9a-f]" * 56))),
