@@ -80,8 +80,8 @@ class Workload(TextEnv):
 
 def time_ours(name: str, folder: str, share_prefixes: bool) -> list[dict[str, float]]:
     """Through the command, with its default tuning."""
-    settings = {"steps": _STEPS if share_prefixes else 1, "tasks_per_step": TASKS, "group_size": GROUP}
-    settings |= {"max_new_tokens": WORKS[name].new_tokens, "eval_episodes": 0}
+    settings = {"steps": _STEPS if share_prefixes else _BASELINE_STEPS, "tasks_per_step": TASKS}
+    settings |= {"group_size": GROUP, "max_new_tokens": WORKS[name].new_tokens, "eval_episodes": 0}
     pairs = [f"{key}={value}" for key, value in settings.items()]
     pairs += ["device=cpu", f"share_prefixes={str(share_prefixes).lower()}"]
     command = [sys.executable, "-m", "spicegym.cli", "train", "grpo", "--model", MODEL, "--out", folder]

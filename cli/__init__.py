@@ -1,10 +1,10 @@
 """The `spicegym` command. It parses arguments and prints; Python does the rest."""
 
 import logging
-import os
 import signal
 import sys
 
+from spicegym.cli.process import tune_process
 from spicegym.errors import InputError, SpicegymError
 
 __all__ = ["main"]
@@ -19,11 +19,10 @@ class _StandardError(logging.Handler):
 
 def main() -> None:
     """Exits 2 on bad input, 1 on a failure of the machine or a service, and 130 on Ctrl-C."""
+    tune_process()
     from spicegym.cli.commands import app
     from spicegym.progress import is_follower
 
-    # torch's threads spin while they wait, which is several times slower when another program needs a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     log = logging.getLogger("spicegym")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.ERROR if is_follower() else logging.INFO)

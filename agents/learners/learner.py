@@ -10,7 +10,7 @@ from torch import Tensor
 from spicegym.episodes import Group
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.llm.local.activations import recomputing_cheap_results
-from spicegym.llm.local.loading import keep_freed_memory
+from spicegym.llm.local.loading import keep_freed_memory, return_freed_memory
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import Bundle, micro_batches, score
 from spicegym.model import Model, Tokens
@@ -63,6 +63,7 @@ class Learner(ABC):
         """For when this learner's last step is done."""
         self.optimizer.state.clear()
         self.optimizer.zero_grad()
+        return_freed_memory()
 
     def _set_memory_aside(self) -> None:
         """What outlives a pass is allocated first. Among a pass's tensors it would fragment the heap."""

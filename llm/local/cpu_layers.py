@@ -7,6 +7,7 @@ from torch import Tensor
 
 _TYPICAL_ROWS = 16
 _MAX_PACKED_BYTES = 2**30
+_GRADIENTS_AT_ONCE = 2**21
 # What oneDNN needs of the processor, for each type of weight.
 _INSTRUCTIONS = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
 
@@ -43,9 +44,13 @@ class PackedWeights:
             layer.packed = None
 
 
+def _total_gradient(weight: Tensor) -> Any:
+    """What a learner has set aside, if anything, for a backward pass to add to in place."""
+    return getattr(weight, "master", weight).grad
+
+
 def _has_room_for_gradient(weight: Tensor) -> bool:
-    """Whether a learner has set aside `weight.grad`, to which a backward pass can add in place."""
-    return torch.is_grad_enabled() and weight.requires_grad and weight.grad is not None
+    return torch.is_grad_enabled() and weight.requires_grad and _total_gradient(weight) is not None
 
 
 class _Linear(torch.nn.Linear):
@@ -72,7 +77,13 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, None]:
         (input,), weight = context.saved_tensors, context.weight
-        weight.grad.addmm_(gradient.flatten(0, -2).T, input.flatten(0, -2))
+        total, by_output, input = _total_gradient(weight), gradient.flatten(0, -2).T, input.flatten(0, -2)
+        if total.dtype == input.dtype:
+            total.addmm_(by_output, input)
+        else:
+            rows = max(1, _GRADIENTS_AT_ONCE // input.shape[1])
+            for part, outputs in zip(total.split(rows), by_output.split(rows), strict=True):
+                part.add_(outputs @ input)
         return gradient @ weight if context.needs_input_grad[0] else None, None
 
 

@@ -56,6 +56,11 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def open_module(name: str, precision: str) -> Any:
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     with _explaining_failure(name), quietly():

@@ -43,7 +43,8 @@ class Network:
         return self.hidden(tree.tokens, tree.positions, TreeLayout(tree, self.device))
 
     def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self.module.get_output_embeddings()(hidden).float()
+        """In the network's own precision."""
+        logits: Tensor = self.module.get_output_embeddings()(hidden)
         if scale := getattr(self.config, "logit_scale", None):
             logits = logits * scale
         if divisor := getattr(self.config, "logits_scaling", None):
@@ -72,10 +73,11 @@ class Network:
         expected = self.plain_logits(probe).float()
         try:
             self.module.set_attn_implementation(IMPLEMENTATION)
-            packed = self.logits(self.tree_hidden(tree)[tree.paths[1]])
+            packed = self.logits(self.tree_hidden(tree)[tree.paths[1]]).float()
             # Whatever the rounding, a branch must not feel the tokens of the branch beside it.
             other = PrefixTree([(5, 6, *reversed(decoy[2:])), probe])
-            isolated = torch.allclose(packed, self.logits(self.tree_hidden(other)[other.paths[1]]), atol=1e-4)
+            beside_other = self.logits(self.tree_hidden(other)[other.paths[1]]).float()
+            isolated = torch.allclose(packed, beside_other, atol=1e-4)
             tolerance = 1e-3 if self.module.dtype == torch.float32 else 0.1
             if isolated and (packed - expected).norm() <= tolerance * expected.norm():
                 return True

@@ -111,7 +111,7 @@ def _draw_plainly(network: Network, drafts: Sequence[Draft]) -> Iterator[list[in
 def _generate(network: Network, drafts: Sequence[Draft]) -> None:
     def choose(_: Tensor, logits: Tensor) -> Tensor:
         live = [row for row, draft in enumerate(drafts) if not draft.finished]
-        _extend([drafts[row] for row in live], logits[live].float())
+        _extend([drafts[row] for row in live], logits[live])
         chosen = torch.tensor([draft.ids[-1:] for draft in drafts], device=logits.device)
         return torch.zeros_like(logits).scatter(1, chosen, 1.0)
 
@@ -132,6 +132,7 @@ def _generate(network: Network, drafts: Sequence[Draft]) -> None:
 
 def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
     """Add one token to each draft. Log-probabilities are after temperature, or raw when it is 0."""
+    logits = logits.float()
     if any(draft.temperature not in (0, 1) for draft in drafts):
         logits = logits / logits.new_tensor([[draft.temperature or 1.0] for draft in drafts])
     logprobs = logits.log_softmax(-1)

@@ -1,6 +1,6 @@
 """Log-probabilities of given replies, with gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,21 +19,36 @@ _ROWS_IN_CACHE = 16
 
 
 class _ChosenLogprobs(torch.autograd.Function):
-    """`logits.log_softmax(-1)[rows, tokens]`, whose gradient overwrites `logits` in place of three copies."""
+    """`(logits / temperatures).log_softmax(-1)[rows, tokens]` in fp32, a few rows at a time.
+
+    The gradient overwrites `logits`, so no second tensor of their size is made.
+    """
 
     @staticmethod
-    def forward(context: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
-        blocks = logits.split(_ROWS_IN_CACHE if logits.is_cpu else 16 * _ROWS_IN_CACHE)
-        totals = torch.cat([block.logsumexp(-1) for block in blocks])
-        context.save_for_backward(logits, totals, rows, tokens)
-        return logits[rows, tokens] - totals[rows]
+    def forward(context: Any, logits: Tensor, temperatures: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        totals = torch.cat([scaled.logsumexp(-1) for _, scaled in _in_blocks(logits, temperatures)])
+        context.save_for_backward(logits, temperatures, totals, rows, tokens)
+        return logits[rows, tokens] / temperatures[rows] - totals[rows]
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        logits, totals, rows, tokens = context.saved_tensors
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        logits, temperatures, totals, rows, tokens = context.saved_tensors
+        logits, gradient = logits.detach(), gradient / temperatures[rows]
         by_row = torch.zeros_like(totals).index_add_(0, rows, gradient)
-        result = logits.detach().sub_(totals[:, None]).exp_().mul_(-by_row[:, None])
-        return result.index_put_((rows, tokens), gradient, accumulate=True), None, None
+        # A likely token's two terms nearly cancel, so they are added before they are rounded.
+        _, place = torch.unique(rows * logits.shape[1] + tokens, return_inverse=True)
+        by_token = torch.zeros_like(gradient).index_add_(0, place, gradient)[place]
+        chosen = by_token - by_row[rows] * (logits[rows, tokens] / temperatures[rows] - totals[rows]).exp()
+        for block, scaled in _in_blocks(logits, temperatures):
+            logits[block] = scaled.sub_(totals[block, None]).exp_().mul_(-by_row[block, None])
+        return logits.index_put_((rows, tokens), chosen.to(logits.dtype)), None, None, None
+
+
+def _in_blocks(logits: Tensor, temperatures: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    size = _ROWS_IN_CACHE if logits.is_cpu else 16 * _ROWS_IN_CACHE
+    for start in range(0, len(logits), size):
+        block = slice(start, start + size)
+        yield block, logits[block] / temperatures[block, None]
 
 
 def micro_batches(network: Network, bundles: Sequence[Bundle], budget: int) -> list[list[int]]:
@@ -69,12 +84,11 @@ def score(network: Network, samples: Sequence[Tokens]) -> list[Tensor]:
 
     def chunk_logprobs(states: Tensor, start: int, wanted: np.ndarray) -> Tensor:
         logits = network.logits(states)
-        if (scale := rows[start : start + len(states), 1:]).min() != 1 or scale.max() != 1:
-            logits = logits / logits.new_tensor(scale)
+        scale = logits.new_tensor(rows[start : start + len(states), 1], dtype=torch.float32)
         places = (
             torch.as_tensor(part, device=logits.device) for part in (row_of[wanted] - start, targets[wanted])
         )
-        logprobs: Tensor = _ChosenLogprobs.apply(logits, *places)  # type: ignore[no-untyped-call]
+        logprobs: Tensor = _ChosenLogprobs.apply(logits, scale, *places)  # type: ignore[no-untyped-call]
         return logprobs
 
     size = max(1, LOGITS_AT_ONCE // network.config.vocab_size)

@@ -58,6 +58,8 @@ class MasterWeights:
             start = self.own_part(name, exact[name]) if name in exact else _local(working)
             master = start.detach().to(working.device, torch.float32, copy=_is_sharded(working))
             self.tensors[name] = master.requires_grad_()
+            if not _is_sharded(working):
+                working.master = master  # The CPU's layers add their gradients straight to it.
             working.register_post_accumulate_grad_hook(functools.partial(_move_gradient, master))
 
     def join_gradients(self) -> float:
@@ -142,6 +144,7 @@ def _gathered(tensor: Any) -> Any:
 
 
 def _move_gradient(master: Tensor, working: Tensor) -> None:
-    gradient = _local(working.grad)
-    master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
-    working.grad = None
+    if working.grad is not None:
+        gradient = _local(working.grad).float()
+        master.grad = gradient if master.grad is None else master.grad.add_(gradient)
+        working.grad = None

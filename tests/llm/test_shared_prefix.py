@@ -10,8 +10,9 @@ from transformers import AutoModelForCausalLM
 
 from spicegym import Outcome, llm
 from spicegym.agents import SFT, Runner
+from spicegym.agents import GRPO
 from spicegym.concurrency import gather, run_sync
-from spicegym.llm.local import attention, scoring
+from spicegym.llm.local import attention, cpu_layers, scoring
 from spicegym.llm.local.prefix_tree import PrefixTree, partition
 from spicegym.model import Request, Sampling, Tokens
 from support import ARCHITECTURES, Letters, save_tiny_model
@@ -97,6 +98,28 @@ def test_bf16_agrees_with_fp32_up_to_rounding(tiny, architecture):
     assert rounded.shares_prefixes
     ours, theirs = (torch.cat(scoring.score(network, branching_samples())) for network in (rounded, exact))
     assert (ours - theirs).abs().mean() < 0.03
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_bf16_gradients_added_in_place_agree_with_fp32(tmp_path, monkeypatch, tied):
+    monkeypatch.setattr(cpu_layers, "_GRADIENTS_AT_ONCE", 500)
+    folder, totals = save_tiny_model(tmp_path, tie_word_embeddings=tied), []
+    for precision in ("bf16", "fp32"):
+        model = llm.load(folder, precision=precision)
+        GRPO(model)  # It sets the gradients aside.
+        for _ in range(2):
+            torch.cat(scoring.score(model.network, branching_samples())).sum().backward()
+        totals.append({name: master.grad for name, master in model.weights.tensors.items()})
+    for name, exact in totals[1].items():
+        assert (totals[0][name] - exact).norm() < 0.1 * exact.norm(), name
+
+
+def test_a_nearly_certain_token_keeps_its_small_gradient_in_bf16():
+    logits = torch.tensor([[8.0, 0.0, 0.0]], dtype=torch.bfloat16, requires_grad=True)
+    exact, first = logits.detach().double().requires_grad_(), torch.tensor([0, 0])
+    scoring._ChosenLogprobs.apply(logits * 1, torch.ones(1), first, first).sum().backward()
+    (2 * exact.log_softmax(-1)[0, 0]).backward()
+    torch.testing.assert_close(logits.grad.double(), exact.grad, rtol=0.01, atol=0)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
