@@ -41,7 +41,10 @@ def load_position(folder: RunFolder) -> Position:
     if not (folder.path / _FILE).exists():
         return Position()
     with _opened(folder) as file:
-        return Position(**json.loads(file.metadata()["position"]))
+        saved = json.loads(file.metadata()["position"])
+    if "version" in saved:  # The form that holds only the policy's.
+        saved["versions"] = {"weights": saved.pop("version")}
+    return Position(**saved)
 
 
 def load_part(folder: RunFolder, part: str) -> dict[str, Tensor]:

@@ -112,15 +112,12 @@ def recipe_module(recipe: str) -> Any:
 def _build(table: dict[str, Any]) -> Config:
     module = recipe_module(table["recipe"])
     env, arguments = table["env"], dict(table["env_args"])
-    is_bundled = table["model"] == DEFAULT_MODEL and "tasks" not in arguments
-    tuned = getattr(module, "FOR_DEFAULT_MODEL", {}) if is_bundled else {}
-    usual = getattr(module, "FOR_MODEL", {}).get(table["model"], module.Settings)
     paths = {
         k: _anchored(os.fspath(v))
         for k in _PATH_SETTINGS
         if isinstance(v := table["settings"].get(k), str | os.PathLike)
     }
-    settings = tuned.get(env_name(env), usual).parse(table["settings"] | paths)
+    settings = _settings_class(module, table).parse(table["settings"] | paths)
     if getattr(module, "ENV", env) != env:
         raise InputError(f"The {table['recipe']} recipe plays {module.ENV}. For {env_name(env)}, use grpo.")
     for key, value in arguments.items():
@@ -136,6 +133,13 @@ def _build(table: dict[str, Any]) -> Config:
         file, _, name = env.rpartition(":")
         env = f"{_anchored(file)}:{name}"
     return Config(table["recipe"], env, _anchored(table["model"]), arguments, settings)
+
+
+def _settings_class(module: Any, table: dict[str, Any]) -> Any:
+    """A recipe's `TUNED` has other defaults for a model, or for a model on an environment's bundled tasks."""
+    tuned, model = getattr(module, "TUNED", {}), table["model"]
+    usual = tuned.get(model, module.Settings)
+    return usual if "tasks" in table["env_args"] else tuned.get((model, env_name(table["env"])), usual)
 
 
 def _anchored(name: str) -> str:

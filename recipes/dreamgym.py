@@ -72,7 +72,7 @@ class _OnALaptop(Settings):
     checkpoint_every: int = Field(200, ge=1)
 
 
-FOR_MODEL = {DEFAULT_MODEL: _OnALaptop}
+TUNED = {DEFAULT_MODEL: _OnALaptop}
 
 
 def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:

@@ -37,7 +37,7 @@ class _FromScratch(Settings):
     checkpoint_every: int = Field(50, ge=1)
 
 
-FOR_MODEL = {FROM_SCRATCH: _FromScratch}
+TUNED = {FROM_SCRATCH: _FromScratch}
 
 
 def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from spicegym.agents import GRPO, Critic, centred, clipped_loss, normalised
+from spicegym.recipes.config import DEFAULT_MODEL
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
 
@@ -23,8 +24,7 @@ class _RareSuccess(RLSettings):
     learning_rate: float = Field(4e-5, gt=0)
 
 
-FOR_DEFAULT_MODEL = {"Principia-Math-v0": _RareSuccess}
-"""Other defaults, for an environment's bundled tasks."""
+TUNED = {(DEFAULT_MODEL, "Principia-Math-v0"): _RareSuccess}
 
 
 def run(training: Training, settings: Settings) -> None:

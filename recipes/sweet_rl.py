@@ -26,7 +26,7 @@ from spicegym.runs import CONFIG, read_config
 from spicegym.seeds import derive_seed
 
 DEFAULT_ENV = "ColBench-Backend-v0"
-FOR_MODEL = {DEFAULT_MODEL: SmallModel}
+TUNED = {DEFAULT_MODEL: SmallModel}
 COLLECTED, HELD_OUT, RANKED = "collected.jsonl", "held_out.jsonl", "ranked.jsonl"
 _MARGIN = 0.1
 _EPISODES_FOR_A_HELD_OUT_TASK = 8

@@ -7,6 +7,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 import support
 from spicegym import InfrastructureError, InputError
@@ -118,6 +120,16 @@ train("grpo", out={str(tmp_path / "killed")!r}, env={LETTERS!r}, model={tiny()!r
     with (tmp_path / "killed" / "metrics.jsonl").open("a") as log:
         log.write('{"step": 7, "sec')
     assert_same_run(run("whole", **settings).path, train("grpo", out=tmp_path / "killed", resume=True).path)
+
+
+def test_a_checkpoint_that_holds_one_version_number_resumes(run):
+    path = run("old", steps=2).path / "checkpoint.safetensors"
+    with safe_open(path, "pt") as file:
+        position = json.loads(file.metadata()["position"])
+    position["version"] = position.pop("versions")["weights"]
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    save_file(tensors, path, metadata={"position": json.dumps(position)})
+    assert_same_run(run("old", steps=3, resume=True).path, run("whole", steps=3).path)
 
 
 def test_a_run_is_never_overwritten_or_changed_midway(run):
