@@ -10,11 +10,20 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from spicegym.errors import InputError
 
+# Numbers in the inputs of the layers that keep their activations, which are about 15 times as many.
+_KEPT_ON_CPU = 6_000_000
 
-def recompute_in_backward(module: Any) -> None:
-    """Gradient checkpointing. transformers' own needs training mode, which would switch dropout on."""
-    for layer in _layers(module, "gradient_checkpointing"):
-        layer.forward = functools.partial(_checkpointed, layer.forward)
+
+def recompute_in_backward(module: Any, *, always: bool) -> None:
+    """Gradient checkpointing: `always`, or else on a CPU in as many layers as a large pass needs.
+
+    transformers' own needs training mode, which would switch dropout on.
+    """
+    if always or module.device.type == "cpu":
+        layers = _layers(module, "gradient_checkpointing") if always else _marked_layers(module)
+        for from_last, layer in enumerate(reversed(layers), 1):
+            limit = 0 if always else _KEPT_ON_CPU // from_last
+            layer.forward = functools.partial(_checkpointed, layer.forward, limit)
 
 
 def shard(module: Any, device: torch.device, processes: int) -> None:
@@ -36,14 +45,18 @@ def shard(module: Any, device: torch.device, processes: int) -> None:
     fully_shard(module.base_model, ignored_params=whole, **options)
 
 
+def _marked_layers(module: Any) -> list[Any]:
+    return [layer for layer in module.modules() if isinstance(layer, GradientCheckpointingLayer)]
+
+
 def _layers(module: Any, purpose: str) -> list[Any]:
-    layers = [layer for layer in module.modules() if isinstance(layer, GradientCheckpointingLayer)]
-    if not layers:
+    if not (layers := _marked_layers(module)):
         raise InputError(f"{type(module).__name__} does not mark its layers, so it cannot use {purpose}.")
     return layers
 
 
-def _checkpointed(forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    if not torch.is_grad_enabled():
+def _checkpointed(forward: Callable[..., Any], limit: int, /, *arguments: Any, **keywords: Any) -> Any:
+    states = arguments[0] if arguments else keywords["hidden_states"]
+    if not torch.is_grad_enabled() or states.numel() <= limit:
         return forward(*arguments, **keywords)
     return checkpoint(functools.partial(forward, **keywords), *arguments, use_reentrant=False)

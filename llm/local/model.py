@@ -42,8 +42,7 @@ class LocalModel(Model):
         self._tokenizer = open_tokenizer(self.name)
         context = getattr(self.network.config, "max_position_embeddings", None)
         self.chat = ChatFormat(self._tokenizer, _declared_stop_ids(module), context)
-        if settings.gradient_checkpointing:
-            recompute_in_backward(module)
+        recompute_in_backward(module, always=settings.gradient_checkpointing)
         self.sampler = self._open_sampler(settings)
         if self.world.shards_weights:
             shard(module, self.device, self.world.size)

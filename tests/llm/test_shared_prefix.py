@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
 from spicegym import Outcome, llm
-from spicegym.agents import SFT, Runner
-from spicegym.agents import GRPO
+from spicegym.agents import GRPO, SFT, Runner
 from spicegym.concurrency import gather, run_sync
-from spicegym.llm.local import attention, cpu_layers, scoring
+from spicegym.llm.local import attention, cpu_layers, layers, scoring
 from spicegym.llm.local.prefix_tree import PrefixTree, partition
 from spicegym.model import Request, Sampling, Tokens
 from support import ARCHITECTURES, Letters, save_tiny_model
@@ -193,3 +192,17 @@ def test_gradient_checkpointing_changes_no_gradient_and_keeps_fewer_tensors(tiny
         found.append((torch.autograd.grad(loss, list(network.module.parameters())), len(kept)))
     torch.testing.assert_close(found[0][0], found[1][0])
     assert found[1][1] < found[0][1] / 3
+
+
+def test_on_a_cpu_only_a_large_pass_recomputes_its_first_layers(tiny, monkeypatch):
+    samples = [Tokens((1, 2, 3), (4, 5), (), 1.0, 0, "")]
+    config, found = llm.load(tiny()).network.config, []
+    for layers_kept in (config.num_hidden_layers, 1):
+        monkeypatch.setattr(layers, "_KEPT_ON_CPU", 4 * config.hidden_size * layers_kept)
+        network, runs = llm.load(tiny(), precision="fp32", device="cpu").network, []
+        for index, layer in enumerate(network.module.model.layers):
+            layer.mlp.register_forward_pre_hook(lambda *_, index=index, runs=runs: runs.append(index))
+        loss = torch.cat(scoring.score(network, samples)).sum()
+        found.append(torch.autograd.grad(loss, list(network.module.parameters())))
+        assert sorted(runs[config.num_hidden_layers :]) == list(range(config.num_hidden_layers - layers_kept))
+    torch.testing.assert_close(*found)
