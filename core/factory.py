@@ -19,6 +19,8 @@ from spicegym.seeds import derive_seed
 
 Env = gym.Env[str, str]
 EnvSource = str | Callable[..., Env]
+# A plain environment may never end an episode by itself.
+_DEFAULT_MAX_TURNS = 1000
 
 
 class EnvFactory:
@@ -56,6 +58,11 @@ class EnvFactory:
             raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a gymnasium.Env.")
         # Our callers keep the order themselves, and a bare TextEnv can be awaited.
         return env.env if type(env) is gym.wrappers.OrderEnforcing else env
+
+
+def turn_limit(env: Env) -> int:
+    own = getattr(env.unwrapped, "max_turns", None)
+    return int((env.spec and env.spec.max_episode_steps) or own or _DEFAULT_MAX_TURNS)
 
 
 def task_count(env: Env) -> int | None:

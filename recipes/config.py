@@ -20,7 +20,15 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _DEFAULT_ENV = "SPICE-Corpus-v0"
 _TYPES = {"recipe": str, "env": str, "model": str, "env_args": dict, "settings": dict}
 _PATH_ARGUMENTS = ("corpus", "shop", "tasks")
-_PATH_SETTINGS = ("critic", "episodes_from", "experience")
+_PATH_SETTINGS = (
+    "critic",
+    "episodes_from",
+    "experience",
+    "experience_model",
+    "task_writer",
+    "teacher",
+    "reflector",
+)
 # These say where and how far a run goes, and not what it learns.
 _MAY_CHANGE_ON_RESUME = {
     *("steps", "real_training_steps", "checkpoint_every", "retries", "step_timeout", "max_error_rate", "ray"),

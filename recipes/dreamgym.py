@@ -11,11 +11,12 @@ from spicegym.agents import SFT
 from spicegym.episodes import Episode, Group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
+from spicegym.llm.local.loading import open_tokenizer
 from spicegym.llm.specs import is_server
 from spicegym.recipes import grpo, recorded, sft
 from spicegym.recipes.config import DEFAULT_MODEL, Config
 from spicegym.recipes.dreamgym_play import Dreaming
-from spicegym.recipes.recorded import FROM_SCRATCH, RECORDED, RecordedSettings
+from spicegym.recipes.recorded import FROM_SCRATCH, RecordedSettings
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
 from spicegym.runs import RunFolder
@@ -27,7 +28,8 @@ from spicegym.world_models import (
     add_reasoning,
     record,
 )
-from spicegym.world_models.transitions import episode_of
+from spicegym.world_models.storage import RECORDED
+from spicegym.world_models.transitions import Trajectory, episode_of
 from spicegym.world_models.wording import phrases
 
 DEFAULT_ENV = "Shop-v0"
@@ -65,14 +67,17 @@ class _OnALaptop(Settings):
     steps: int = Field(40, ge=0)
     group_size: int = Field(6, ge=2)
     learning_rate: float = Field(2e-5, gt=0)
-    max_new_tokens: int = Field(24, ge=1)
     warmup_steps: int = Field(12, ge=0)
     experience_model: str | None = FROM_SCRATCH
     fit_steps: int = Field(600, ge=0)
-    checkpoint_every: int = Field(200, ge=1)
+    checkpoint_every: int = Field(20, ge=1)
 
 
-TUNED = {DEFAULT_MODEL: _OnALaptop}
+class _InTheShop(_OnALaptop):
+    max_new_tokens: int = Field(24, ge=1)
+
+
+TUNED = {DEFAULT_MODEL: _OnALaptop, (DEFAULT_MODEL, DEFAULT_ENV): _InTheShop}
 
 
 def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:
@@ -80,15 +85,15 @@ def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) 
     settings = config.settings
     assert isinstance(settings, Settings)
     if not (resuming and recorded.is_ready(folder)):
+        for spec in (settings.experience_model, settings.task_writer):
+            if spec not in (None, FROM_SCRATCH, "retrieval") and not is_server(spec):
+                open_tokenizer(str(spec))  # A wrong name would otherwise show only after the warm-up.
         buffer = ReplayBuffer()
         if settings.experience:
-            stored = ReplayBuffer.load(settings.experience).trajectories()
-            buffer.extend([steps for steps in stored if not steps[0].dreamed])
+            buffer.extend(_real_training_episodes(settings.experience, env))
         else:
             count, noise = settings.recorded_episodes, settings.noise
             buffer.add(record(env.source, count, env_args=env.arguments, noise=noise, seed=settings.seed))
-        if not buffer.real_steps:
-            raise InputError(f"{settings.experience} holds only dreamed episodes. Name a file of real ones.")
         if settings.teacher:
             add_reasoning(buffer, settings.teacher)
         builds = FROM_SCRATCH in (config.model, settings.experience_model)
@@ -98,6 +103,8 @@ def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) 
 
 def run(training: Training, settings: Settings) -> None:
     buffer = ReplayBuffer.load(training.folder.path / RECORDED)
+    if _is_past(training, "dream") and settings.steps > training.position.steps.get("dream", 0):
+        raise InputError("This run has gone on in the real environment, so it cannot dream more steps.")
     warm_up(training, settings, buffer)
     if not _is_past(training, "warm-up"):
         training.save_model("initial_model")
@@ -184,6 +191,17 @@ def go_on_for_real(training: Training, settings: Settings, recorded_steps: int) 
 
     learner = grpo.make_learner(training, settings)
     training.stage("real", settings.real_training_steps, learner, collect, describe=describe)
+
+
+def _real_training_episodes(source: str, env: EnvFactory) -> list[Trajectory]:
+    real = [steps for steps in ReplayBuffer.load(source).trajectories() if not steps[0].dreamed]
+    held_out = recorded.prompts_on("test", env) - recorded.prompts_on("train", env)
+    kept = [steps for steps in real if steps[0].situation.task not in held_out]
+    if not kept:
+        raise InputError(f"{source} holds no real episode of a training task. Record with --split train.")
+    if len(kept) < len(real):
+        _log.warning(f"{len(real) - len(kept)} episodes of {source} are on test tasks, and were left out.")
+    return kept
 
 
 def _is_past(training: Training, stage: str) -> bool:

@@ -9,11 +9,13 @@ from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import by_group
 from spicegym.episodes import Episode, Group
+from spicegym.errors import InfrastructureError
 from spicegym.factory import EnvFactory
+from spicegym.recipes import recorded
 from spicegym.recipes.training import Training
 from spicegym.runs import EPISODES
 from spicegym.seeds import derive_seed
-from spicegym.world_models import Curriculum, DreamGymEnv, ExperienceModel, prompts_of, replay, storage
+from spicegym.world_models import Curriculum, DreamGymEnv, ExperienceModel, replay, storage
 
 if TYPE_CHECKING:
     from spicegym.recipes.dreamgym import Settings
@@ -30,10 +32,9 @@ class Dreaming:
         self._settings, self._env, self._buffer = settings, training.train_env, experience.buffer
         self._position, self._has_warned = training.position, False
         env = self._env
-        has_sides = env.accepts("split") and env.arguments["split"] == "train" and settings.variation_share
         self._curriculum = Curriculum(
             self._buffer,
-            held_out=prompts_of(env.source, env_args=env.arguments | {"split": "test"}) if has_sides else (),
+            held_out=recorded.prompts_on("test", env) if settings.variation_share else (),
             writer=settings.task_writer,
             share=settings.variation_share,
             seed=settings.seed,
@@ -56,7 +57,7 @@ class Dreaming:
         settings, count = self._settings, self.runner.num_tasks
         numbers = range(step * settings.tasks_per_step, (step + 1) * settings.tasks_per_step)
         seeds = [self.runner.seed_for(number) for number in numbers]
-        tasks: list[int | None] = [*self._curriculum.draw(settings.tasks_per_step)]
+        tasks: list[int | None] = [*self._curriculum.draw(len(numbers), numbers.start)]
         tasks += [seed % count if count else None for seed in seeds[len(tasks) :]]
         episodes = self.runner.play(
             [
@@ -81,7 +82,11 @@ class Dreaming:
     def _check(self, episodes: Sequence[Episode]) -> Metrics:
         """Repeat one episode of each group in the real environment. Nothing is learned from that."""
         dreamed = list({episode.group: episode for episode in episodes}.values())
-        real = replay(self._env.source, dreamed, env_args=self._env.arguments)
+        try:
+            real = replay(self._env.source, dreamed, env_args=self._env.arguments)
+        except InfrastructureError as error:
+            _log.warning(f"A check in the real environment was skipped. {error}")
+            return {}
         pairs = [(dream, truth) for dream, truth in zip(dreamed, real, strict=True) if truth]
         if not pairs:
             return {}

@@ -10,10 +10,11 @@ from spicegym.episodes import Episode
 from spicegym.factory import EnvFactory
 from spicegym.recipes import recorded, sft
 from spicegym.recipes.config import Config
-from spicegym.recipes.recorded import FROM_SCRATCH, RECORDED, RecordedSettings
+from spicegym.recipes.recorded import FROM_SCRATCH, RecordedSettings
 from spicegym.recipes.training import Training
 from spicegym.runs import RunFolder
 from spicegym.world_models import ReplayBuffer, Transition, branching, record
+from spicegym.world_models.storage import RECORDED
 from spicegym.world_models.transitions import Trajectory, episode_of
 
 DEFAULT_ENV, DEFAULT_MODEL = "Shop-v0", FROM_SCRATCH

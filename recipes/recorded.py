@@ -9,16 +9,18 @@ from pydantic import Field
 from spicegym.agents import SFT
 from spicegym.env import TextEnv
 from spicegym.episodes import Episode, Group
+from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
 from spicegym.recipes.config import Config
 from spicegym.recipes.settings import TrainSettings
 from spicegym.recipes.training import Training
 from spicegym.runs import RunFolder
 from spicegym.seeds import derive_seed
-from spicegym.world_models import ReplayBuffer
+from spicegym.world_models import ReplayBuffer, prompts_of
+from spicegym.world_models.storage import RECORDED
 
 FROM_SCRATCH = "from-scratch"
-RECORDED, UNTRAINED = "recorded.jsonl.gz", "untrained_model"
+UNTRAINED = "untrained_model"
 _RISING_STEPS = 20
 
 
@@ -42,6 +44,12 @@ def keep(
         with folder.replacing(UNTRAINED) as draft:
             scratch.build(draft, texts, **size, seed=settings.seed, phrases=phrases)
     buffer.save(folder.path / RECORDED)
+
+
+def prompts_on(side: str, env: EnvFactory) -> set[str]:
+    """Empty unless the run trains on one side and holds the other out."""
+    has_sides = env.accepts("split") and env.arguments["split"] == "train"
+    return set(prompts_of(env.source, env_args=env.arguments | {"split": side}) if has_sides else ())
 
 
 def is_ready(folder: RunFolder) -> bool:
@@ -71,7 +79,9 @@ def imitate(
         rates["lr"] = peak * min((step + 1) / rising, 1, 2 * (1 - step / steps))
         return [Random(derive_seed(settings.seed, stage, step)).choices(lessons, weights, k=size)]
 
-    training.stage(stage, steps, learner, collect, describe=lambda _: {"real_steps": real_steps})
+    training.stage(
+        stage, steps, learner, collect, describe=lambda _: {"real_steps": real_steps}, logged=False
+    )
 
 
 def tools_of(training: Training) -> list[dict[str, object]]:

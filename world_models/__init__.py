@@ -4,7 +4,7 @@ from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import Curriculum
 from spicegym.world_models.env import DreamGymEnv
 from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, RetrievalExperience
-from spicegym.world_models.fidelity import measure, return_gap_bound
+from spicegym.world_models.fidelity import measure
 from spicegym.world_models.language import LanguageExperience
 from spicegym.world_models.real import prompts_of, record, replay
 from spicegym.world_models.reasoning import add_reasoning
@@ -26,5 +26,4 @@ __all__ = [
     "prompts_of",
     "record",
     "replay",
-    "return_gap_bound",
 ]

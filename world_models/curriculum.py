@@ -87,9 +87,13 @@ class Curriculum:
                     is_real = origin < FIRST_VARIATION
                     self._parents[prompt] = (value, origin if is_real else self.variation(origin).origin)
 
-    def draw(self, tasks: int) -> list[int]:
-        """The numbers of new variations, at most `share` of a step's `tasks`. Each parent is used once."""
-        count = math.floor(self._share * check_whole("tasks", tasks, least=1) + 1e-9)
+    def draw(self, tasks: int, earlier: int = 0) -> list[int]:
+        """The numbers of new variations, at most `share` of a step's `tasks`. Each parent is used once.
+
+        With the count of `earlier` steps' tasks, fractions of a task add up from step to step.
+        """
+        total = check_whole("earlier", earlier, least=0) + check_whole("tasks", tasks, least=1)
+        count = math.floor(self._share * total + 1e-9) - math.floor(self._share * earlier + 1e-9)
         parents = sorted(self._parents, key=lambda prompt: -self._parents[prompt][0])[:count]
         if not parents:
             return []

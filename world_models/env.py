@@ -10,7 +10,7 @@ from typing import Any
 from spicegym.env import Outcome, TextEnv
 from spicegym.envs.actions import bare_action, lists_actions, refusing
 from spicegym.errors import InputError
-from spicegym.factory import EnvFactory, EnvSource, task_count, text_start
+from spicegym.factory import EnvFactory, EnvSource, task_count, text_start, turn_limit
 from spicegym.llm.specs import ModelSource
 from spicegym.tasks.files import File
 from spicegym.tasks.sharing import ColumnNames, Source
@@ -19,7 +19,7 @@ from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum
 from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, RetrievalExperience
 from spicegym.world_models.language import LanguageExperience
 from spicegym.world_models.menu import Menu
-from spicegym.world_models.real import open_plain_task, turn_limit
+from spicegym.world_models.real import open_plain_task
 from spicegym.world_models.storage import find_experience
 from spicegym.world_models.transitions import PREDICTED, Situation, Transition
 

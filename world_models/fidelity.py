@@ -67,15 +67,6 @@ def measure(model: ExperienceModel, episodes: Iterable[Episode], *, concurrency:
     return Fidelity(**{name: _share(steps, [mark[name] for mark in marks]) for name in marks[0]})
 
 
-def return_gap_bound(
-    reward_error: float, transition_error: float, discount: float, max_reward: float = 1
-) -> float:
-    """The most by which any policy's real and dreamed returns differ, given the model's worst errors."""
-    if not 0 <= discount < 1:
-        raise InputError(f"discount must be at least 0 and below 1, not {discount!r}.")
-    return reward_error / (1 - discount) + 2 * discount * max_reward * transition_error / (1 - discount) ** 2
-
-
 async def _predict_all(
     model: ExperienceModel, steps: Sequence[Transition], at_once: int
 ) -> list[Result | None]:

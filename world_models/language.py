@@ -27,6 +27,7 @@ SETTINGS_FILE, _FORMAT = "experience.json", 1
 _RETRY_TEMPERATURE = 0.7
 _CANDIDATES_AN_EXAMPLE = 16
 _REMEMBERED = 100_000
+_TOO_LONG = Result("Your actions are too long.", 0.0, True, False)
 
 # The members of a group often take the same step at the same time. One answer serves them all.
 _under_way: dict[tuple[object, ...], asyncio.Task[Result]] = {}
@@ -149,6 +150,8 @@ class LanguageExperience(ExperienceModel):
                     Request(messages, self._sampling(attempt), derive_seed(prompt, attempt))
                 )
             except ContextOverflowError as error:
+                if 2 * wording.length_of_actions(situation) > len(prompt):
+                    return _TOO_LONG  # The policy caused it, so it is scored.
                 raise InfrastructureError(
                     f"The experience model's prompt is too long; try fewer examples or compact=True. {error}"
                 ) from error

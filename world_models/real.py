@@ -12,10 +12,9 @@ from spicegym.env import TextEnv
 from spicegym.envs.actions import legal_actions_of
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError
-from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start
+from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start, turn_limit
 from spicegym.seeds import derive_seed
 
-_DEFAULT_MAX_TURNS = 1000
 _PROMPTS_IF_ENDLESS = 1000
 
 
@@ -43,7 +42,8 @@ def record(
             ):
                 return dice.choice(dice.choice(pools))
             if not hasattr(real.unwrapped, "expert_action"):
-                raise InputError("This environment has no expert. Use noise=1, or record a model's episodes.")
+                at_random = "use noise=1, or " * bool(legal)
+                raise InputError(f"This environment has no expert, so {at_random}record a model's episodes.")
             expert_took[turn].append(real.unwrapped.expert_action())
             return expert_took[turn][-1]
 
@@ -70,12 +70,6 @@ def prompts_of(env: EnvSource, *, env_args: Mapping[str, Any] | None = None) -> 
     with contextlib.closing(_open(env, env_args, "test")) as real:
         count = task_count(real)
         return [_reset(real, task, task if count else None) for task in range(count or _PROMPTS_IF_ENDLESS)]
-
-
-def turn_limit(env: Env) -> int:
-    return int(
-        (env.spec and env.spec.max_episode_steps) or getattr(env.unwrapped, "max_turns", _DEFAULT_MAX_TURNS)
-    )
 
 
 def open_plain_task(real: Env, task: int) -> str:

@@ -17,6 +17,7 @@ class Regularities:
         self.tasks: set[str] = set()
         self._paid_tasks: set[str] = set()
         self._paid_words: frozenset[str] | None = None
+        self._paid_wordings: set[tuple[str, ...]] = set()
         self._repeats_were_paid = False
 
     def learn(self, trajectory: Trajectory) -> None:
@@ -35,6 +36,8 @@ class Regularities:
             found = frozenset(word for word in words(action) if not word.isdigit())
             self._paid_words = found if self._paid_words is None else self._paid_words & found
             self._paid_tasks.add(task)
+            if len(self._paid_wordings) < 2:
+                self._paid_wordings.add(tuple(words(action)))
 
     def gist(self, text: str) -> str:
         """A prompt without the lines that all prompts have. Any other text stays whole."""
@@ -44,8 +47,10 @@ class Regularities:
         return "\n".join(line for line in lines if line not in self.shared_lines) or text
 
     def may_pay(self, action: str, paid_before: set[str]) -> bool:
-        """It must have the words that all paid actions had, such as "submit", and not be paid twice."""
+        """It must have the words of all paid actions, and no other if they had none, and be paid once."""
         if len(self._paid_tasks) < _PAID_TASKS_NEEDED or self._paid_words is None:
             return True
+        if len(self._paid_wordings) == 1 and tuple(words(action)) not in self._paid_wordings:
+            return False
         is_farmed = action in paid_before and not self._repeats_were_paid
         return self._paid_words.issubset(words(action)) and not is_farmed

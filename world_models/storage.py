@@ -21,13 +21,15 @@ from spicegym.tasks.sharing import Source
 from spicegym.world_models.transitions import PREDICTED, Trajectory, transitions_of
 
 FORMAT = 1
+RECORDED = "recorded.jsonl.gz"
 _KIND = "spicegym replay buffer"
 _log = logging.getLogger("spicegym")
 
 
 def find_experience(source: Source) -> File:
     path = Path(source_name(source)).expanduser()
-    path = path / EPISODES if path.is_dir() else path
+    if path.is_dir():
+        path /= RECORDED if (path / RECORDED).exists() else EPISODES
     if not path.is_file():
         raise InputError(f"There is no file {path}. Name a run's folder, its {EPISODES} or a saved buffer.")
     return find_files(str(path), Counter())[0]

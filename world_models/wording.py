@@ -80,6 +80,11 @@ def compact_prompt(situation: Situation, examples: Sequence[Transition], gist: G
     return "\n".join([*lines, f"Action: {_line(situation.action)}", hint]).strip()
 
 
+def length_of_actions(situation: Situation) -> int:
+    """As a prompt quotes them."""
+    return sum(len(_clipped(action)) for action in (situation.action, *(a for a, _ in situation.history)))
+
+
 def unmet_words(situation: Situation, gist: Gist) -> list[str]:
     """The task's words that the page lacks. Often they are why a reward falls short."""
     shown, wanted = set(words(situation.page)), dict.fromkeys(words(gist(situation.task)))

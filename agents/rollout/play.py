@@ -6,11 +6,9 @@ from spicegym.agents.rollout.driver import Driver
 from spicegym.envs.actions import legal_actions_of
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import ContextOverflowError
+from spicegym.factory import turn_limit
 from spicegym.model import Model, Reply, Request, Sampling
 from spicegym.seeds import derive_seed
-
-# A plain environment may never end an episode by itself.
-_DEFAULT_MAX_TURNS = 1000
 
 
 async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, seed: int) -> None:
@@ -21,11 +19,10 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
         episode.task = info["task"]
     episode.role, episode.tools = str(env.optional("role", "agent")), env.tools
     episode.sampling, episode.hidden = sampling, str(env.optional("hidden") or "")
-    spec_limit = env.env.spec and env.env.spec.max_episode_steps
     messages: list[dict[str, str]] = []
     reply: Reply | None = None
     terminated = truncated = False
-    for turn in range(spec_limit or env.optional("max_turns") or _DEFAULT_MAX_TURNS):
+    for turn in range(turn_limit(env.env)):
         messages.append({"role": "user", "content": observation})
         expert = env.optional("expert_action")
         request = Request(tuple(messages), sampling, derive_seed(seed, turn), episode.tools, reply, expert)

@@ -10,7 +10,7 @@ from spicegym.benchmarks import evaluate
 from spicegym.envs.shop import ShopEnv
 from spicegym.recipes import dreamgym, train
 from spicegym.recipes.dreamgym_play import have_parted
-from spicegym.world_models import ExperienceModel, ReplayBuffer, Result
+from spicegym.world_models import ExperienceModel, ReplayBuffer, Result, curriculum
 from support import Letters, same_tensors, weights_of
 
 TINY = {"layers": 1, "width": 32, "batch_size": 4, "eval_episodes": 2, "max_new_tokens": 6}
@@ -110,16 +110,53 @@ def test_a_missing_recording_frees_the_folder(tmp_path):
     assert column(run, "real_steps") == [8, 8]
 
 
+def test_a_dream_runs_folder_gives_its_whole_recording(tmp_path):
+    run = train("dreamgym", out=tmp_path, **RETRIEVAL)
+    assert ReplayBuffer.load(tmp_path).real_steps == column(run, "real_steps")[0]
+
+
+def test_test_tasks_and_a_mistyped_model_are_refused_before_any_training(tmp_path):
+    evaluate("Shop-v0", "expert", episodes=2, out=tmp_path / "held-out")
+    with pytest.raises(InputError, match="no real episode of a training task"):
+        train("dreamgym", out=tmp_path / "run", experience=str(tmp_path / "held-out"), **RETRIEVAL)
+    with pytest.raises(InputError, match="no model folder"):
+        train("dreamgym", out=tmp_path / "run", experience_model="./absent", **DREAM)
+
+
+def test_a_run_cannot_go_back_to_dreaming(tmp_path):
+    settings = RETRIEVAL | {"steps": 0, "real_training_steps": 1}
+    train("dreamgym", out=tmp_path, **settings)
+    with pytest.raises(InputError, match="cannot dream more"):
+        train("dreamgym", out=tmp_path, resume=True, **settings | {"steps": 1})
+
+
+def test_a_share_of_less_than_one_task_a_step_still_gives_variations(tmp_path, monkeypatch):
+    class Fickle(ExperienceModel):
+        async def predict(self, situation):
+            return Result("Done.", sum(situation.action.encode(errors="replace")) % 97 / 97, True)
+
+    monkeypatch.setattr(dreamgym, "RetrievalExperience", Fickle)
+    monkeypatch.setattr(curriculum.Curriculum, "_swapped", lambda _, parent, swaps: [f"{parent} again"])
+    changes = {"recorded_episodes": 2, "warmup_steps": 0, "steps": 4, "variation_share": 0.25}
+    train("dreamgym", env=Letters, out=tmp_path, **RETRIEVAL | changes)
+    episodes = [json.loads(line) for line in (tmp_path / "episodes.jsonl").read_text().splitlines()]
+    assert {e["step"] for e in episodes if e["task"] >= curriculum.FIRST_VARIATION} == {2, 4}
+
+
 @pytest.mark.parametrize(
     ("method", "foresight", "thinks"),
     [("imitation", 0, False), ("world-model", 2, False), ("reflection", 0, True), ("both", 2, True)],
 )
-def test_early_experience_makes_as_many_updates_as_imitation(tmp_path, method, foresight, thinks):
+def test_early_experience_makes_as_many_updates_as_imitation(
+    tmp_path, monkeypatch, method, foresight, thinks
+):
+    lessons, step = [], SFT.step
+    monkeypatch.setattr(SFT, "step", lambda self, groups: lessons.extend(*groups) or step(self, groups))
     run = train("early-experience", out=tmp_path, method=method, demonstrations=2, steps=4, **TINY)
     assert column(run, "stage") == ["world-model"] * foresight + ["imitation"] * (4 - foresight)
     # Four steps a demonstration, and 3, 3, 3 and 1 other actions at them.
     assert set(column(run, "real_steps")) == {8 if method == "imitation" else 28}
-    assert ("<think>" in (tmp_path / "episodes.jsonl").read_text()) == thinks
+    assert any("<think>" in turn.action for lesson in lessons for turn in lesson.turns) == thinks
 
 
 def test_early_experience_resumes_and_ignores_rewards(tmp_path, monkeypatch):

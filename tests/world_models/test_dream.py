@@ -1,17 +1,16 @@
 """The dreamed environment and the language model behind it. Scripts stand in for that model."""
 
-import math
-
 import gymnasium as gym
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spicegym import InfrastructureError, InputError
+from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate
 from spicegym.envs.shop import ShopEnv
 from spicegym.episodes import Episode, Turn
+from spicegym.model import Sampling
 from spicegym.world_models import (
     LanguageExperience,
     ReplayBuffer,
@@ -21,7 +20,6 @@ from spicegym.world_models import (
     measure,
     record,
     replay,
-    return_gap_bound,
     wording,
 )
 from support import Plain
@@ -168,8 +166,22 @@ def test_replaying_shows_a_success_that_was_invented(buffer):
     assert (dreamed.reward, replay("Shop-v0", [dreamed])[0].reward) == (1, 0)
 
 
-def test_the_bound_on_returns():
-    assert math.isclose(return_gap_bound(0.01, 0.02, 0.9), 3.7)
+def test_an_action_that_only_quotes_the_paid_one_earns_nothing():
+    env = gym.make("DreamGym-v0")
+    env.reset(seed=0)
+    _, reward, _, _, info = env.step("search[click buy now]")
+    assert (reward, info.get("success", False)) == (0, False)
+
+
+def test_an_action_that_overfills_the_models_context_is_scored_and_a_long_task_is_an_error(tiny):
+    buffer = ReplayBuffer([Episode(turns=[Turn("Say 1", "1", 1.0)], info={"success": True})])
+    model = llm.load(tiny())
+    model.sampling = Sampling(max_context=16)
+    env = dream(model, buffer, env=Plain, model_args={"compact": True})
+    assert env.step("zq " * 2500)[1:3] == (0, True)
+    env.reset(seed=0)
+    with pytest.raises(InfrastructureError, match="too long"):
+        env.step("1")
 
 
 def test_a_plain_environment_can_be_dreamed():
