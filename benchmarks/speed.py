@@ -25,6 +25,8 @@ TASKS, GROUP = 2, 8
 _STEPS = 4
 # A baseline's step takes minutes, beside which what a first step sets up is small.
 _BASELINE_STEPS = 2
+# A shared machine can run at half speed for seconds on end.
+_RATE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ def measure(name: str, contender: str) -> dict[str, float]:
         else:
             steps, who = time_ours(name, folder, contender == "spicegym"), resource.RUSAGE_CHILDREN
     peak = resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {key: fmean(step[key] for step in steps[1:] or steps) for key in ("seconds", "sampled_tokens")} | {
+    return {key: fmean(step[key] for step in steps[1:]) for key in ("seconds", "sampled_tokens")} | {
         "gigabytes": peak / 1e9
     }
 
@@ -158,8 +160,8 @@ def multiply_rate() -> float:
 
     side = 2048
     matrix = torch.randn(side, side, dtype=torch.bfloat16 if _precision() == "bf16" else torch.float32)
-    times = []
-    for _ in range(10):
+    times = list[float]()
+    while sum(times) < _RATE_SECONDS:
         started = time.perf_counter()
         matrix @ matrix
         times.append(time.perf_counter() - started)

@@ -76,11 +76,19 @@ def learn_from(
     learner: Learner,
     groups: Sequence[Group],
     keep: Callable[[Episode], bool] = lambda episode: True,
+    *,
+    size: int,
+    anneal: bool = False,
 ) -> None:
-    """A stage that takes `tasks_per_step` of `groups` a step, in a new order each time round."""
-    size = min(training.settings.tasks_per_step, len(groups))
+    """A stage that takes `size` of `groups` a step, in a new order each time round.
+
+    With `anneal` the rate falls evenly, so that the last few groups do not decide the result.
+    """
+    size, (rates,) = min(size, len(groups)), learner.optimizer.param_groups
+    peak = rates["lr"]
 
     def replay(step: int) -> list[Group]:
+        rates["lr"] = peak * (1 - anneal * step / steps)
         epoch, place = divmod(step * size, len(groups))
         seeds = (derive_seed(training.settings.seed, stage, later) for later in (epoch, epoch + 1))
         order = itertools.chain.from_iterable(Random(seed).sample(groups, len(groups)) for seed in seeds)

@@ -12,7 +12,7 @@ from typing import Any
 
 from spicegym.agents import DPO, BestOfN, Runner
 from spicegym.agents.learners import critic as critics
-from spicegym.agents.learners.pairs import Pairing, by_opening, drawn_pairs, margin_pairs, success_pairs
+from spicegym.agents.learners.pairs import Pairing, brevity_pairs, drawn_pairs, margin_pairs, success_pairs
 from spicegym.agents.learners.turns import requests_of
 from spicegym.benchmarks.critics import order_of_pairs
 from spicegym.concurrency import gather, run_sync
@@ -52,16 +52,18 @@ def run(training: Training, settings: Settings) -> None:
         rejected = (episode for group in useful for _, episode in pairs(group))
         ranked = rank(training, settings, rejected if settings.ranked_from == "rejected" else chain(*groups))
         useful, pairs = _candidate_pairing(settings, ranked)
+    size = settings.turns_per_step if settings.method == "sweet-rl" else settings.tasks_per_step
+    pace: dict[str, Any] = {"size": size, "anneal": settings.anneal}
     if not useful:
         _log.warning(
             "No episode was better than another, so the policy learned nothing. Try more warmup_steps."
         )
     elif settings.method == "rft":
         imitator = sft.make_learner(training, settings, settings.learning_rate)
-        offline.learn_from(training, "policy", settings.steps, imitator, useful, lambda e: e.success)
+        offline.learn_from(training, "policy", settings.steps, imitator, useful, lambda e: e.success, **pace)
     else:
         learner = DPO(training.model, **_dpo_options(settings, settings.learning_rate, start, pairs))
-        offline.learn_from(training, "policy", settings.steps, learner, useful)
+        offline.learn_from(training, "policy", settings.steps, learner, useful, **pace)
     training.evaluate("after")
 
 
@@ -113,8 +115,11 @@ def train_critic(
     with training.model.learning():  # A server that shares the GPU makes room.
         model = training.second_model("critic", start)
         options = _dpo_options(settings, settings.critic_learning_rate, start, pairs)
+        options |= {"beta": settings.critic_beta}
         learner = critics.CriticLearner(model, sees_hidden=settings.critic_sees_hidden, **options)
-        offline.learn_from(training, "critic", settings.critic_steps, learner, groups)
+        offline.learn_from(
+            training, "critic", settings.critic_steps, learner, groups, size=settings.tasks_per_step
+        )
         training.save_model(critics.WEIGHTS, model)
         training.release(model)
     del model, learner
@@ -198,7 +203,7 @@ def _earlier_episodes(training: Training, run: Path) -> tuple[list[Group], list[
 
 def _pairing(settings: Settings, groups: Sequence[Group], is_judged: bool) -> Pairing:
     if settings.margin is None and not is_judged and any(map(success_pairs, groups)):
-        return success_pairs
+        return brevity_pairs if settings.prefer_short else success_pairs
     return functools.partial(margin_pairs, margin=_MARGIN if settings.margin is None else settings.margin)
 
 
@@ -207,13 +212,12 @@ def _candidate_pairing(settings: Settings, ranked: Sequence[Group]) -> tuple[lis
     drawn = functools.partial(
         drawn_pairs, count=settings.pairs_per_turn, best=settings.chosen_from, seed=settings.seed
     )
-    apart = functools.partial(drawn, margin=settings.advantage_margin)
-    alike = chain.from_iterable(map(by_opening, ranked)) if settings.same_opening else ranked
-    if useful := list(filter(apart, alike)):
+    apart = functools.partial(drawn, margin=settings.advantage_margin, floor=settings.advantage_floor)
+    if useful := list(filter(apart, ranked)):
         return useful, apart
     if useful := list(filter(drawn, ranked)):
         _log.warning(
-            "same_opening and advantage_margin left no pair, so they are ignored. Raise critic_steps."
+            "advantage_margin and advantage_floor left no pair, so they are ignored. Raise critic_steps."
         )
     return useful, drawn
 

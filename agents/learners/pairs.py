@@ -19,28 +19,32 @@ def success_pairs(group: Group) -> list[Pair]:
     return _apart(((chosen, other) for other in group), 0.0) if chosen else []
 
 
+def brevity_pairs(group: Group) -> list[Pair]:
+    """The success with the fewest turns, against each episode that scored less or took longer to succeed."""
+    successes = sorted((episode for episode in group if episode.success), key=lambda e: len(e.turns))
+    longer = [(successes[0], other) for other in successes if len(other.turns) > len(successes[0].turns)]
+    return success_pairs(successes[:1] + group) + longer
+
+
 def margin_pairs(group: Group, margin: float = 0.0) -> list[Pair]:
     """Any two episodes whose rewards differ, by at least `margin`."""
     return _apart(itertools.permutations(group, 2), margin)
 
 
-def drawn_pairs(group: Group, count: int, best: int, seed: int, margin: float = 0.0) -> list[Pair]:
-    """`count` draws of one of the `best` episodes and one of the worse half. Close pairs are dropped."""
+def drawn_pairs(
+    group: Group, count: int, best: int, seed: int, margin: float = 0.0, floor: float | None = None
+) -> list[Pair]:
+    """`count` draws of one of the `best` episodes and one of the worse half. Close pairs are dropped.
+
+    No episode with a reward under `floor` is chosen.
+    """
     ranked, half = sorted(group, key=lambda episode: -episode.reward), len(group) // 2
-    if not half:
+    good = [episode for episode in ranked[: min(best, half)] if floor is None or episode.reward >= floor]
+    if not good:
         return []
     dice = Random(derive_seed(seed, group[0].group))
-    drawn = [(dice.choice(ranked[: min(best, half)]), dice.choice(ranked[-half:])) for _ in range(count)]
+    drawn = [(dice.choice(good), dice.choice(ranked[-half:])) for _ in range(count)]
     return _apart(drawn, margin)
-
-
-def by_opening(group: Group) -> list[Group]:
-    """Sets whose replies open with the same token. DPO on such a pair has no gradient at that token."""
-    alike: dict[object, Group] = {}
-    for episode in group:
-        turn = episode.turns[0]
-        alike.setdefault(turn.tokens.reply[0] if turn.tokens else turn.action[:1], []).append(episode)
-    return list(alike.values())
 
 
 def _apart(pairs: Iterable[Pair], margin: float) -> list[Pair]:

@@ -13,7 +13,7 @@ from spicegym.agents import DPO, GRPO, BestOfN, Critic, Runner
 from spicegym.agents.learners import critic as critics
 from spicegym.agents.learners import dpo, learner
 from spicegym.agents.learners.losses import preference_loss, turn_advantage
-from spicegym.agents.learners.pairs import by_opening, drawn_pairs, margin_pairs, success_pairs
+from spicegym.agents.learners.pairs import brevity_pairs, drawn_pairs, margin_pairs, success_pairs
 from spicegym.benchmarks import evaluate
 from spicegym.llm.local.prefix_tree import PrefixTree, partition_sets
 from spicegym.model import Model, Reply
@@ -82,9 +82,12 @@ def test_a_success_is_paired_with_each_lower_score_and_a_task_without_one_gives_
     assert success_pairs([played(0.5), played(0)]) == []
 
 
-def test_replies_are_sorted_by_their_opening():
-    group = [played(0, text) for text in ("What?", "```a", "Which?", "```b")]
-    assert by_opening(group) == [group[::2], group[1::2]]
+def test_the_shortest_success_also_beats_longer_ones():
+    slow, quick, alike = (played(1, *"abc"[:turns], success=True) for turns in (3, 2, 2))
+    failure = played(0, "x")
+    pairs = brevity_pairs([slow, quick, failure, alike])
+    assert [tuple(map(id, pair)) for pair in pairs] == [(id(quick), id(failure)), (id(quick), id(slow))]
+    assert brevity_pairs([failure, played(0.5)]) == []
 
 
 def test_a_margin_is_met_exactly_and_rounding_is_no_difference():
@@ -99,6 +102,8 @@ def test_drawn_pairs_take_the_chosen_from_the_better_half(values, seed):
     assert pairs == rewards(drawn_pairs(group, 4, 99, seed))
     assert all(chosen == ranked[-1] for chosen, _ in rewards(drawn_pairs(group, 4, 1, seed)))
     assert rewards(drawn_pairs(group, 4, 99, seed, margin=2)) == [p for p in pairs if p[0] - p[1] >= 2]
+    floored = rewards(drawn_pairs(group, 4, 99, seed, floor=5))
+    assert all(chosen >= 5 for chosen, _ in floored) and (max(values, default=0) >= 5 or not floored)
     half = len(values) // 2
     assert all(chosen >= ranked[-half] and ranked[half - 1] >= other < chosen for chosen, other in pairs)
     assert len(pairs) == 4 or not half or ranked[-half] == ranked[half - 1]

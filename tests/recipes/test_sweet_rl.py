@@ -167,7 +167,7 @@ def test_with_no_pair_a_run_says_that_it_learned_nothing(run, tmp_path, caplog):
 
 
 def test_filters_that_leave_no_pair_are_ignored_with_a_warning(run, whole, tmp_path, caplog):
-    result = run(tmp_path, advantage_margin=1e9, same_opening=True)
+    result = run(tmp_path, advantage_margin=1e9, advantage_floor=1e9)
     assert same_tensors(weights_of(result.model), weights_of(whole.model)) and "left no pair" in caplog.text
 
 
