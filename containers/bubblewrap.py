@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from spicegym.containers import host_python
 from spicegym.containers.box import PYTHON_ARGUMENTS, Box, ProcessChannel, variables_for
-from spicegym.containers.inside.wire import Settings
+from spicegym.containers.inside.wire import DATA, Settings
 from spicegym.errors import InfrastructureError
 
 NOBODY = 65534
@@ -50,6 +50,7 @@ class Bubblewrap:
         self._settings = settings._replace(folders=["/tmp"], counts_processes=True)
         self._ways = [_MOUNT_AS_ROOT, _LEAVE_ROOT_FIRST, _AS_USER] if os.geteuid() == 0 else [_AS_USER]
         self._command = [program, *layout(settings.gpu), *scratch("/tmp", settings.disk)]
+        self._command += ["--ro-bind", settings.data, DATA] if settings.data else []
         self._command += ["--symlink", "/tmp", "/dev/shm", "--remount-ro", "/"]
         for name, value in (variables_for(settings) | python_variables()).items():
             self._command += ["--setenv", name, value]

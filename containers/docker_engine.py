@@ -15,10 +15,10 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
-from docker.types import DeviceRequest, LogConfig
+from docker.types import DeviceRequest, LogConfig, Mount
 
 from spicegym.containers.box import PYTHON_ARGUMENTS, Box, variables_for
-from spicegym.containers.inside.wire import Settings
+from spicegym.containers.inside.wire import DATA, Settings
 from spicegym.containers.limits import MIB
 from spicegym.errors import InfrastructureError, InputError
 
@@ -70,6 +70,7 @@ class Docker:
             "ipc_mode": "private",
             "read_only": True,
             "tmpfs": {"/tmp": f"size={settings.disk},mode=1777,exec"},
+            "mounts": [Mount(DATA, settings.data, "bind", read_only=True)] if settings.data else None,
             "shm_size": settings.disk,
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],

@@ -1,6 +1,8 @@
 """What a sandbox allows the code."""
 
+import os
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from spicegym.arguments import check_flag, check_whole
@@ -17,6 +19,14 @@ def check_timeout(seconds: Any) -> float:
     if is_number and 0 < seconds <= _MAX_SECONDS:
         return float(seconds)
     raise InputError(f"timeout must be a number of seconds above 0 and up to a week, not {seconds!r}.")
+
+
+def check_data(folder: object) -> str | None:
+    if folder is None:
+        return None
+    if isinstance(folder, str | os.PathLike) and folder and (path := Path(folder).expanduser()).is_dir():
+        return str(path.resolve())
+    raise InputError(f"data must be a folder that exists, not {folder!r}.")
 
 
 def check_limits(*, memory: int, processes: int, disk: int, output: int, cores: int, gpu: bool) -> Settings:

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from spicegym.arguments import check_choice
+from spicegym.arguments import check_choice, check_flag
 from spicegym.containers.box import Backend
 from spicegym.containers.bubblewrap import Bubblewrap
 from spicegym.containers.inside.wire import Settings
-from spicegym.containers.limits import MIB, check_limits, check_timeout
+from spicegym.containers.limits import MIB, check_data, check_limits, check_timeout
 from spicegym.containers.local import Local
 from spicegym.containers.pool import Pool
 from spicegym.containers.request import Files
@@ -45,14 +45,18 @@ class Sandbox:
         cores: int = 1,
         gpu: bool = False,
         image: str = "python",
+        loopback: bool = False,
+        data: str | os.PathLike[str] | None = None,
     ) -> None:
         self._timeout = check_timeout(timeout)
         settings = check_limits(
             memory=memory, processes=processes, disk=disk, output=output, cores=cores, gpu=gpu
-        )
+        )._replace(loopback=check_flag("loopback", loopback), data=check_data(data))
         if not isinstance(image, str) or not image:
             raise InputError(f"image must be 'python', 'torch' or the name of a Docker image, not {image!r}.")
         chosen = _choose(backend)
+        if chosen == "unsafe-local" and settings.data:
+            raise InputError("unsafe-local cannot show a folder at /data. Use docker or bubblewrap.")
         reasons = []
         for name in ("docker", "bubblewrap") if chosen == "auto" else (chosen,):
             try:

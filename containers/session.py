@@ -20,7 +20,7 @@ _LIMITS = ("timeout", "memory", "processes", "disk", "output")
 
 @dataclass(frozen=True)
 class Result:
-    """How a run ended. The code chooses all of it, except that it cannot hide a limit that it passed."""
+    """How a run ended. The code chooses all of it, except its time and any limit that it passed."""
 
     # "ok", "error", "timeout", or the limit that it hit: "memory", "processes", "disk" or "output".
     status: str
@@ -29,6 +29,8 @@ class Result:
     # The last expression, if it is plain data: what JSON holds, and tuples, sets, bytes and any plain key.
     value: Any = None
     files: dict[str, bytes] = field(default_factory=dict)
+    # Counted by the kernel and read from outside the code. A child that nobody waits for can escape it.
+    processor_seconds: float = field(default=0.0, compare=False, repr=False)
 
 
 class Session:
@@ -89,12 +91,13 @@ class Session:
 
     def _result(self, box: Box, ending: list[bytes], wanted: list[str]) -> Result:
         settings = self._pool.settings
-        verdict, report = ending[0].decode(), ending[3]
+        computed, verdict = ending[0].decode().split(" ", 1)
+        seconds, report = float(computed), ending[3]
         stdout = ending[1][: settings.output]
         stderr = ending[2][: settings.output - len(stdout)]
         printed, complaint = (text.decode(errors="replace") for text in (stdout, stderr))
         if verdict in _LIMITS:
-            return Result(verdict, printed, complaint)
+            return Result(verdict, printed, complaint, processor_seconds=seconds)
         if verdict.startswith("exit"):
             code = int(verdict.split()[1])
             fault = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
@@ -102,11 +105,12 @@ class Session:
             status, value, files = read
             if status in _LIMITS:
                 box.ask(RESET if status == "disk" else ABORT)
-            return Result(status, printed, complaint, value, files)
+            return Result(status, printed, complaint, value, files, seconds)
         else:
             box.ask(ABORT)
             fault = "tampered with the sandbox"
-        return Result("error", printed, f"{complaint}The process {fault}. Its variables are lost.\n")
+        complaint += f"The process {fault}. Its variables are lost.\n"
+        return Result("error", printed, complaint, processor_seconds=seconds)
 
 
 def _converse(box: Box, request: bytes, seconds: float, tools: Tools) -> list[bytes]:

@@ -46,6 +46,8 @@ class Container:
         command = [shutil.which("bwrap"), *bubblewrap.layout(gpu=False), *way.arguments]
         for place, options in host["Tmpfs"].items():
             command += bubblewrap.scratch(place, int(re.search(r"size=(\d+)", options)[1]))
+        for mount in host.get("Mounts", ()):
+            command += ["--ro-bind" if mount["ReadOnly"] else "--bind", mount["Source"], mount["Target"]]
         command += [*bubblewrap.scratch("/dev/shm", host["ShmSize"]), "--remount-ro", "/"]
         command += [bubblewrap.inside(host_python.interpreter()), "-S", "-c", PRELUDE]
         with open(confine.__file__) as source:  # noqa: PTH123

@@ -12,7 +12,9 @@ from spicegym.containers.inside.wire import Settings
 
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 22, 36, 38
 _CLONE_NEWUSER = 0x10000000
-_MAX_OPEN_FILES = 256
+_MAX_OPEN_FILES, _MAX_OPEN_FILES_WITH_GPU = 256, 65536
+# Socket families. The loopback needs IPv4, IPv6, and netlink to list the interfaces.
+_UNIX, _LOOPBACK = 1, (2, 10, 16)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 # Pairs of numbers, here and below, are for these two processors.
@@ -78,12 +80,12 @@ def confine_runner(settings: Settings) -> None:
     # This shuts workers out of the runner's memory and descriptors, though they are the same user.
     _prctl(_PR_SET_DUMPABLE, 0)
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    _install_filter()
+    _install_filter(settings.loopback)
 
 
 def confine_worker(settings: Settings) -> None:
     os.setpgid(0, 0)
-    _lower(resource.RLIMIT_NOFILE, _MAX_OPEN_FILES)
+    _lower(resource.RLIMIT_NOFILE, _MAX_OPEN_FILES_WITH_GPU if settings.gpu else _MAX_OPEN_FILES)
     _lower(resource.RLIMIT_FSIZE, settings.disk)
     if settings.counts_processes:
         # The runner counts as one. One more may start, so that the runner sees the limit passed.
@@ -121,17 +123,17 @@ def _can_fork_within(limit: int) -> bool:
     return True
 
 
-def _install_filter() -> None:
+def _install_filter(loopback: bool) -> None:
     machine = os.uname().machine
     if machine not in _MACHINES:
         raise SystemExit(f"the sandbox runs on {' and '.join(_MACHINES)} processors, not on {machine}")
-    steps = system_call_filter(machine)
+    steps = system_call_filter(machine, loopback)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = ctypes.create_string_buffer(struct.pack("HP", len(steps), ctypes.addressof(code)))
     _prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(program))
 
 
-def system_call_filter(machine: str) -> list[tuple[int, int, int, int]]:
+def system_call_filter(machine: str, loopback: bool) -> list[tuple[int, int, int, int]]:
     """A seccomp program. A step is an operation, the steps to skip if true and if false, and an operand."""
     column = _MACHINES.index(machine)
     load, equals, at_least, has_bits, give = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -139,15 +141,17 @@ def system_call_filter(machine: str) -> list[tuple[int, int, int, int]]:
     allow, absent, refuse = (
         (give, 0, 0, action) for action in (0x7FFF0000, 0x50000 | errno.ENOSYS, 0x50000 | errno.EPERM)
     )
-    only_unix = [first, (equals, 1, 0, 1), refuse, allow]
+    families = (_UNIX, *_LOOPBACK) if loopback else (_UNIX,)
+    tests = [(equals, len(families) - place, 0, family) for place, family in enumerate(families)]
+    only_families = [first, *tests, refuse, allow]
     rules = {
         **{call: [absent] for call in _ABSENT.values()},
         **{call: [first, (equals, 0, 1, 1), refuse, allow] for call in _NOT_ON_THE_RUNNER.values()},
         _SETPRIORITY: [first, (equals, 0, 2, os.PRIO_PROCESS), second, (equals, 0, 1, 1), refuse, allow],
         _CLONE: [first, (has_bits, 0, 1, _CLONE_NEWUSER), refuse, allow],
         _SETSID: [(give, 0, 0, 0x50000)],
-        _SOCKET: only_unix,
-        _SOCKETPAIR: only_unix,
+        _SOCKET: only_families,
+        _SOCKETPAIR: only_families,
     }
     # The 32-bit and x32 conventions number their calls differently, so both are shut.
     steps = [architecture, (equals, 1, 0, _AUDIT_ARCH[column]), absent]

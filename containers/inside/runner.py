@@ -83,13 +83,14 @@ class Runner:
         verdict = self._settle(job, watch, self._supervise(job, watch))
         parts = [job.buffers[pipe].view() for pipe in (job.stdout, job.stderr, job.report)]
         job.buffers = {}
+        summary = f"{watch.processor_seconds:.3f} {verdict}"
         if verdict != FINISHED:
             self.end_job()
         if verdict == "disk":
             self._scratch.wipe()
         if watch.in_call:
             _read(_read_order()[2])
-        _answer(END, verdict.encode(), *parts)
+        _answer(END, summary.encode(), *parts)
 
     def _supervise(self, job: Job, watch: Watch) -> str:
         pipes = set(job.buffers)

@@ -25,6 +25,11 @@ class Watch:
         self._last = time.monotonic()
         self.next_check = self._last + TICK
 
+    @property
+    def processor_seconds(self) -> float:
+        """What the code has computed in this run, as of the last check."""
+        return self._computed() - self._computed_before
+
     def start_call(self) -> None:
         self._lap()
         self.in_call = True
@@ -67,7 +72,7 @@ class Watch:
         return times.children_user + times.children_system + sum(task.seconds for task in self.processes)
 
     def _is_out_of_time(self) -> bool:
-        computed = self._computed() - self._computed_before
+        computed = self.processor_seconds
         charged = max(self._asleep + min(self._awake, computed), computed / self._settings.cores)
         elapsed = self._awake + self._asleep + self._unsorted
         return max(charged, self._calls, elapsed / PATIENCE) > self._seconds

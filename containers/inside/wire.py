@@ -9,8 +9,8 @@ READY = b"\0spicegym runner ready\0"
 ORDER = struct.Struct("!cdQ")
 RUN, REPLY, ABORT, RESET = b"\x01", b"\x02", b"\x03", b"\x04"
 
-# An answer: its kind and the sizes of four parts. A CALL has one. An END has the runner's verdict,
-# standard output, standard error and the worker's report. A CLEAN has one, which is empty if it is true.
+# An answer: its kind and the sizes of four parts. A CALL has one. An END has "SECONDS VERDICT" from
+# the runner, standard output, standard error and the worker's report. A CLEAN has one, empty if it is true.
 ANSWER = struct.Struct("!c4Q")
 CALL, END, CLEAN = b"\x05", b"\x06", b"\x07"
 
@@ -18,6 +18,7 @@ CALL, END, CLEAN = b"\x05", b"\x06", b"\x07"
 FINISHED = "finished"
 # Waiting for a busy processor is not charged to the code, until a run has lasted this many timeouts.
 PATIENCE = 10
+DATA = "/data"
 
 
 class Settings(NamedTuple):
@@ -35,6 +36,10 @@ class Settings(NamedTuple):
     loads_site: bool = False
     # The user to become, for a runner that starts as root.
     user: int | None = None
+    # Whether the code's processes may reach each other over TCP. The box has no other network.
+    loopback: bool = False
+    # The host's folder that the code can read at DATA.
+    data: str | None = None
 
     @property
     def isolated(self) -> bool:
