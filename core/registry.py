@@ -16,6 +16,7 @@ _BUNDLED = {
     "ColBench-Backend-v0": "spicegym.envs.colbench.backend:ColBenchBackendEnv",
     "ColBench-Frontend-v0": "spicegym.envs.colbench.frontend:ColBenchFrontendEnv",
     "Shop-v0": "spicegym.envs.shop:ShopEnv",
+    "NanoGPT-Speedrun-v0": "spicegym.envs.speedrun:SpeedrunEnv",
     "DreamGym-v0": "spicegym.world_models:DreamGymEnv",
 }
 

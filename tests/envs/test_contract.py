@@ -11,9 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.utils.env_checker import check_env
 
 import spicegym
+from speedrun_double import replace_runs
 from spicegym.registry import registered_ids
 
 VARIANTS = [
@@ -27,7 +29,10 @@ JUNK = ["", " \n", "漢字 🙂 \x00 \ud800", "\\boxed{", "{" * 5000, "Answer:",
 
 
 @pytest.fixture(params=CASES, ids=lambda case: "-".join([case[0], *case[1]]))
-def case(request):
+def case(request, monkeypatch):
+    # No clock gives one result twice, so a timed reward is checked here on fixed times.
+    if load_env_creator(gym.spec(request.param[0]).entry_point).metadata.get("timed_reward"):
+        replace_runs(monkeypatch)
     return request.param
 
 

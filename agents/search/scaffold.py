@@ -1,0 +1,171 @@
+"""The search loop. Each node is one step of a fresh episode, so the environment does all the scoring."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spicegym.agents.search.preference import Candidate, changes, knockout
+from spicegym.agents.search.settings import SearchSettings
+from spicegym.agents.search.tree import Node, Tree
+from spicegym.concurrency import gather, run_sync
+from spicegym.envs.speedrun import SpeedrunEnv
+from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_script
+from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
+from spicegym.factory import EnvFactory
+from spicegym.llm.settings import ModelSettings
+from spicegym.llm.specs import ModelSource, load
+from spicegym.model import Model, Request
+from spicegym.progress import progress
+from spicegym.runs import CONFIG, RunFolder, read_config, storable
+from spicegym.seeds import derive_seed
+
+T = TypeVar("T")
+ENV, TREE = "NanoGPT-Speedrun-v0", "tree.json"
+_IMPROVE = "This script works. Make it reach the target sooner."
+_DEBUG = "This script failed. Find the cause and mend it."
+_NODES_IN_HISTORY, _CHARACTERS_OF_CHANGE = 8, 400
+
+
+def search(
+    model: ModelSource,
+    *,
+    out: str | os.PathLike[str],
+    env_args: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    **settings: Any,
+) -> Tree:
+    """Search for a faster script for one task, saving the tree in `out` after each node.
+
+    To resume, repeat the call with `resume=True`. Only `budget` may change.
+    """
+    parsed = SearchSettings.parse(settings)
+    factory = EnvFactory(ENV, {"split": "all", **(env_args or {})})
+    env = factory().unwrapped
+    assert isinstance(env, SpeedrunEnv)
+    env.reset(options={"task": parsed.task})
+    folder = RunFolder(out)
+    if not (resume and folder.holds_run):
+        folder.check_is_free(", or pass resume=True")
+    player = load(model, **parsed.part(ModelSettings))
+    config = {"env": ENV, "model": player.name, "env_args": factory.arguments}
+    with folder.locked():
+        tree = _open_tree(folder, {**config, "settings": parsed.model_dump(exclude_none=True)}, env.script)
+        searcher = _Searcher(env, player, parsed, tree)
+        with progress("searching", int(parsed.budget), len(tree.nodes) - 1) as advance:
+            while tree.spent + 1 <= parsed.budget:
+                searcher.grow()
+                folder.write_json(TREE, asdict(tree))
+                advance(f"best FSR {tree.fsr:.2f}")
+    return tree
+
+
+def _open_tree(folder: RunFolder, config: dict[str, Any], start: str) -> Tree:
+    tree = Tree([Node(start)])
+    if folder.holds_run:
+        before, now = _flat(read_config(folder.path / CONFIG)), _flat(storable(config))
+        for key in sorted({*before, *now} - {"budget"}):
+            if storable(before.get(key)) != storable(now.get(key)):
+                raise InputError(f"{folder.path} was started with {key}={before.get(key)!r}. Resume it so.")
+        if (folder.path / TREE).exists():
+            tree = Tree.load(folder.path / TREE)
+    elif (folder.path / TREE).exists():
+        raise InputError(f"{folder.path} has a {TREE} that the run would overwrite. Choose another folder.")
+    folder.write_config(config)
+    return tree
+
+
+def _flat(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: config.get(key) for key in ("env", "model", "env_args")} | dict(config.get("settings", {}))
+
+
+class _Searcher:
+    def __init__(self, env: SpeedrunEnv, model: Model, settings: SearchSettings, tree: Tree) -> None:
+        self._env, self._model, self._settings, self._tree = env, model, settings, tree
+
+    def grow(self) -> None:
+        """Add one node. Its randomness depends on its number alone, so a resumed search draws the same."""
+        tree, settings = self._tree, self._settings
+        random = np.random.default_rng(derive_seed(settings.seed, len(tree.nodes)))
+        if not tree.planned:
+            tree.plan(settings.shape(), random)
+        parent = tree.nodes[tree.planned[0]]
+        count = 1 if settings.preference == "none" else settings.candidates
+        replies = self._ask(self._prompt(parent), count, random)
+        reply, pilots, coin_flips = self._choose(parent, replies, random)
+        feedback, info = self._retrying(lambda: self._submit(parent, reply))
+        works, cost = info["reached_target"], 1 + pilots * settings.pilot_share
+        script, index = self._env.script, tree.planned.pop(0)
+        tree.nodes.append(Node(script, index, reply, feedback, works, info["run_fsr"], cost, coin_flips))
+
+    def _prompt(self, parent: Node) -> str:
+        outcome = f"{parent.feedback}\n\n{_IMPROVE if parent.works else _DEBUG}".strip()
+        return "\n\n".join([self._env.briefing, fenced(parent.script), outcome, HOW_TO_REPLY])
+
+    def _choose(self, parent: Node, replies: list[str], random: np.random.Generator) -> tuple[str, int, int]:
+        """The reply to run, and how many pilots and coin flips it took."""
+        reply_of = {}
+        for reply in replies:
+            with contextlib.suppress(ReplyError):
+                reply_of[read_script(reply, parent.script)] = reply
+        if len(reply_of) < 2:
+            return next(iter(reply_of.values()), replies[0]), 0, 0
+        candidates = self._with_pilots(list(reply_of))
+        choice = knockout(
+            lambda question: self._ask(question, 1, random)[0],
+            parent.script,
+            candidates,
+            random,
+            self._history(),
+        )
+        pilots = sum(candidate.pilot is not None for candidate in candidates)
+        return reply_of[candidates[choice.winner].script], pilots, choice.coin_flips
+
+    def _with_pilots(self, scripts: list[str]) -> list[Candidate]:
+        """Those that the budget can pilot and still run the winner. If that is under two, all, unpiloted."""
+        share = self._settings.pilot_share
+        affordable = int(round((self._settings.budget - self._tree.spent - 1) / share, 9))
+        if self._settings.preference != "pilots" or affordable < 2:
+            return [Candidate(script) for script in scripts]
+        return [self._piloted(script) for script in scripts[:affordable]]
+
+    def _piloted(self, script: str) -> Candidate:
+        return Candidate(script, self._retrying(lambda: self._env.pilot(script, self._settings.pilot_share)))
+
+    def _submit(self, parent: Node, reply: str) -> tuple[str, dict[str, Any]]:
+        self._env.reset(options={"task": self._settings.task})
+        self._env.script = parent.script
+        feedback, *_, info = self._env.step(reply)
+        return feedback, info
+
+    def _history(self) -> str:
+        nodes = self._tree.nodes
+        return "\n".join(
+            f"{changes(nodes[node.parent or 0].script, node.script)[:_CHARACTERS_OF_CHANGE]}\n"
+            f"Outcome: {f'FSR {node.fsr:.2f}' if node.works else 'failed'}"
+            for node in nodes[1:][-_NODES_IN_HISTORY:]
+        )
+
+    def _ask(self, prompt: str, count: int, random: np.random.Generator) -> list[str]:
+        messages, sampling = [{"role": "user", "content": prompt}], self._settings.sampling()
+        requests = [
+            Request(messages, sampling, seed, expert=self._env.expert_action)
+            for seed in random.integers(2**31, size=count).tolist()
+        ]
+        try:
+            replies = self._retrying(lambda: run_sync(gather(map(self._model.reply, requests))))
+        except ContextOverflowError:
+            if len(self._tree.nodes) == 1:  # Later prompts are long through the model's own scripts.
+                raise
+            return [""] * count
+        return [reply.text for reply in replies]
+
+    def _retrying(self, attempt: Callable[[], T]) -> T:
+        """A failure of ours never becomes a node. If it lasts, the search stops, and can be resumed."""
+        for _ in range(self._settings.retries):
+            with contextlib.suppress(InfrastructureError):
+                return attempt()
+        return attempt()

@@ -1,0 +1,100 @@
+"""The measurements in docs/speedrun.md. Run: python -m spicegym.benchmarks.speedrun --help"""
+
+import argparse
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+
+from spicegym.benchmarks.speedrun_plot import draw
+from spicegym.benchmarks.speedrun_preference import preference_table
+from spicegym.benchmarks.speedrun_results import results_table, summarise
+from spicegym.envs.speedrun import SpeedrunEnv
+from spicegym.envs.speedrun.mini import IDEAS, TARGET, MiniTrack
+from spicegym.envs.speedrun.track import Run
+from spicegym.errors import InputError, SpicegymError, explaining_write_failure
+from spicegym.progress import progress
+
+
+def time_ladder(seeds: int) -> dict[int, list[Run]]:
+    """Each seed is a language, on which all the records run in turn."""
+    track, runs = MiniTrack(), {number: list[Run]() for number in IDEAS}
+    with progress("timing", seeds * len(runs)) as advance:
+        for seed in range(seeds):
+            for number, record_runs in runs.items():
+                record_runs.append(track.run(track.record(number), seed=seed))
+                advance()
+    return runs
+
+
+def ladder_table(runs: Mapping[int, Sequence[Run]]) -> str:
+    lines = ["| Record | Adds | Seconds (s.d.) | Speed-up on each seed | Worst loss | Reached the target |"]
+    lines.append("|---" * 6 + "|")
+    for number, own in runs.items():
+        seconds = [run.seconds for run in own]
+        pairs = zip(runs.get(number - 1, ()), own, strict=False)
+        ratios = ", ".join(f"{before.seconds / after.seconds:.2f}" for before, after in pairs)
+        worst = max(run.loss or float("inf") for run in own)
+        reached = f"{sum(run.reaches(TARGET) for run in own)} of {len(own)}"
+        timing = f"{fmean(seconds):.2f} ({stdev(seconds):.2f})"
+        lines.append(f"| {number} | {IDEAS[number]} | {timing} | {ratios} | {worst:.3f} | {reached} |")
+    return "\n".join(lines)
+
+
+def rewards_table(runs: int) -> str:
+    """What one step pays for the next record, and for the starting script sent back as it is."""
+    env = SpeedrunEnv(split="all")
+    scores = {name: [list[float]() for _ in env.tasks] for name in ("The next record", "The starting script")}
+    with progress("playing", len(scores) * runs * len(env.tasks)) as advance:
+        for task in list(range(len(env.tasks))) * runs:
+            for name, by_task in scores.items():
+                env.reset(options={"task": task})
+                by_task[task].append(env.step(env.hidden if name == "The next record" else env.script)[1])
+                advance(f"{name}, task {task}: {by_task[task][-1]:.2f}")
+    lines = ["| Sent | Mean FSR | IQM | By task |", "|---|---|---|---|"]
+    for name, by_task in scores.items():
+        summary, means = summarise(by_task), ", ".join(f"{fmean(task):.2f}" for task in by_task)
+        lines.append(f"| {name} | {summary.mean} | {summary.interquartile_mean} | {means} |")
+    return "\n".join(lines)
+
+
+def _ladder(seeds: int, plot: Path) -> str:
+    runs = time_ladder(seeds)
+    print(ladder_table(runs))
+    with explaining_write_failure(plot):
+        plot.write_text(draw({f"{n}. {IDEAS[n]}": [run.seconds for run in own] for n, own in runs.items()}))
+    return f"\nThe plot is in {plot}."
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m spicegym.benchmarks.speedrun")
+    commands = parser.add_subparsers(required=True)
+    ladder = commands.add_parser("ladder", help="time every record, and plot them")
+    ladder.add_argument("--seeds", type=int, default=3, choices=range(2, 101), metavar="N")
+    ladder.add_argument("--plot", type=Path, default=Path("speedrun.svg"))
+    ladder.set_defaults(measure=_ladder)
+    rewards = commands.add_parser("rewards", help="score the expert, and the starting script sent back")
+    rewards.add_argument("--runs", type=int, default=3, choices=range(1, 101), metavar="N")
+    rewards.set_defaults(measure=rewards_table)
+    preference = commands.add_parser("preference", help="compare ways to choose from a pool of edits")
+    preference.add_argument("out", type=Path, help="a folder; the same command goes on where it stopped")
+    preference.add_argument("--model", required=True)
+    preference.add_argument("--max-new-tokens", type=int, default=512)
+    preference.set_defaults(measure=preference_table)
+    results = commands.add_parser("results", help="mean and interquartile-mean FSR of searches")
+    results.add_argument("folders", type=Path, nargs="+")
+    results.set_defaults(measure=results_table)
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = vars(_parser().parse_args(arguments))
+    try:
+        print(options.pop("measure")(**options))
+    except SpicegymError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

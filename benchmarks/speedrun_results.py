@@ -1,0 +1,76 @@
+"""Mean and interquartile-mean FSR, with intervals, by hint level."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import trim_mean
+
+from spicegym.agents.search import Tree
+from spicegym.agents.search.scaffold import ENV, TREE
+from spicegym.envs.speedrun.env import hint_levels
+from spicegym.errors import InputError
+from spicegym.runs import CONFIG, read_config
+
+_RESAMPLES = 10_000
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None
+    """95%, or None if no task has a second run."""
+
+    def __str__(self) -> str:
+        return f"{self.value:.2f}" + (" ({:.2f} to {:.2f})".format(*self.interval) if self.interval else "")
+
+
+@dataclass(frozen=True)
+class Summary:
+    mean: Estimate
+    interquartile_mean: Estimate
+
+
+def summarise(scores_by_task: Iterable[Sequence[float]]) -> Summary:
+    """The mean weighs tasks equally, and the IQM pools all runs. Runs are resampled within each task."""
+    tasks, random = [np.array(scores) for scores in scores_by_task], np.random.default_rng(0)
+    # Row 0 is the sample itself.
+    samples = [np.vstack([scores, random.choice(scores, (_RESAMPLES, len(scores)))]) for scores in tasks]
+    means = np.mean([sample.mean(axis=1) for sample in samples], axis=0)
+    interquartile_means = trim_mean(np.hstack(samples), 0.25, axis=1)
+
+    def estimate(values: np.ndarray) -> Estimate:
+        low, high = np.quantile(values[1:], (0.025, 0.975)).tolist()
+        return Estimate(float(values[0]), (low, high) if any(len(scores) > 1 for scores in tasks) else None)
+
+    return Summary(estimate(means), estimate(interquartile_means))
+
+
+def results_table(folders: Iterable[Path]) -> str:
+    """A Markdown row for each agent and hint level among the searches in or under `folders`."""
+    scores = defaultdict[tuple[str, ...], dict[int, list[float]]](lambda: defaultdict(list))
+    unfinished = 0
+    for path in sorted({path.resolve() for folder in folders for path in folder.rglob(TREE)}):
+        config, tree = read_config(path.with_name(CONFIG)), Tree.load(path)
+        try:
+            arguments, settings = config["env_args"], config["settings"]
+            hints = "+".join(map(str, hint_levels(arguments.get("hints", 0)))) or "0"
+            agent = config["model"], settings["scaffold"], settings["preference"], f"{settings['budget']:g}"
+            row, task = (arguments.get("track", "mini"), *agent, hints), settings["task"]
+        except KeyError as error:
+            raise InputError(f"{path.with_name(CONFIG)} has no {error}, so it is not a search's.") from None
+        if tree.spent + 1 <= settings["budget"]:
+            unfinished += 1
+        else:
+            scores[row][task].append(tree.fsr)
+    if not scores:
+        raise InputError(f"There is no finished search of {ENV} there.")
+    lines = ["| Track | Model | Scaffold | Preference | Budget | Hints | Tasks | Runs | Mean FSR | IQM |"]
+    lines.append("|---" * 10 + "|")
+    for labels, tasks in sorted(scores.items()):
+        summary, runs = summarise(tasks.values()), sum(map(len, tasks.values()))
+        cells = (*labels, len(tasks), runs, summary.mean, summary.interquartile_mean)
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(lines) + (f"\n\nUnfinished, and left out: {unfinished}." if unfinished else "")

@@ -1,0 +1,158 @@
+"""The environment."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from spicegym.arguments import check_choice, check_whole
+from spicegym.containers.limits import check_timeout
+from spicegym.containers.sandbox import BACKENDS
+from spicegym.env import Outcome, TextEnv
+from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_script
+from spicegym.envs.speedrun.mini import MiniTrack
+from spicegym.envs.speedrun.original import OriginalTrack
+from spicegym.envs.speedrun.referee import Referee, Verdict
+from spicegym.envs.speedrun.track import HINT_FORMATS, OUT_OF_TIME, Run, Task, Track
+from spicegym.errors import InputError
+from spicegym.tasks.splits import no_split
+
+Hints = int | str | Iterable[int | str]
+_SUCCESS = 0.8
+
+
+class SpeedrunEnv(TextEnv):
+    """Make a training script reach its target loss sooner.
+
+    The score is the best fraction so far of the next record's speed-up, from 0 to 1.
+    docs/speedrun.md describes the arguments and `info`.
+    """
+
+    metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention
+        "render_modes": [],
+        "reward_range": (0.0, 1.0),
+        "timed_reward": True,
+        "needs_extra": "train",
+    }
+    task: Task
+    script: str
+    """The latest script, to which edits apply."""
+    briefing: str
+    """The prompt without the script."""
+
+    def __init__(
+        self,
+        *,
+        track: str = "mini",
+        hints: Hints = 0,
+        tasks: str | os.PathLike[str] | None = None,
+        data: str | os.PathLike[str] | None = None,
+        image: str | None = None,
+        gpus: int | None = None,
+        timeout: float | None = None,
+        sandbox: str = "auto",
+        split: str | None = None,
+        max_turns: int = 5,
+        **base: Any,
+    ) -> None:
+        split = ("train" if tasks is None else "all") if split is None else split
+        super().__init__(split=split, max_turns=max_turns, **base)
+        self.hints = hint_levels(hints)
+        given = {
+            "checkout": _check_path("tasks", tasks),
+            "data": _check_path("data", data),
+            "image": None if image is None else str(image),
+            "gpus": None if gpus is None else check_whole("gpus", gpus, least=1),
+        }
+        options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        is_mini = check_choice("track", track, ("mini", "original")) == "mini"
+        if is_mini and options:
+            raise InputError("tasks, data, image and gpus need track='original'.")
+        if not is_mini and tasks is None:
+            raise InputError("track='original' needs tasks=, the folder of a checkout of llm-speedrunner.")
+        options |= {} if timeout is None else {"timeout": check_timeout(timeout)}
+        options["backend"] = check_choice("sandbox", sandbox, BACKENDS)
+        self._referee = _shared_referee(MiniTrack if is_mini else OriginalTrack, **options)
+        self._track = self._referee.track
+        self.tasks = _side(list(self._track.tasks), self.split)
+        self.num_tasks = len(self.tasks)
+
+    def begin(self, task: int) -> str:
+        self.task, self._best = self.tasks[task], 0.0
+        number = self.task.number
+        self.script, self.hidden = self._track.record(number), self._track.record(number + 1)
+        goal = f"Make this script reach a validation loss of {self.task.target:g} in less time."
+        hints = (f"Hint ({HINT_FORMATS[n]}):\n{self._track.hint(number, n).strip()}" for n in self.hints)
+        self.briefing = "\n\n".join([f"{goal}\n{self._track.rules(self.task)}", *hints])
+        return f"{self.briefing}\n\n{fenced(self.script)}\n\n{HOW_TO_REPLY}"
+
+    def respond(self, action: str) -> Outcome:
+        try:
+            self.script = read_script(action, self.script)
+        except ReplyError as error:
+            verdict = Verdict(Run(fault=f"{error} {HOW_TO_REPLY}"))
+        else:
+            verdict = self._referee.judge(self.task, self.script, self._best)
+        self._best = max(self._best, min(verdict.fsr, 1.0))
+        info = {
+            "fsr": self._best,
+            "run_fsr": verdict.fsr,
+            "run_seconds": verdict.run.seconds,
+            "reached_target": verdict.run.reaches(self.task.target),
+        }
+        info |= {} if verdict.run.loss is None else {"run_loss": verdict.run.loss}
+        return Outcome(self._best, self._feedback(verdict), self._best >= 1, self._best >= _SUCCESS, info)
+
+    def expert_action(self) -> str:
+        return self.hidden
+
+    def pilot(self, script: str, share: float) -> str:
+        """The log of a run that is stopped after `share` of the starting script's time. It earns nothing."""
+        run = self._referee.pilot(self.task, script, share)
+        ending = "The pilot was stopped here." if run.fault == OUT_OF_TIME else run.fault
+        return f"{run.log}\n{ending or f'Validation loss {run.loss:.4f}.'}".strip()
+
+    def _feedback(self, verdict: Verdict) -> str:
+        run = verdict.run
+        if run.loss is None:
+            result = run.fault
+        elif verdict.start_seconds is None:
+            result = f"Validation loss {run.loss:.4f} in {run.seconds:.2f} s. That misses the target."
+        else:
+            result = (
+                f"Validation loss {run.loss:.4f} in {run.seconds:.2f} s. The starting script takes "
+                f"{verdict.start_seconds:.2f} s. Your best score is {self._best:.2f}."
+            )
+        return f"Log:\n{run.log}\n\n{result}" if run.log else result
+
+
+def hint_levels(hints: Hints) -> tuple[int, ...]:
+    """From 0, 2, "1+2+3", [1, "paper"] and the like."""
+    names = {"0": 0, "none": 0} | {key: n for n, name in HINT_FORMATS.items() for key in (str(n), name)}
+    listed = hints if isinstance(hints, Iterable) and not isinstance(hints, str) else [hints]
+    words = (word for item in listed for word in re.findall(r"[^+,\s]+", str(item)))
+    return tuple(sorted({names[check_choice("hint", word, names)] for word in words} - {0}))
+
+
+def _check_path(name: str, path: object) -> str | None:
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise InputError(f"{name} must be the path of a folder, not {path!r}.")
+    return None if path is None else str(Path(path).expanduser().absolute())
+
+
+@functools.cache
+def _shared_referee(track: Callable[..., Track], **options: Any) -> Referee:
+    """Copies of an environment share the records' times."""
+    return Referee(track(**options))
+
+
+def _side(tasks: list[Task], split: str) -> list[Task]:
+    """The last third is the test side, since a record holds the answers to all the tasks before it."""
+    if split == "all":
+        return tasks
+    if len(tasks) < 2:
+        raise no_split(split, "The tasks come from")
+    first_test = 2 * len(tasks) // 3
+    return tasks[:first_test] if split == "train" else tasks[first_test:]
