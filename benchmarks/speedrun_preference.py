@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import FiniteFloat, TypeAdapter
 
 from spicegym.agents.search.preference import Candidate, knockout, read_verdict
 from spicegym.concurrency import run_sync
@@ -42,7 +42,7 @@ class Edit:
     name: str
     script: str
     pilot: str
-    fsr: float
+    fsr: FiniteFloat
     """What the environment paid."""
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from spicegym.errors import InputError
 from spicegym.tasks.files import decode
@@ -29,9 +29,9 @@ class Node:
     feedback: str = ""
     works: bool = True
     """Whether it ran and reached the target."""
-    fsr: float = 0.0
+    fsr: FiniteFloat = 0.0
     """Without bounds, and 0 unless it works."""
-    cost: float = 0.0
+    cost: FiniteFloat = 0.0
     """In runs: its own, and the pilots that chose it."""
     coin_flips: int = 0
     """How many of the comparisons that chose it had no readable verdict."""

@@ -154,6 +154,8 @@ class OriginalTrack:
             raise InputError(f"Cannot read {path}: {error.strerror}. Is the checkout complete?") from None
         if len(text) > _MAX_CHARACTERS:
             raise InputError(f"{path} is past the limit of {_MAX_CHARACTERS:,} characters.")
+        if not text.strip():
+            raise InputError(f"{path} is empty. Restore the file from the checkout's history.")
         return text
 
 

@@ -127,7 +127,7 @@ def test_a_folder_is_never_overwritten_and_only_the_budget_may_change(tmp_path):
         ({"format": 2}, "Upgrade"),
         ({"nodes": []}, "damaged"),
         ({"planned": [9]}, "damaged"),
-        ({"nodes": 1}, "damaged"),
+        ({"nodes": [{"script": "", "fsr": float("nan")}]}, "damaged"),
     ],
 )
 def test_a_damaged_tree_is_refused(tmp_path, change, cause):

@@ -65,10 +65,11 @@ def test_a_checkout_saved_on_windows_reads_the_same(checkout, encoding):
         ("results.json", '{"metrics": {"val_loss": NaN, "train_time": 5}}', "numbers above 0"),
         ("results.json", "[" * 100_000, "numbers above 0"),
         ("results.json", "9" * 5000, "numbers above 0"),
+        ("train_gpt2.py", "\n", "is empty"),
         ("train_gpt2.py", None, "Is the checkout complete"),
         ("train_gpt2.py", "x" * 200_001, "past the limit"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_damaged_checkout_names_the_file(checkout, name, text, cause):
     path = checkout / RECORDS / "record_2" / name
