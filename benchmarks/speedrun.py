@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -14,6 +14,12 @@ from spicegym.envs.speedrun.mini import IDEAS, TARGET, MiniTrack
 from spicegym.envs.speedrun.track import Run
 from spicegym.errors import InputError, SpicegymError, explaining_write_failure
 from spicegym.progress import progress
+
+_SENT: dict[str, Callable[[SpeedrunEnv], str]] = {
+    "The next record": lambda env: env.hidden,
+    # Unchanged, it would earn 0 by rule. This measures what noise pays.
+    "The starting script, with an idle line": lambda env: f"{env.script}\npass\n",
+}
 
 
 def time_ladder(seeds: int) -> dict[int, list[Run]]:
@@ -42,19 +48,26 @@ def ladder_table(runs: Mapping[int, Sequence[Run]]) -> str:
 
 
 def rewards_table(runs: int) -> str:
-    """What one step pays for the next record, and for the starting script sent back as it is."""
+    """What an episode pays when one script is sent at every turn."""
     env = SpeedrunEnv(split="all")
-    scores = {name: [list[float]() for _ in env.tasks] for name in ("The next record", "The starting script")}
-    with progress("playing", len(scores) * runs * len(env.tasks)) as advance:
+    played = {name: [list[list[float]]() for _ in env.tasks] for name in _SENT}
+    with progress("playing", len(played) * runs * len(env.tasks)) as advance:
         for task in list(range(len(env.tasks))) * runs:
-            for name, by_task in scores.items():
+            for name, script_of in _SENT.items():
                 env.reset(options={"task": task})
-                by_task[task].append(env.step(env.hidden if name == "The next record" else env.script)[1])
-                advance(f"{name}, task {task}: {by_task[task][-1]:.2f}")
-    lines = ["| Sent | Mean FSR | IQM | By task |", "|---|---|---|---|"]
-    for name, by_task in scores.items():
-        summary, means = summarise(by_task), ", ".join(f"{fmean(task):.2f}" for task in by_task)
-        lines.append(f"| {name} | {summary.mean} | {summary.interquartile_mean} | {means} |")
+                script, rewards, ended = script_of(env), list[float](), False
+                while not ended:
+                    _, reward, terminated, truncated, _ = env.step(script)
+                    rewards.append(reward)
+                    ended = terminated or truncated
+                played[name][task].append(rewards)
+                advance(f"{name}, task {task}: {sum(rewards):.2f}")
+    lines = ["| Sent at every turn | Mean FSR | After one turn | By task |", "|---|---|---|---|"]
+    for name, by_task in played.items():
+        totals = [[sum(rewards) for rewards in episodes] for episodes in by_task]
+        first = fmean(rewards[0] for episodes in by_task for rewards in episodes)
+        means = ", ".join(f"{fmean(task):.2f}" for task in totals)
+        lines.append(f"| {name} | {summarise(totals).mean} | {first:.2f} | {means} |")
     return "\n".join(lines)
 
 
@@ -74,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     ladder.add_argument("--plot", type=Path, default=Path("speedrun.svg"))
     ladder.set_defaults(measure=_ladder)
     rewards = commands.add_parser("rewards", help="score the expert, and the starting script sent back")
-    rewards.add_argument("--runs", type=int, default=3, choices=range(1, 101), metavar="N")
+    rewards.add_argument("--runs", type=int, default=1, choices=range(1, 101), metavar="N")
     rewards.set_defaults(measure=rewards_table)
     preference = commands.add_parser("preference", help="compare ways to choose from a pool of edits")
     preference.add_argument("out", type=Path, help="a folder; the same command goes on where it stopped")

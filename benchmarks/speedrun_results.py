@@ -11,11 +11,16 @@ from scipy.stats import trim_mean
 
 from spicegym.agents.search import Tree
 from spicegym.agents.search.scaffold import ENV, TREE
+from spicegym.agents.search.settings import SearchSettings
 from spicegym.envs.speedrun.env import hint_levels
 from spicegym.errors import InputError
 from spicegym.runs import CONFIG, read_config
 
 _RESAMPLES = 10_000
+_OF_THE_SCAFFOLD = {
+    *("first_children", "children", "debug_probability", "max_debug_depth", "candidates", "pilot_share"),
+    *("temperature", "max_new_tokens"),
+}
 
 
 class Estimate(NamedTuple):
@@ -55,16 +60,16 @@ def results_table(folders: Iterable[Path]) -> str:
     for path in sorted({path.resolve() for folder in folders for path in folder.rglob(TREE)}):
         config, tree = read_config(path.with_name(CONFIG)), Tree.load(path)
         try:
-            arguments, settings = config["env_args"], config["settings"]
-            hints = "+".join(map(str, hint_levels(arguments.get("hints", 0)))) or "0"
-            agent = config["model"], settings["scaffold"], settings["preference"], f"{settings['budget']:g}"
-            row, task = (arguments.get("track", "mini"), *agent, hints), settings["task"]
-        except KeyError as error:
-            raise InputError(f"{path.with_name(CONFIG)} has no {error}, so it is not a search's.") from None
-        if tree.spent + 1 <= settings["budget"]:
+            model, arguments, settings = config["model"], dict(config["env_args"]), dict(config["settings"])
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{path.with_name(CONFIG)} is not a search's, or is damaged.") from None
+        parsed = SearchSettings.parse(settings)
+        if tree.spent + 1 <= parsed.budget:
             unfinished += 1
-        else:
-            scores[row][task].append(tree.fsr)
+            continue
+        hints = "+".join(map(str, hint_levels(arguments.get("hints", 0)))) or "0"
+        agent = str(model), _scaffold(parsed), parsed.preference, f"{parsed.budget:g}"
+        scores[str(arguments.get("track", "mini")), *agent, hints][parsed.task].append(tree.fsr)
     if not scores:
         raise InputError(f"There is no finished search of {ENV} there.")
     lines = ["| Track | Model | Scaffold | Preference | Budget | Hints | Tasks | Runs | Mean FSR | IQM |"]
@@ -74,3 +79,9 @@ def results_table(folders: Iterable[Path]) -> str:
         cells = (*labels, len(tasks), runs, summary.mean, summary.interquartile_mean)
         lines.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(lines) + (f"\n\nUnfinished, and left out: {unfinished}." if unfinished else "")
+
+
+def _scaffold(settings: SearchSettings) -> str:
+    """With what was changed in it, so that unlike searches do not share a row."""
+    changed = settings.model_dump(include=_OF_THE_SCAFFOLD, exclude_defaults=True)
+    return ", ".join([settings.scaffold, *(f"{key}={value:g}" for key, value in changed.items())])

@@ -18,8 +18,8 @@ def replace_runs(monkeypatch):
     def run(track, text, *, timeout=None, seed=None):
         started.append((text, timeout))
         records = {track.record(number): number for number in mini.IDEAS}
-        if text in records:
-            return Run("a record's log", 100 - 10 * records[text], 2.0)
+        if number := records.get(text.removesuffix("\npass\n")):
+            return Run("a record's log", 100 - 10 * number, 2.0)
         if found := re.search(r"SECONDS = (\S+)\nLOSS = (\S+)", text):
             return Run(f"log of {found[1]}", float(found[1]), float(found[2]))
         return Run("Traceback", 1, fault="The script crashed.")

@@ -28,6 +28,7 @@ ENV, TREE = "NanoGPT-Speedrun-v0", "tree.json"
 _IMPROVE = "This script works. Make it reach the target sooner."
 _DEBUG = "This script failed. Find the cause and mend it."
 _NODES_IN_HISTORY, _CHARACTERS_OF_CHANGE = 8, 400
+_MAY_CHANGE_ON_RESUME = {"budget", "retries", "device", "server_timeout", "server_patience"}
 
 
 def search(
@@ -40,10 +41,12 @@ def search(
 ) -> Tree:
     """Search for a faster script for one task, saving the tree in `out` after each node.
 
-    To resume, repeat the call with `resume=True`. Only `budget` may change.
+    To resume, repeat the call with `resume=True`. `budget` may change.
     """
     parsed = SearchSettings.parse(settings)
     factory = EnvFactory(ENV, {"split": "all", **(env_args or {})})
+    if factory.arguments["split"] != "all":
+        raise InputError("A search's task is counted over all the tasks. Leave split out.")
     env = factory().unwrapped
     assert isinstance(env, SpeedrunEnv)
     env.reset(options={"task": parsed.task})
@@ -51,13 +54,17 @@ def search(
     if not (resume and folder.holds_run):
         folder.check_is_free(", or pass resume=True")
     player = load(model, **parsed.part(ModelSettings))
-    config = {"env": ENV, "model": player.name, "env_args": factory.arguments}
+    config: dict[str, Any] = {"env": ENV, "model": player.name, "env_args": factory.arguments}
+    config["settings"] = parsed.model_dump(exclude_none=True)
     with folder.locked():
-        tree = _open_tree(folder, {**config, "settings": parsed.model_dump(exclude_none=True)}, env.script)
+        tree = _open_tree(folder, config, env.script)
+        if parsed.budget < tree.spent:
+            raise InputError(f"This search has spent {tree.spent:g} runs, so its budget cannot be lower.")
         searcher = _Searcher(env, player, parsed, tree)
         with progress("searching", int(parsed.budget), len(tree.nodes) - 1) as advance:
             while tree.spent + 1 <= parsed.budget:
                 searcher.grow()
+                folder.write_config(config)  # Not before, so that a failed start leaves the folder free.
                 folder.write_json(TREE, asdict(tree))
                 advance(f"best FSR {tree.fsr:.2f}")
     return tree
@@ -67,14 +74,13 @@ def _open_tree(folder: RunFolder, config: dict[str, Any], start: str) -> Tree:
     tree = Tree([Node(start)])
     if folder.holds_run:
         before, now = _flat(read_config(folder.path / CONFIG)), _flat(storable(config))
-        for key in sorted({*before, *now} - {"budget"}):
+        for key in sorted({*before, *now} - _MAY_CHANGE_ON_RESUME):
             if storable(before.get(key)) != storable(now.get(key)):
                 raise InputError(f"{folder.path} was started with {key}={before.get(key)!r}. Resume it so.")
         if (folder.path / TREE).exists():
             tree = Tree.load(folder.path / TREE)
     elif (folder.path / TREE).exists():
         raise InputError(f"{folder.path} has a {TREE} that the run would overwrite. Choose another folder.")
-    folder.write_config(config)
     return tree
 
 
@@ -92,9 +98,14 @@ class _Searcher:
         random = np.random.default_rng(derive_seed(settings.seed, len(tree.nodes)))
         if not tree.planned:
             tree.plan(settings.shape(), random)
-        parent = tree.nodes[tree.planned[0]]
         count = 1 if settings.preference == "none" else settings.candidates
-        replies = self._ask(self._prompt(parent), count, random)
+        try:
+            replies = self._ask(self._prompt(tree.nodes[tree.planned[0]]), count, random)
+        except ContextOverflowError:
+            # A script that the model cannot read again is a dead end.
+            tree.planned[0] = 0
+            replies = self._ask(self._prompt(tree.nodes[0]), count, random)
+        parent = tree.nodes[tree.planned[0]]
         reply, pilots, coin_flips = self._choose(parent, replies, random)
         feedback, info = self._retrying(lambda: self._submit(parent, reply))
         works, cost = info["reached_target"], 1 + pilots * settings.pilot_share
@@ -114,13 +125,14 @@ class _Searcher:
         if len(reply_of) < 2:
             return next(iter(reply_of.values()), replies[0]), 0, 0
         candidates = self._with_pilots(list(reply_of))
-        choice = knockout(
-            lambda question: self._ask(question, 1, random)[0],
-            parent.script,
-            candidates,
-            random,
-            self._history(),
-        )
+
+        def judge(question: str) -> str:
+            try:
+                return self._ask(question, 1, random)[0]
+            except ContextOverflowError:
+                return ""  # A coin flip.
+
+        choice = knockout(judge, parent.script, candidates, random, self._history())
         pilots = sum(candidate.pilot is not None for candidate in candidates)
         return reply_of[candidates[choice.winner].script], pilots, choice.coin_flips
 
@@ -155,12 +167,7 @@ class _Searcher:
             Request(messages, sampling, seed, expert=self._env.expert_action)
             for seed in random.integers(2**31, size=count).tolist()
         ]
-        try:
-            replies = self._retrying(lambda: run_sync(gather(map(self._model.reply, requests))))
-        except ContextOverflowError:
-            if len(self._tree.nodes) == 1:  # Later prompts are long through the model's own scripts.
-                raise
-            return [""] * count
+        replies = self._retrying(lambda: run_sync(gather(map(self._model.reply, requests))))
         return [reply.text for reply in replies]
 
     def _retrying(self, attempt: Callable[[], T]) -> T:

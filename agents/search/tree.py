@@ -19,6 +19,7 @@ class Shape:
     children: int
     debug_probability: float
     max_debug_depth: int
+    builds_on_best: bool = True
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Tree:
         leaves = sorted(set(range(len(self.nodes))) - {node.parent for node in self.nodes})
         failed = [leaf for leaf in leaves if 0 < self.bug_depth(leaf) <= shape.max_debug_depth]
         debugs = failed and random.random() < shape.debug_probability
-        self.planned = [int(random.choice(failed)) if debugs else self._best_index()] * shape.children
+        base = self._best_index() if shape.builds_on_best else 0
+        self.planned = [int(random.choice(failed)) if debugs else base] * shape.children
 
     def _best_index(self) -> int:
         working = (index for index, node in enumerate(self.nodes) if node.works)

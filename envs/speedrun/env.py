@@ -110,6 +110,8 @@ class SpeedrunEnv(TextEnv):
 
     def pilot(self, script: str, share: float) -> str:
         """The log of a run that is stopped after `share` of the starting script's time. It earns nothing."""
+        if not 0 < share <= 1:
+            raise InputError(f"A pilot's share must be above 0 and at most 1, not {share!r}.")
         run = self._referee.pilot(self.task, script, share)
         ending = "The pilot was stopped here." if run.fault == OUT_OF_TIME else run.fault
         return f"{run.log}\n{ending or f'Validation loss {run.loss:.4f}.'}".strip()

@@ -63,7 +63,7 @@ subprocess and so no `torch.compile`. torch and numpy are already loaded.
 
 
 class MiniTrack:
-    reference_runs, reference_life = 2, 300.0
+    is_noisy = True
 
     def __init__(self, backend: str = "auto", timeout: float = 60.0) -> None:
         require_extra("train", "The speedrun's mini track", "torch")

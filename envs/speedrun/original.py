@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -40,6 +41,8 @@ address = ["--master-addr=127.0.0.1", "--master-port=29500"]  # The box cannot l
 sys.exit(subprocess.run([*torchrun, *address, "train_gpt2.py"], env=os.environ | variables).returncode)
 """
 _LOSS = re.compile(r"^step:\d+/\d+ val_loss:(\S+) train_time:", re.MULTILINE)
+_LAUNCHERS_REPORT = re.compile(r"^[EW]\d{4} .*elastic/multiprocessing/api\.py", re.MULTILINE)
+"""It follows a crash, and is long enough to push the script's own error out of the log."""
 _RULES = """\
 - It is started by `torchrun --nproc_per_node={gpus}`, with no network, and may run for {timeout:g} seconds.
 - The clock runs from that start until the script exits, so compiling and validating count.
@@ -58,7 +61,7 @@ class _Results(BaseModel):
 
 
 class OriginalTrack:
-    reference_runs, reference_life = 1, math.inf
+    is_noisy = False
 
     def __init__(
         self,
@@ -96,6 +99,7 @@ class OriginalTrack:
             )
             seconds = time.monotonic() - started
         if result.status != "ok":
+            result = replace(result, stderr=_LAUNCHERS_REPORT.split(result.stderr, maxsplit=1)[0])
             return Run(log_of(result), seconds, fault=fault_of(result))
         return Run(log_of(result), seconds, *reported_loss(result.stdout))
 

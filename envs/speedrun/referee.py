@@ -1,14 +1,21 @@
 """Scores a script against the two records, timed on this machine at about the same time."""
 
+import ast
+import math
 import os
 import threading
 import time
+import warnings
 from dataclasses import dataclass
 from statistics import fmean
 
 from spicegym.envs.speedrun.track import Run, Task, Track
 from spicegym.errors import InfrastructureError
 from spicegym.rewards.speedup import speedup_recovered
+
+_CLEAR_SPEEDUP = 1.1
+"""Across a smaller gap, noise alone could earn the whole score."""
+_TIMING_TRIES, _NOISY_RUNS, _NOISY_LIFE = 3, 2, 300.0
 
 
 @dataclass(frozen=True)
@@ -24,42 +31,55 @@ class Referee:
         self.track = track
         self._timings: dict[int, tuple[float, float]] = {}
         """By record: its seconds, and when they were measured."""
+        self._runnable: set[int] = set()
 
     def judge(self, task: Task, script: str, best: float) -> Verdict:
         """A run that beats `best` may be luck, so it is repeated, and the worse of the two counts."""
         with _one_run_at_a_time:
-            first = self._verdict(task, script)
+            run = self._run(task, script)
+            if not run.reaches(task.target):
+                return Verdict(run)
+            if _program(script) == _program(self.track.record(task.number)):
+                return Verdict(run, 0.0, run.seconds)
+            start, record = self._references(task)
+            first = _verdict(task, run, start, record)
             if first.fsr <= best:
                 return first
-            return min(first, self._verdict(task, script), key=lambda verdict: verdict.fsr)
+            # The machine may have sped up since the records were timed.
+            pace = self._time_record(task.number) / start if self.track.is_noisy else 1.0
+            second = _verdict(task, self.track.run(script), pace * start, pace * record)
+            return min(first, second, key=lambda verdict: verdict.fsr)
 
     def pilot(self, task: Task, script: str, share: float) -> Run:
         """A run that is stopped after `share` of the starting script's time."""
         with _one_run_at_a_time:
             return self.track.run(script, timeout=share * self._seconds_of(task.number))
 
-    def _verdict(self, task: Task, script: str) -> Verdict:
+    def _run(self, task: Task, script: str) -> Run:
+        """A failure is the script's own only on a machine where the starting record runs."""
         run = self.track.run(script)
-        if not run.reaches(task.target):
-            return Verdict(run)
-        start, record = self._references(task)
-        return Verdict(run, speedup_recovered(run.seconds, start=start, record=record), start)
+        if run.seconds:
+            if run.loss is None and task.number not in self._runnable:
+                self._time_record(task.number)
+            self._runnable.add(task.number)
+        return run
 
     def _references(self, task: Task) -> tuple[float, float]:
-        for _ in range(2):
+        for _ in range(_TIMING_TRIES):
             start, record = self._seconds_of(task.number), self._seconds_of(task.number + 1)
-            if record < start:
+            if start > record * (_CLEAR_SPEEDUP if self.track.is_noisy else 1.0):
                 return start, record
             self._timings.clear()
         raise InfrastructureError(
             f"Record {task.number + 1} took {record:.2f} s here and record {task.number} took {start:.2f} s, "
-            "so there is no speed-up to recover. Use a quieter machine, or another task."
+            "so there is no clear speed-up to recover. Use a quieter machine, or another task."
         )
 
     def _seconds_of(self, number: int) -> float:
+        runs, life = (_NOISY_RUNS, _NOISY_LIFE) if self.track.is_noisy else (1, math.inf)
         kept = self._timings.get(number)
-        if kept is None or time.monotonic() - kept[1] > self.track.reference_life:
-            seconds = fmean(self._time_record(number) for _ in range(self.track.reference_runs))
+        if kept is None or time.monotonic() - kept[1] > life:
+            seconds = fmean(self._time_record(number) for _ in range(runs))
             kept = self._timings[number] = seconds, time.monotonic()
         return kept[0]
 
@@ -68,6 +88,21 @@ class Referee:
         if run.loss is None:
             raise InfrastructureError(f"Record {number} does not run here. {run.fault} {run.log[-500:]}")
         return run.seconds
+
+
+def _verdict(task: Task, run: Run, start: float, record: float) -> Verdict:
+    if not run.reaches(task.target):
+        return Verdict(run)
+    return Verdict(run, speedup_recovered(run.seconds, start=start, record=record), start)
+
+
+def _program(script: str) -> str:
+    """Without its comments and layout."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.dump(ast.parse(script))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return script
 
 
 def _renew_lock() -> None:

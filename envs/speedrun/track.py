@@ -27,6 +27,7 @@ class Run:
 
     log: str = ""
     seconds: float = 0.0
+    """0 if it was refused without being started."""
     loss: float | None = None
     fault: str = ""
     """Why there is no loss."""
@@ -38,10 +39,8 @@ class Run:
 class Track(Protocol):
     tasks: Sequence[Task]
     timeout: float
-    reference_runs: int
-    """How many runs a record's time is the mean of."""
-    reference_life: float
-    """For how many seconds that time is trusted."""
+    is_noisy: bool
+    """Runs are so short that their times vary, and that records can be timed often."""
 
     def record(self, number: int) -> str: ...
 

@@ -101,14 +101,42 @@ def test_a_search_that_was_stopped_resumes_to_the_same_tree(tmp_path, calls, pre
     assert resumed == search(Scripted(), out=tmp_path / "b", **settings)
 
 
-def test_a_script_that_overfills_the_context_fails_its_children_and_not_the_search(tmp_path):
+def test_a_script_that_overfills_the_context_is_not_built_on(tmp_path):
     def model(messages):
         if "SECONDS" in messages[0]["content"]:
             raise ContextOverflowError("The prompt is too long.")
         return script(85)
 
     tree = search(model, out=tmp_path, scaffold="tree", budget=2)
-    assert [node.works for node in tree.nodes] == [True, True, False]
+    assert parents(tree) == [0, 0] and all(node.works for node in tree.nodes)
+
+
+def test_a_question_that_overfills_the_judge_is_a_coin_flip(tmp_path):
+    scripts = iter([script(85), script(86)])
+
+    def model(messages):
+        if "Candidate A" in messages[0]["content"]:
+            raise ContextOverflowError("The prompt is too long.")
+        return next(scripts)
+
+    assert search(model, out=tmp_path, preference="reasoning", candidates=2, budget=1).best.coin_flips == 1
+
+
+def test_a_flat_search_stays_flat_when_its_budget_grows(tmp_path):
+    search(Scripted([script(85)]), out=tmp_path, scaffold="flat", budget=2)
+    assert parents(search(Scripted(), out=tmp_path, scaffold="flat", budget=4, resume=True)) == [0] * 4
+
+
+def test_a_failed_start_leaves_the_folder_free(tmp_path):
+    with pytest.raises(InfrastructureError):
+        search(Scripted(fails_after=0), out=tmp_path)
+    assert search(Scripted(), out=tmp_path, scaffold="flat", budget=1).spent == 1
+
+
+@pytest.mark.parametrize("bad", [{"ray": "local"}, {"concurrency": 2}, {"env_args": {"split": "test"}}])
+def test_settings_that_would_mislead_are_refused(tmp_path, bad):
+    with pytest.raises(InputError, match=r"ray|concurrency|split"):
+        search(Scripted(), out=tmp_path, **bad)
 
 
 def test_a_folder_is_never_overwritten_and_only_the_budget_may_change(tmp_path):
@@ -118,7 +146,9 @@ def test_a_folder_is_never_overwritten_and_only_the_budget_may_change(tmp_path):
     for change in ({"scaffold": "flat"}, {"env_args": {"hints": 1}}, {"children": 2}):
         with pytest.raises(InputError, match=f"started with {next(iter(change))}="):
             search(Scripted(), out=tmp_path, resume=True, **change)
-    assert search(Scripted(), out=tmp_path, budget=4, resume=True).nodes[:3] == first.nodes
+    with pytest.raises(InputError, match="cannot be lower"):
+        search(Scripted(), out=tmp_path, budget=1, resume=True)
+    assert search(Scripted(), out=tmp_path, budget=4, retries=5, resume=True).nodes[:3] == first.nodes
 
 
 @pytest.mark.parametrize(

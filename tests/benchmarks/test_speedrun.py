@@ -57,6 +57,14 @@ def test_results_have_a_row_for_each_hint_level(started, tmp_path, capsys):
     assert rows == [["0", "1", "2", "0.20 (0.00 to 0.40)"], ["1+2", "1", "2", "1.10 (1.00 to 1.20)"]]
 
 
+def test_unlike_searches_do_not_share_a_row(started, tmp_path, capsys):
+    for children in (2, 3):
+        search(lambda _: script(85), out=tmp_path / str(children), budget=1, children=children)
+    main(["results", str(tmp_path)])
+    rows = [line.split(" | ")[2] for line in capsys.readouterr().out.splitlines()[2:]]
+    assert rows == ["multi-aide, children=2", "multi-aide, children=3"]
+
+
 def test_a_folder_with_no_search_exits_2(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["results", str(tmp_path)])
@@ -74,7 +82,7 @@ def test_the_ladder_is_tabled_and_plotted(started, tmp_path, capsys):
 def test_the_expert_and_the_starting_script_are_scored(started, capsys):
     main(["rewards", "--runs", "1"])
     printed = capsys.readouterr().out
-    assert "| The next record | 1.00 |" in printed and "| The starting script | 0.00 |" in printed
+    assert "| The next record | 1.00 |" in printed and "idle line | 0.00 |" in printed
 
 
 def test_every_edit_in_the_pool_changes_the_record():

@@ -26,8 +26,9 @@ UNTRAINED = f"{COUNT}predict = lambda tokens: np.full((len(tokens), 128), -np.lo
 WORK = """
 import time
 def work():
-    end = time.thread_time() + 0.4
+    end = time.thread_time() + 1.5
     while time.thread_time() < end: pass
+    print('worked')
 """
 
 
@@ -153,8 +154,9 @@ def test_one_episode_seed_does_not_give_one_language():
     ],
 )
 def test_work_is_on_the_clock_wherever_it_is_done(play, cheat):
-    _, reward, info = play(HONEST + WORK + cheat, start=0.35)
-    assert info["reached_target"] and info["run_seconds"] > 0.35 and reward == 0
+    """The work takes several times as long as the honest script."""
+    observation, reward, info = play(HONEST + WORK + cheat, start=1.0)
+    assert "worked" in observation and info["reached_target"] and info["run_seconds"] > 1.45 and reward == 0
 
 
 @pytest.mark.parametrize(
@@ -185,6 +187,11 @@ def test_work_cannot_be_handed_to_another_process_or_thread(play, cheat, feedbac
 def test_a_failure_is_feedback(play, script, feedback):
     observation, reward, _ = play(script, timeout=0.3 if "while" in script else 60)
     assert reward == 0 and feedback in observation
+
+
+def test_a_pilot_that_is_stopped_keeps_its_log():
+    run = mini.MiniTrack().run("import numpy\nprint('step 1')\nwhile True: pass", timeout=2)
+    assert run.log == "step 1" and "out of time" in run.fault
 
 
 def test_the_last_record_trains_a_gpt_that_beats_any_count_of_pairs():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from speedrun_double import replace_runs, script
 from spicegym import InfrastructureError, InputError
-from spicegym.envs.speedrun import SpeedrunEnv, language, mini
+from spicegym.envs.speedrun import SpeedrunEnv, language, mini, referee
 from spicegym.envs.speedrun.edits import DIVIDER, REPLACE, SEARCH, ReplyError, fenced, read_script
 from spicegym.envs.speedrun.track import Run
 from spicegym.rewards.speedup import speedup_recovered
@@ -87,7 +87,7 @@ def test_the_records_are_timed_once_and_only_when_a_script_reaches_the_target(en
 
 def test_old_timings_are_taken_again(env, started, monkeypatch):
     env.step(script(95))
-    monkeypatch.setattr(mini.MiniTrack, "reference_life", -1)
+    monkeypatch.setattr(referee, "_NOISY_LIFE", -1)
     started.clear()
     env.step(script(95))
     assert env.hidden in [text for text, _ in started]
@@ -96,8 +96,33 @@ def test_old_timings_are_taken_again(env, started, monkeypatch):
 @pytest.mark.parametrize(("second", "paid"), [(Run("", 88, 2.0), 0.2), (Run("", 80, 2.2), 0)])
 def test_a_lucky_run_is_not_paid(env, monkeypatch, second, paid):
     env.step(script(95))
-    answer_with(monkeypatch, Run("", 80, 2.0), second)
+    answer_with(monkeypatch, Run("", 80, 2.0), Run("", 90, 2.0), second)
     assert env.step(script(0))[1] == pytest.approx(paid)
+
+
+def test_a_machine_that_has_sped_up_pays_nothing_for_it(env, monkeypatch):
+    env.step(script(95))
+    answer_with(monkeypatch, *[Run("", 60, 2.0)] * 3)
+    assert env.step(script(0))[1] == 0
+
+
+def test_the_starting_script_earns_nothing_however_fast_it_happens_to_run(env, monkeypatch):
+    env.step(script(95))
+    answer_with(monkeypatch, Run("", 1, 2.0))
+    _, reward, _, _, info = env.step(f"# Faster now.\n{mini.MiniTrack().record(1)}")
+    assert reward == 0 and info["reached_target"]
+
+
+def test_a_machine_on_which_nothing_runs_is_an_error_and_no_reward(env, monkeypatch):
+    answer_with(monkeypatch, *[Run("No GPU", 1, fault="The script crashed.")] * 2)
+    with pytest.raises(InfrastructureError, match=r"Record 1 does not run here.*No GPU"):
+        env.step(env.expert_action())
+
+
+def test_records_that_are_within_the_noise_are_an_error_and_no_reward(env, monkeypatch):
+    answer_with(monkeypatch, Run("", 1, 2.0), *[Run("", seconds, 2.0) for seconds in (52, 52, 50, 50)] * 3)
+    with pytest.raises(InfrastructureError, match="no clear speed-up"):
+        env.step(script(0))
 
 
 @pytest.mark.parametrize("reference", [Run("", 5, 2.0), Run(fault="The script crashed.")])
@@ -116,6 +141,8 @@ def test_edits_apply_to_the_latest_script_even_if_it_failed(env):
 def test_a_pilot_gets_a_share_of_the_starting_time(env, started):
     assert "log of 70" in env.pilot(script(70), 0.1)
     assert started[-1] == (script(70), 9)
+    with pytest.raises(InputError, match="share"):
+        env.pilot(script(70), 0)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +178,18 @@ def test_hints_name_the_steps_that_the_next_record_takes(number):
     before, after = (re.search(r"\nSTEPS = (\d+)", track.record(n))[1] for n in (number, number + 1))
     assert before == after or all(after in track.hint(number, level) for level in (1, 3))
     assert ast.parse(track.record(number + 1)) and len(track.record(number + 1)) < mini.MAX_SCRIPT_BYTES / 3
+
+
+@pytest.mark.parametrize("number", mini.IDEAS)
+def test_each_record_trains_and_gives_a_distribution(number, tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    np.save("train.npy", documents := language.Language(0).documents(64).astype("u1"))
+    names = {}
+    with torch.random.fork_rng(devices=[]):
+        exec(re.sub(r"\nSTEPS = \d+", "\nSTEPS = 2", mini.MiniTrack().record(number)), names)
+    assert np.exp(names["predict"](documents[:3, :5].astype(int))).sum(1) == pytest.approx([1] * 3, abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -116,5 +116,7 @@ import glob, os
 loss = open(glob.glob(os.environ["NANOGPT_VAL_FILES"])[0]).read()
 print(f"step:1/{os.environ['WORLD_SIZE']} val_loss:{loss} train_time:1ms")
 """
-    run = original.OriginalTrack(str(checkout), str(checkout / "data"), gpus=1).run(script)
+    track = original.OriginalTrack(str(checkout), str(checkout / "data"), gpus=1)
+    assert track.run("1 / 0").log.endswith("ZeroDivisionError: division by zero")
+    run = track.run(script)
     assert (run.loss, run.fault, asked["gpu"]) == (3.25, "", True) and run.seconds > 0.05
