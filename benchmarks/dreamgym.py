@@ -18,13 +18,13 @@ from spicegym.errors import unknown_name
 from spicegym.runs import METRICS
 from spicegym.world_models import LanguageExperience, ReplayBuffer, RetrievalExperience, measure, record
 
-_CURVE = {"eval_every": 10}
+_CURVE = {"eval_every": 8}
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "dream-0": ("dreamgym", _CURVE),
     "dream-1": ("dreamgym", {"seed": 1}),
-    "real": ("dreamgym", _CURVE | {"steps": 0, "real_training_steps": 60}),
-    "dream-real": ("dreamgym", _CURVE | {"real_training_steps": 20}),
-    "long-warm-up": ("dreamgym", {"steps": 0, "warmup_steps": 52}),
+    "real": ("dreamgym", _CURVE | {"steps": 0, "real_training_steps": 24}),
+    "dream-real": ("dreamgym", _CURVE | {"real_training_steps": 8}),
+    "long-warm-up": ("dreamgym", {"steps": 0, "warmup_steps": 36}),
     **{
         method: ("early-experience", {"method": method})
         for method in ("imitation", "world-model", "reflection", "both")

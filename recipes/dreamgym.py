@@ -45,6 +45,7 @@ class Settings(RLSettings, RecordedSettings):
     noise: float = Field(0.5, ge=0, le=1)
     teacher: str | None = None
     warmup_steps: int = Field(30, ge=0)
+    warmup_batch_size: int = Field(4, ge=1)
     warmup_learning_rate: float = Field(1e-4, gt=0)
     experience_model: str | None = None
     fit_steps: int = Field(100, ge=0)
@@ -64,13 +65,17 @@ class Settings(RLSettings, RecordedSettings):
 class _OnALaptop(Settings):
     """The experience model answers every step of every episode, so a pretrained one would be too slow."""
 
-    steps: int = Field(40, ge=0)
-    group_size: int = Field(6, ge=2)
-    learning_rate: float = Field(2e-5, gt=0)
+    steps: int = Field(24, ge=0)
+    # With fewer tasks or a higher rate, the policy stops trying some of a page's choices, and stalls.
+    tasks_per_step: int = Field(8, ge=1)
+    group_size: int = Field(4, ge=2)
+    learning_rate: float = Field(1e-5, gt=0)
+    normalise_advantages: bool = True
     warmup_steps: int = Field(12, ge=0)
     experience_model: str | None = FROM_SCRATCH
-    fit_steps: int = Field(600, ge=0)
-    checkpoint_every: int = Field(20, ge=1)
+    fit_steps: int = Field(1000, ge=0)
+    check_every: int = Field(4, ge=0)
+    checkpoint_every: int = Field(50, ge=1)
 
 
 class _InTheShop(_OnALaptop):
@@ -132,7 +137,7 @@ def warm_up(training: Training, settings: Settings, buffer: ReplayBuffer) -> Non
         _log.warning("No recorded episode succeeded, so there is no warm-up. Lower noise to have one.")
     steps = settings.warmup_steps if solved else 0
     learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
-    size, seen = settings.tasks_per_step, buffer.real_steps
+    size, seen = settings.warmup_batch_size, buffer.real_steps
     recorded.imitate(training, "warm-up", steps, size, learner, solved, real_steps=seen)
 
 
