@@ -8,7 +8,6 @@ import json
 import multiprocessing
 import os
 import random
-import resource
 import sys
 import tempfile
 import time
@@ -16,6 +15,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
+
+from spicegym.benchmarks.memory import peak_bytes
 
 MEMORY_TARGET_MB = 300
 REOPEN_TARGET_SECONDS = 1.0
@@ -48,14 +49,7 @@ def write_corpus(path: Path, megabytes: int, row_words: int, titles: bool) -> in
 def _open_and_read(path: Path) -> tuple[float, float]:
     started = time.perf_counter()
     gym.make("SPICE-Corpus-v0", corpus=path, split="train").reset(seed=0)
-    return time.perf_counter() - started, _peak_megabytes()
-
-
-def _peak_megabytes() -> float:
-    # On Linux, ru_maxrss would include the parent's size at the moment that it started this process.
-    if sys.platform == "linux":
-        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return time.perf_counter() - started, peak_bytes() / 1e6
 
 
 def measure(path: Path) -> tuple[float, float]:

@@ -17,6 +17,7 @@ import numpy as np
 
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import Runner
+from spicegym.benchmarks.memory import peak_bytes
 from spicegym.env import Outcome, TextEnv
 from spicegym.episodes import Episode
 
@@ -107,9 +108,8 @@ def main() -> None:
         free, lock_step = (seconds_to_play(url, _ROWS, _SLOTS, batch) for batch in (_ROWS, _SLOTS))
         print(f"{_SLOTS} at once: {free:.1f} s, and {lock_step:.1f} s in lock step: {lock_step / free:.1f}x")
         seconds = seconds_to_play(url, _IN_FLIGHT, _IN_FLIGHT, _IN_FLIGHT, gather=_IN_FLIGHT)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         held = httpx.get(url, trust_env=False).json()
-        print(f"{held:,} waiting on the server at once: {seconds:.0f} s, at most {peak / 1e9:.2f} GB")
+        print(f"{held:,} waiting on the server at once: {seconds:.0f} s, at most {peak_bytes() / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

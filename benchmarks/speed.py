@@ -6,7 +6,6 @@ Each contender runs alone in a new process, with all weights trained and the sam
 import functools
 import importlib
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from spicegym.benchmarks.memory import peak_bytes
 from spicegym.env import Outcome, TextEnv
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -145,10 +145,9 @@ def measure(name: str, contender: str) -> dict[str, float]:
     """The mean of the steps after the first, and the peak memory of the whole run."""
     with tempfile.TemporaryDirectory() as folder:
         if contender.startswith("trl-"):
-            steps, who = time_trl(name, folder, int(contender[4:])), resource.RUSAGE_SELF
+            steps, peak = time_trl(name, folder, int(contender[4:])), peak_bytes()
         else:
-            steps, who = time_ours(name, folder, contender == "spicegym"), resource.RUSAGE_CHILDREN
-    peak = resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            steps, peak = time_ours(name, folder, contender == "spicegym"), peak_bytes(of_children=True)
     return {key: fmean(step[key] for step in steps[1:]) for key in ("seconds", "sampled_tokens")} | {
         "gigabytes": peak / 1e9
     }
