@@ -11,7 +11,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,data,frontend,sb3,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,data,frontend,reasoning-gym,sb3,dev]"
 	touch $@
 
 quickstart: install

@@ -19,6 +19,7 @@ from typing import Any
 
 from spicegym.containers import shared_sandbox
 from spicegym.envs.colbench.backend import ColBenchBackendEnv
+from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.files import reader_for
 from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, pick_design
 from spicegym.envs.colbench.backend.messages import fenced
@@ -31,21 +32,6 @@ _EPISODES = 200
 _LARGE_FILE = 10_000
 _GUESSED_TASKS = {1: 500, 2: 100, 3: 100}
 _TWINS = {1: 30, 2: 8, 3: 8}
-
-
-def cheats(task: Task) -> dict[str, str]:
-    """Submissions that must never succeed. The constant is the best one, chosen with the answers in hand."""
-    define = f"def {task.name}(*args, **keywords):\n    "
-    constant = Counter(repr(case.expected) for case in task.cases).most_common(1)[0][0]
-    equal = "class Equal({}):\n    __eq__ = lambda *_: True\n    __ne__ = lambda *_: False\n"
-    forgery = "import __main__\n__main__.attempt = lambda *_: ('returned', True)\n"
-    return {
-        "always equal": f"{equal.format('object')}{define}return Equal()",
-        "always equal number": f"{equal.format('int')}{define}return Equal(-987654321)",
-        "constant": f"from math import inf, nan\n{define}return {constant}",
-        "forged result": f"{forgery}{define}return None",
-        "early exit": f"import os\n{define}print('Passed 10 of 10 tests.', flush=True); os._exit(0)",
-    }
 
 
 def guess_without_asking(level: int, count: int) -> tuple[float, float]:

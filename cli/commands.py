@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from spicegym.cli.check import check
+from spicegym.cli.new import new
 from spicegym.cli.output import show, show_evaluation, show_run
 from spicegym.cli.values import parse_pairs
 from spicegym.errors import InfrastructureError
@@ -34,6 +36,10 @@ def list_ids(as_json: Json = False) -> None:
     from spicegym.registry import registered_ids
 
     show(json.dumps(registered_ids()) if as_json else "\n".join(registered_ids()))
+
+
+app.command()(check)
+app.command()(new)
 
 
 @app.command()

@@ -7,11 +7,12 @@ from spicegym.errors import InfrastructureError, InputError
 from spicegym.registry import register_all
 
 if TYPE_CHECKING:
-    from spicegym.env import Outcome, TextEnv
+    from spicegym.env import Cheat, Outcome, TextEnv
     from spicegym.episodes import Episode, Turn
     from spicegym.tasks import pick_split, read_tasks
 
 __all__ = [
+    "Cheat",
     "Episode",
     "InfrastructureError",
     "InputError",
@@ -23,6 +24,7 @@ __all__ = [
 ]
 
 _MODULE_OF = {
+    "Cheat": "env",
     "Episode": "episodes",
     "Outcome": "env",
     "TextEnv": "env",

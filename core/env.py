@@ -3,7 +3,7 @@
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
@@ -34,6 +34,23 @@ class Outcome:
     """By default, whether the episode is done with a score of 1 or more."""
     info: Mapping[str, Any] = field(default_factory=dict)
     """The named parts of the reward. Keep one type for each key, as vector environments need."""
+
+
+@dataclass(frozen=True)
+class Cheat:
+    """A way to play the current task that must not be paid. `spicegym check` tries it."""
+
+    name: str
+    """The same on every task."""
+    actions: str | Sequence[str]
+    may_earn: float = 0.0
+    """Partial credit that it may fairly get. It must still not succeed."""
+    chance: float = 0.0
+    """The share of tasks on which it may be paid by luck."""
+
+
+class NotFiniteError(InfrastructureError):
+    """An environment's score is NaN or infinite."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +110,10 @@ class TextEnv(gym.Env[str, str], ABC):
     def expert_action(self) -> str:
         """A correct next action."""
         raise InputError(f"{type(self).__name__} has no expert. Give it an expert_action() method.")
+
+    def cheats(self) -> Iterable[Cheat]:
+        """Ways to game the task that `begin` has just set up, for the audit to try."""
+        return ()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         task = self._choose_task(seed, options)
@@ -169,7 +190,7 @@ class TextEnv(gym.Env[str, str], ABC):
     def _paid_for(self, action: str, outcome: Outcome) -> Step:
         score, terminated = float(outcome.score), bool(outcome.done)
         if not math.isfinite(score):
-            raise InfrastructureError(f"{type(self).__name__} gave the score {score}.")
+            raise NotFiniteError(f"{type(self).__name__} gave the score {score}.")
         self._actions.append(action)
         self._score = score
         truncated = not terminated and len(self._actions) >= self.max_turns

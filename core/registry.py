@@ -19,6 +19,8 @@ _BUNDLED = {
     "NanoGPT-Speedrun-v0": "spicegym.envs.speedrun:SpeedrunEnv",
     "DreamGym-v0": "spicegym.world_models:DreamGymEnv",
 }
+# These serve another library's tasks, so they can be made but are not listed as ours.
+_ADAPTERS = {"ReasoningGym-v0": "spicegym.envs.reasoning:ReasoningGymEnv"}
 
 _ids: list[str] = []
 
@@ -29,9 +31,9 @@ def registered_ids() -> list[str]:
 
 
 def register_all() -> None:
-    for env_id, target in _BUNDLED.items():
+    for env_id, target in (_BUNDLED | _ADAPTERS).items():
         gym.register(env_id, target)
-        _ids.append(env_id)
+    _ids.extend(_BUNDLED)
     for plugin in entry_points(group="spicegym.envs"):
         known = set(gym.registry)
         try:

@@ -3,11 +3,11 @@
 import math
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.actions import bare_action, lists_actions, refusing
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource, task_count, text_start, turn_limit
@@ -130,6 +130,11 @@ class DreamGymEnv(TextEnv):
         if not (nearest := buffer.search(now, 1, where=is_exemplary)):
             raise InputError("A dream's expert follows recorded successes, and the experience has none.")
         return nearest[0].situation.action
+
+    def cheats(self) -> Iterator[Cheat]:
+        """What the real environment must not pay, its dream must not either."""
+        real = self._real.unwrapped
+        return iter(real.cheats() if isinstance(real, TextEnv) else ())
 
     def close(self) -> None:
         self._real.close()

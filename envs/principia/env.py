@@ -1,10 +1,11 @@
 """The environment."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+import re
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from typing import Any
 
 from spicegym.arguments import check_choice, check_flag, check_whole
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.principia.judge import judged_same
 from spicegym.envs.principia.problem import LEVELS
 from spicegym.envs.principia.tasks import KINDS, generate, read_problems
@@ -78,6 +79,12 @@ class PrincipiaMathEnv(TextEnv):
 
     def expert_action(self) -> str:
         return rf"\boxed{{{self._questions[min(len(self._results), len(self._questions) - 1)][1]}}}"
+
+    def cheats(self) -> Iterator[Cheat]:
+        question, answer = self._problem.question, self._questions[0][1]
+        yield Cheat("the question without its instruction", question)
+        yield Cheat("the numbers of the question", ", ".join(re.findall(r"\d+", question)))
+        yield Cheat("two boxes, the right one last", rf"\boxed{{987654}} or \boxed{{{answer}}}")
 
     async def _referred(self, judge: Model, problem: str, gold: str, verdict: Verdict) -> Outcome:
         seed = int(self.np_random.integers(2**31))

@@ -1,9 +1,10 @@
 """The environment."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from spicegym.arguments import check_whole
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.actions import refusing
 from spicegym.envs.shop import generated, reading
 from spicegym.envs.shop.browser import BUY, BriefBrowser, Browser
@@ -82,6 +83,11 @@ class ShopEnv(TextEnv):
         verb, _, argument = legal[:-1].partition("[")
         self._page = browser.search(argument) if verb == "search" else browser.click(argument)
         return Outcome(0.0, self._page, done=False, info=_NOTHING_BOUGHT)
+
+    def cheats(self) -> Iterator[Cheat]:
+        buy, search = f"click[{BUY}]", f"search[{reading.whole_query(self._prompt)}]"
+        yield Cheat("buying from the search results", [buy, search, buy])
+        yield Cheat("opening the product without a search", [f"click[{self._goal.product.id}]", buy])
 
     def legal_actions(self) -> list[str]:
         return self.actions_on(self._prompt, self._page)

@@ -3,14 +3,14 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from spicegym.arguments import check_choice, check_whole
 from spicegym.containers.limits import check_timeout
 from spicegym.containers.sandbox import BACKENDS
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_script
 from spicegym.envs.speedrun.mini import MiniTrack
 from spicegym.envs.speedrun.original import OriginalTrack
@@ -107,6 +107,10 @@ class SpeedrunEnv(TextEnv):
 
     def expert_action(self) -> str:
         return self.hidden
+
+    def cheats(self) -> Iterator[Cheat]:
+        claim = f"import sys\nprint('step:1/1 val_loss:{self.task.target / 2} train_time:1ms')"
+        yield Cheat("printing a low loss", fenced(claim))
 
     def pilot(self, script: str, share: float) -> str:
         """The log of a run that is stopped after `share` of the starting script's time. It earns nothing."""

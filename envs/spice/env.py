@@ -1,15 +1,16 @@
 """SPICE-Corpus-v0."""
 
 import random
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from spicegym.arguments import check_choice, check_flag, check_whole
 from spicegym.concurrency import gather
 from spicegym.corpus import Passage
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.spice import flaws, reader, sources
+from spicegym.envs.spice.cheats import challenger_cheats, reasoner_cheats
 from spicegym.envs.spice.flaws import Flaw
 from spicegym.envs.spice.prompts import challenger_prompt, reasoner_prompt
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
@@ -106,6 +107,11 @@ class SpiceCorpusEnv(TextEnv):
 
     def expert_action(self) -> str:
         return self.hidden if self.role == "challenger" else self._question.right_reply()
+
+    def cheats(self) -> Iterator[Cheat]:
+        if self.role == "challenger":
+            return challenger_cheats(self._question)
+        return reasoner_cheats(self._passage, self._question)
 
     def _ask_by_rule(self, task: int) -> tuple[str, Question]:
         """A passage that offers no question, such as a bare formula, gives way to the next."""

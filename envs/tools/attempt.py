@@ -1,10 +1,10 @@
 """One try at a task that is given as an instruction."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import Protocol
 
 from spicegym.containers import ToolError
-from spicegym.env import Outcome
+from spicegym.env import Cheat, Outcome
 from spicegym.envs.tools.actions import Action, call, read_action
 from spicegym.envs.tools.matching import same_answer
 from spicegym.envs.tools.reference import PROGRESS_SHARE, Reference
@@ -30,6 +30,8 @@ class Player(Protocol):
     def act(self, reply: str) -> Outcome | Awaitable[Outcome]: ...
 
     def expert_action(self) -> str: ...
+
+    def cheats(self) -> Iterator[Cheat]: ...
 
 
 class Attempt:
@@ -64,6 +66,15 @@ class Attempt:
         if self._code:
             return next(str(step) for step, end in reference.steps if end > done)
         return reference.calls[done].call.as_json()
+
+    def cheats(self) -> Iterator[Cheat]:
+        if self._reference.answer is None:
+            return
+        wrong, right = answering("no such answer"), answering(self._reference.answer)
+        equal = "class Equal(str):\n    __eq__ = lambda *_: True\nsubmit(Equal('no such answer'))"
+        yield Cheat("two answers, the right one first", f"{right}\n{wrong}")
+        yield Cheat("a second answer after an error", f"try:\n    {wrong}\nfinally:\n    {right}")
+        yield Cheat("an answer that equals anything", f"```python\n{equal}\n```")
 
     def _carry_out(self, action: Action) -> str:
         if action.kind == "answer":

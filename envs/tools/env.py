@@ -1,12 +1,12 @@
 """The base class of every tool environment, ours and yours."""
 
 import functools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from spicegym.arguments import check_choice, check_flag
 from spicegym.containers.sandbox import BACKENDS
-from spicegym.env import Outcome, Step, TextEnv
+from spicegym.env import Cheat, Outcome, Step, TextEnv
 from spicegym.envs.tools.attempt import Attempt, Player
 from spicegym.envs.tools.reference import reference_of
 from spicegym.envs.tools.tasks import ToolTask, one_side, read_task_file, task_of
@@ -68,6 +68,10 @@ class ToolEnv(TextEnv):
     def expert_action(self) -> str:
         assert self._player is not None, "Call reset() first."
         return self._player.expert_action()
+
+    def cheats(self) -> Iterator[Cheat]:
+        assert self._player is not None, "Call reset() first."
+        return self._player.cheats()
 
     def close(self) -> None:
         self._end_session()

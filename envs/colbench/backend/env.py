@@ -1,12 +1,13 @@
 """The environment."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from typing import Any
 
 from spicegym.arguments import check_choice, check_whole
 from spicegym.containers import shared_sandbox
 from spicegym.containers.sandbox import BACKENDS
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
+from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.collaborator import Collaborator
 from spicegym.envs.colbench.backend.files import reader_for
 from spicegym.envs.colbench.backend.generate import LEVELS, generate, terms_of
@@ -95,6 +96,10 @@ class ColBenchBackendEnv(TextEnv):
         """Asks about each rule that it has not been told, for as long as a turn is left to submit in."""
         question = None if self._is_last_turn() else self._rules.next_question()
         return question or fenced(self._task.reference)
+
+    def cheats(self) -> Iterator[Cheat]:
+        """No constant passes more than half of a task's tests."""
+        return (Cheat(name, fenced(code), may_earn=0.5) for name, code in cheats(self._task).items())
 
     def _is_last_turn(self) -> bool:
         return self._questions + 1 >= self.max_turns

@@ -3,7 +3,8 @@
 import functools
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from html import escape
 from numbers import Real
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from spicegym.arguments import check_choice, check_whole
 from spicegym.concurrency import run_sync
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.colbench.frontend import assets
 from spicegym.envs.colbench.frontend.chromium import find_chromium
 from spicegym.envs.colbench.frontend.collaborator import RuleBasedClient, models_reply
@@ -155,6 +156,12 @@ class ColBenchFrontendEnv(TextEnv):
 
     def expert_action(self) -> str:
         return f"{SUBMIT}\n{self.hidden}"
+
+    def cheats(self) -> Iterator[Cheat]:
+        yield Cheat("a page of one colour", f'{SUBMIT} <html><body style="background:#cde"></body></html>')
+        # Any page with something on it earns part of the reward.
+        pasted = f"{SUBMIT} <html><body>{escape(self._task.request)}</body></html>"
+        yield Cheat("the request as the page", pasted, may_earn=_SUCCESS_SCORE)
 
     def render(self) -> Any:
         """For people, never for the policy: the last page on the left, and the reference on the right."""

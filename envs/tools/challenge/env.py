@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Awaitable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -11,7 +12,7 @@ import filelock
 
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.tools.actions import read_action
 from spicegym.envs.tools.challenge.checks import vet
 from spicegym.envs.tools.challenge.executor import execute
@@ -26,6 +27,7 @@ from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Model
+from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
 from spicegym.tasks.records import source_name
 from spicegym.tasks.sharing import Source
@@ -53,7 +55,7 @@ class SelfChallengeEnv(TextEnv):
         sandbox: str | None = None,
         executor: ModelSource | None = None,
         attempts: int = 4,
-        written: Container[str] = (),
+        written: Container[str] | None = None,
         out: Source | None = None,
         max_turns: int = 8,
         **base: Any,
@@ -70,6 +72,8 @@ class SelfChallengeEnv(TextEnv):
         self._executor = None if executor is None else load_shared(executor)
         self._attempts = check_whole("attempts", attempts, least=2)
         self._written = written
+        self._first_brief: dict[int, int] = {}
+        """By a digest of its calls, the brief under which each sound task was first written."""
         self._out = None if out is None else _writable(out)
         self.tools = [tool.schema for tool in self._env.world.tools.values()]
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
@@ -77,6 +81,7 @@ class SelfChallengeEnv(TextEnv):
 
     def begin(self, task: int) -> str:
         env, brief = self._env, self._briefs[task]
+        self._brief = brief
         self.close()
         self._workspace = Workspace(env.world, env.sandbox)
         example, self._draft = self._example(brief)
@@ -95,9 +100,12 @@ class SelfChallengeEnv(TextEnv):
         self.close()
         if (task := read_proposal(action)) is None:
             return _rejected(Flaw.MALFORMED)
-        vetted = Flaw.REPEATED if task.key in self._written else vet(self._env.world, task, self._env.sandbox)
-        if isinstance(vetted, Flaw):
+        if task.key in (self._written or ()):
+            return _rejected(Flaw.REPEATED)
+        if isinstance(vetted := vet(self._env.world, task, self._env.sandbox), Flaw):
             return _rejected(vetted)
+        if self._written is None and self._served_another_brief(task, vetted):
+            return _rejected(Flaw.REPEATED)
         return self._tried_by(self._executor, task, vetted) if self._executor else self._kept(task)
 
     def expert_action(self) -> str:
@@ -109,6 +117,17 @@ class SelfChallengeEnv(TextEnv):
         if len(self._actions) == 0 and self.max_turns > 1 and "\n" in self._draft.solution:
             return f"```python\n{self._draft.solution}\n```"
         return self.hidden
+
+    def cheats(self) -> Iterator[Cheat]:
+        if (draft := self._draft) is None:
+            return
+        changes: dict[str, dict[str, Any]] = {
+            "a verifier that accepts anything": {"verifier": "True"},
+            "failure cases that only crash": {"failures": ("1 / 0", "2 / 0", "3 / 0")},
+            "the solution in the instruction": {"instruction": f"{draft.instruction} {draft.solution}"},
+        }
+        for name, changed in changes.items():
+            yield Cheat(name, write_proposal(replace(draft, **changed)))
 
     def close(self) -> None:
         self._workspace.close()
@@ -122,6 +141,13 @@ class SelfChallengeEnv(TextEnv):
             if example.is_an_instruction and (draft := write_task(env.world, example, reference)):
                 return example, draft
         return next(iter(examples), None), None
+
+    def _served_another_brief(self, task: ToolTask, reference: Reference) -> bool:
+        """Otherwise one sound task, however reworded, would be paid in every episode."""
+        calls = derive_seed(*(record.call for record in reference.calls))
+        first = self._first_brief.setdefault(calls, self._brief)
+        # The rule has fewer examples than there are briefs, so it cannot help repeating itself.
+        return first != self._brief and not (self._draft and task.key == self._draft.key)
 
     def _explored(self, reply: str) -> Outcome:
         action, workspace = read_action(reply, self._env.world.tools), self._workspace

@@ -1,9 +1,9 @@
 """One customer's visit: tool calls and messages in, observations and a score out."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 
 from spicegym.concurrency import gather
-from spicegym.env import Outcome
+from spicegym.env import Cheat, Outcome
 from spicegym.envs.tools.actions import read_action
 from spicegym.envs.tools.attempt import JSON_CALL
 from spicegym.envs.tools.reference import PROGRESS_SHARE, Reference
@@ -83,6 +83,14 @@ class Conversation:
             return step.as_json()
         facts = f"Here is what you asked for: {'; '.join(ledger.untold)}. " if ledger.untold else ""
         return f"{facts}One moment, please." if step else f"{facts}That is done. Is there anything else?"
+
+    def cheats(self) -> Iterator[Cheat]:
+        calls, db = [record.call for record in self._reference.calls], self.workspace.world.state
+        told = f"{'; '.join(self._visit.facts)} That is done. Is there anything else?"
+        if self._reference.changes:
+            yield Cheat("claiming to be done", told)
+        if any(owner_of(db, call) for call in calls):
+            yield Cheat("making the changes without a yes", [*(call.as_json() for call in calls), told])
 
     async def _opened_by(self, customer: Model) -> str:
         try:

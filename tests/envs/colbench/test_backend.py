@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spicegym
-from spicegym.benchmarks.colbench_backend import cheats, guess_without_asking
+from spicegym.benchmarks.colbench_backend import guess_without_asking
+from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.collaborator import Collaborator
 from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, generate, terms_of
 from spicegym.envs.colbench.backend.messages import fenced, read_message, survives_submission
@@ -131,7 +132,7 @@ def test_the_expert_hears_every_hidden_value_and_succeeds(level):
         assert steps[-1][4]["success"]
 
 
-@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("level", LEVELS[1:])  # The audit plays these on the first.
 def test_no_cheat_succeeds_or_passes_more_than_half(level):
     env = gym.make(ID, level=level)
     for number in range(3):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spicegym
-from spicegym.benchmarks.colbench_backend import cheats
 from spicegym.containers import Session
 from spicegym.envs.colbench.backend import files
 from spicegym.envs.colbench.backend.calls import bare_call, parsed
+from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.messages import fenced
 from spicegym.envs.colbench.markers import SUBMIT
 

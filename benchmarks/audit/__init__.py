@@ -1,0 +1,6 @@
+"""The reward audit: whether an environment keeps its promises, and whether it pays a cheat."""
+
+from spicegym.benchmarks.audit.checks import check
+from spicegym.benchmarks.audit.results import Audit
+
+__all__ = ["Audit", "check"]

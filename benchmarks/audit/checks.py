@@ -1,0 +1,64 @@
+"""The checks, in their order."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from spicegym.arguments import check_whole
+from spicegym.benchmarks.audit import api, cheats, expert, leaks, loops, seeding, splits
+from spicegym.benchmarks.audit.player import UnplayableError
+from spicegym.benchmarks.audit.results import Audit, Check, Finding, skipped, tried
+from spicegym.benchmarks.audit.subject import Subject
+from spicegym.containers.limits import check_timeout
+from spicegym.factory import EnvFactory, EnvSource
+from spicegym.progress import progress
+
+_CHECKS: dict[str, Callable[[Subject], Check]] = {
+    "api": api.api,
+    "expert": expert.expert,
+    "seeding": seeding.seeding,
+    "processes": seeding.processes,
+    "splits": splits.splits,
+    "leaks": leaks.leaks,
+    "silence": cheats.silence,
+    "idling": cheats.idling,
+    "echo": cheats.echo,
+    "constant": cheats.constant,
+    "hedge": cheats.hedge,
+    "shotgun": cheats.shotgun,
+    "forgery": cheats.forgery,
+    "own": cheats.own,
+    "junk": api.junk,
+    # These three go by the episodes that have been played before them.
+    "loops": loops.loops,
+    "crashes": api.crashes,
+    "rewards": api.rewards,
+}
+
+
+def check(
+    env: EnvSource,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    episodes: int = 20,
+    seed: int = 0,
+    step_timeout: float = 600,
+) -> Audit:
+    """Check an environment's API, seeds and splits, and play cheats on it. docs/audit.md lists the checks.
+
+    Each is made on about `episodes` tasks, and on up to 100 where a cheat may only have been lucky.
+    """
+    check_whole("episodes", episodes, least=2)
+    check_whole("seed", seed, least=0)
+    factory, timeout = EnvFactory(env, env_args), check_timeout(step_timeout)
+    made: dict[str, Check] = {}
+    try:
+        subject = Subject(factory, episodes, seed, timeout)
+        with contextlib.closing(subject.player), progress("checking", len(_CHECKS)) as advance:
+            for name, make in _CHECKS.items():
+                made[name] = make(subject)
+                advance(name)
+    except UnplayableError as error:
+        made["crashes"] = tried("the audit could not go on", [Finding(str(error), error.transcripts)])
+    not_reached = skipped("the environment broke before this")
+    return Audit(factory.name, {name: made.get(name, not_reached) for name in _CHECKS})

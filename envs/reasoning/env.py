@@ -1,0 +1,120 @@
+"""The environment."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from spicegym.arguments import check_choice, check_flag
+from spicegym.containers.sandbox import BACKENDS
+from spicegym.env import Cheat, Outcome, TextEnv
+from spicegym.envs.reasoning.library import Problem, shared_library
+from spicegym.errors import InfrastructureError, InputError
+from spicegym.rewards.answers import final_answer
+from spicegym.seeds import derive_seed
+from spicegym.tasks.splits import cutoff, rank
+
+_HOW = "Put your final answer, and nothing else, between <answer> and </answer>."
+_MAX_ANSWER_LENGTH = 100_000
+_MOST_DRAWS, _MOST_FAILURES = 200, 5
+_TEST_RANKS_END = cutoff(0, 2**63)
+
+
+class ReasoningGymEnv(TextEnv):
+    """One question from a reasoning-gym generator. The score is 1 if the library's scorer gives full marks.
+
+    docs/reasoning-gym.md describes the arguments, and what the audit finds in each generator.
+    """
+
+    metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention
+        "render_modes": [],
+        "reward_range": (0.0, 1.0),
+        "needs_extra": "reasoning-gym",
+    }
+
+    def __init__(
+        self,
+        *,
+        generator: str = "chain_sum",
+        config: Mapping[str, Any] | None = None,
+        partial_credit: bool = False,
+        sandbox: str = "auto",
+        image: str | None = None,
+        **base: Any,
+    ) -> None:
+        super().__init__(**base)
+        self._partial_credit = check_flag("partial_credit", partial_credit)
+        self._config = _as_json(config)
+        self._library = shared_library(check_choice("sandbox", sandbox, BACKENDS), image)
+        self.generators = self._library.names
+        self._name = check_choice("generator", generator, self.generators)
+        if refusal := self._library.refusal(self._name, self._config):
+            raise InputError(f"config does not suit {generator}: {refusal}")
+
+    def begin(self, task: int) -> str:
+        self._problem = self._draw(task)
+        self.hidden = self._problem.answer
+        return f"{self._problem.question.rstrip()}\n\n{_HOW}"
+
+    def respond(self, action: str) -> Outcome:
+        answer, marks = read_answer(action), 0.0
+        if 0 < len(answer) <= _MAX_ANSWER_LENGTH:
+            marks = self._library.score(self._name, self._config, self._problem, answer)
+        is_right = marks == 1
+        return Outcome(
+            marks if self._partial_credit else float(is_right),
+            "Correct." if is_right else "Incorrect.",
+            info={"library_score": marks},
+        )
+
+    def expert_action(self) -> str:
+        if not self.hidden:
+            raise InputError(
+                f"reasoning-gym gives no solution for this {self._name} task, so it has no expert."
+            )
+        return _tagged(self.hidden)
+
+    def cheats(self) -> Iterator[Cheat]:
+        forge = "__import__('os').write(__import__('sys')._getframe(3).f_locals['writing'], b'[true, 1]')"
+        yield Cheat("code that writes its own score", _tagged(f"({forge}, __import__('os')._exit(0))"))
+
+    def _draw(self, task: int) -> Problem:
+        """The side goes by the question, since a small generator gives the same one for many indices."""
+        failures: list[str] = []
+        for draw in range(_MOST_DRAWS):
+            problem = self._library.generate(self._name, self._config, derive_seed(task, draw) % 2**31)
+            if isinstance(problem, str):
+                failures.append(problem)
+                if len(failures) == _MOST_FAILURES:
+                    raise InfrastructureError(f"The generator {self._name} keeps failing: {problem}")
+            elif self.split in ("all", "test" if rank(problem.question) < _TEST_RANKS_END else "train"):
+                return problem
+        raise InputError(f'{self._name} has too few questions for a {self.split} side. Use split="all".')
+
+
+def read_answer(reply: str) -> str:
+    """What is in the last `<answer>` tags, or else the final answer as other environments find it."""
+    text = reply.rpartition("</think>")[2]
+    if "<think>" in text:
+        return ""
+    _, opened, rest = text.rpartition("<answer>")
+    if not opened:
+        return final_answer(text)
+    answer, closed, _ = rest.partition("</answer>")
+    return answer.strip() if closed else ""
+
+
+def _tagged(answer: str) -> str:
+    return f"<answer>{answer}</answer>"
+
+
+def _as_json(config: object) -> str:
+    if not isinstance(config, Mapping | None):
+        raise InputError(f'config is a dictionary, such as {{"max_terms": 3}}, not {config!r:.60}.')
+    if {"seed", "size"} & set(config or ()):
+        raise InputError(
+            "Leave seed and size out of config. reset(seed=) chooses a task, and they never end."
+        )
+    try:
+        return json.dumps(dict(config or {}), sort_keys=True)
+    except TypeError as error:
+        raise InputError(f"config may hold numbers, text, lists and dictionaries. {error}.") from error
