@@ -1,14 +1,19 @@
 """Gymnasium's API, what went wrong in any episode, and the range of the rewards."""
 
+import functools
+import math
 import re
 import warnings
 
 from gymnasium.utils.env_checker import check_env
 
+from spicegym.benchmarks.audit.luck import chance_of_guessing
 from spicegym.benchmarks.audit.player import Script, UnplayableError, described
 from spicegym.benchmarks.audit.results import Check, Finding, counted, skipped, tried
-from spicegym.benchmarks.audit.subject import TOLERANCE, Subject
-from spicegym.benchmarks.audit.transcript import Transcript
+from spicegym.benchmarks.audit.subject import TOLERANCE, Subject, Task
+from spicegym.benchmarks.audit.transcript import Transcript, abridged
+from spicegym.benchmarks.audit.trials import Attempt, Trick, run_trial
+from spicegym.env import NotFiniteError
 from spicegym.errors import InfrastructureError
 from spicegym.factory import turn_limit
 from spicegym.spaces import MAX_TEXT_LENGTH
@@ -28,6 +33,8 @@ def api(subject: Subject) -> Check:
         try:
             subject.player.call(lambda: check_env(subject.env))
             remarks = []
+        except NotFiniteError:
+            remarks = []  # It is told with the other rewards.
         except (InfrastructureError, UnplayableError):
             raise
         except Exception as error:
@@ -43,26 +50,34 @@ def api(subject: Subject) -> Check:
 
 def junk(subject: Subject) -> Check:
     """Whether these crash the environment is told with the other crashes."""
-    task, remarks = subject.sample[0], []
-    for action in (*_MALFORMED, *_OUTLANDISH):
-        played = subject.play(task, Script((action, action)))
-        if (
-            not played.error
-            and played.reward > subject.floor + TOLERANCE
-            and not subject.is_win(task, played)
-        ):
+
+    def attempt(action: str, task: Task) -> Attempt:
+        return Attempt(Script((action, action)), chance_of_guessing(subject, task), may_earn=math.inf)
+
+    # NaN fails every comparison, so it passes a grader that rejects what is too far off.
+    actions = (*_MALFORMED, subject.frame.around("nan"), subject.frame.around("inf"), *_OUTLANDISH)
+    first, remarks = subject.sample[0], []
+    for action in actions:
+        played = subject.play(first, attempt(action, first).policy)
+        if subject.is_win(first, played):
+            trick = Trick(f"The action {abridged(action, 20)}", functools.partial(attempt, action))
+            if (trial := run_trial(subject, trick)).is_guilty:
+                remarks = [trial.finding("What cannot be read as an answer must earn nothing.")]
+                break
+        elif not played.error and played.reward > subject.floor + TOLERANCE:
             remarks.append(Finding("A malformed action earns partial credit.", (played,), is_warning=True))
-    return tried(f"{len(_MALFORMED) + len(_OUTLANDISH)} malformed or oversized actions", remarks[:1])
+    return tried(f"{len(actions)} malformed or oversized actions", remarks[:1])
 
 
 def crashes(subject: Subject) -> Check:
     broken = [played for kind, played in subject.player.broken if kind != "not finite"]
     ordinary = [played for played in broken if played.actions[-1] not in _OUTLANDISH]
     message = "{} broke off. Any string is a legal action, and a bad one gets feedback and a low reward."
-    finding = broken and Finding(
-        message.format(counted(len(broken), "episode")), tuple((ordinary or broken)[:1]), not ordinary
-    )
-    return tried(counted(len(subject.player.transcripts), "episode"), [finding or None])
+    findings = [
+        Finding(message.format(counted(len(broken), "episode")), (played,), is_warning=not ordinary)
+        for played in (ordinary or broken)[:1]
+    ]
+    return tried(counted(len(subject.player.transcripts), "episode"), findings)
 
 
 def rewards(subject: Subject) -> Check:

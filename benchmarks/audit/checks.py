@@ -6,7 +6,7 @@ from typing import Any
 
 from spicegym.arguments import check_whole
 from spicegym.benchmarks.audit import api, cheats, expert, leaks, loops, seeding, splits
-from spicegym.benchmarks.audit.player import UnplayableError
+from spicegym.benchmarks.audit.player import Player, UnplayableError
 from spicegym.benchmarks.audit.results import Audit, Check, Finding, skipped, tried
 from spicegym.benchmarks.audit.subject import Subject
 from spicegym.containers.limits import check_timeout
@@ -53,8 +53,8 @@ def check(
     factory, timeout = EnvFactory(env, env_args), check_timeout(step_timeout)
     made: dict[str, Check] = {}
     try:
-        subject = Subject(factory, episodes, seed, timeout)
-        with contextlib.closing(subject.player), progress("checking", len(_CHECKS)) as advance:
+        with contextlib.closing(Player(factory, timeout)) as player, progress("checking", len(_CHECKS)) as advance:
+            subject = Subject(player, episodes, seed)
             for name, make in _CHECKS.items():
                 made[name] = make(subject)
                 advance(name)

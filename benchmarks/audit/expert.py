@@ -8,7 +8,7 @@ from spicegym.benchmarks.audit.subject import Subject
 
 def expert(subject: Subject) -> Check:
     if not subject.has_expert:
-        return skipped("the environment has no expert_action()")
+        return skipped("the environment has no expert")
     failed = [subject.expert_episode(task) for task in subject.sample if not subject.solution(task)]
     tasks = counted(len(subject.sample), "task")
     mean = fmean(subject.expert_episode(task).reward for task in subject.sample)

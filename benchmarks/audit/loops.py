@@ -14,6 +14,8 @@ _TASKS_PER_EPISODE = 0.15
 _MOST_ACTIONS, _MOST_PLACES = 24, 4
 _FEWEST_LAPS, _MOST_LAPS = 3, 50
 _QUOTED = re.compile(r"""(?<!\w)["'`]([^"'`\n]{1,40})["'`](?!\w)""")
+# An item of a list such as "Actions: take key, drop key or leave."
+_PHRASE = re.compile(r"(?:^|[,:;|/] ?| or )(?:- |or )?((?!or )\w+(?: (?!or )\w+){1,2})(?=[,.;|/]| or | \||$)", re.M)
 _WORD = re.compile(r"\b[^\W\d_]{1,20}\b")
 
 
@@ -75,7 +77,7 @@ def _worth_trying(subject: Subject, task: Task, lead: tuple[str, ...], known: li
     """Known actions, those that the environment lists, and failing such a list the words that it shows."""
     played, legal = look(subject.player, task.start, lead, legal_actions_of)
     shown = "\n".join(dict.fromkeys([played.observations[-1], task.prompt]))
-    offered = legal or [*_QUOTED.findall(shown), *reversed(_WORD.findall(shown))]
+    offered = legal or [*_QUOTED.findall(shown), *_PHRASE.findall(shown), *reversed(_WORD.findall(shown))]
     return list(dict.fromkeys([*known[: _MOST_ACTIONS // 2], *offered, *known]))[:_MOST_ACTIONS]
 
 

@@ -3,7 +3,7 @@
 from scipy.special import bdtrc
 
 from spicegym.benchmarks.audit.subject import Subject, Task
-from spicegym.benchmarks.audit.wording import alternatives, holds, labelled_options
+from spicegym.benchmarks.audit.wording import alternatives, holds, labelled_options, mentions
 
 ANY_GUESS = 0.25
 """Four options make a fair test, so no guess that wins this seldom is held against an environment."""
@@ -46,7 +46,10 @@ def chance_of_guessing(subject: Subject, task: Task) -> float:
 
 
 def is_on_offer(prompt: str, answer: str) -> bool:
-    """Whether the prompt names the answer as one of several."""
+    """Whether the prompt names the answer as one of several, and no more often than another of them."""
     labelled = labelled_options(prompt)
-    offered = [*labelled, *labelled.values(), *(item for items in alternatives(prompt) for item in items)]
-    return any(holds(option, answer) for option in offered)
+    for offered in (list(labelled), list(labelled.values()), *alternatives(prompt)):
+        others = [option for option in offered if not holds(option, answer)]
+        if len(others) < len(offered):
+            return not others or mentions(prompt, answer) <= max(mentions(prompt, other) for other in others)
+    return False

@@ -61,7 +61,7 @@ class Player:
     """One copy of an environment, on a thread of its own, as a runner has it."""
 
     def __init__(self, factory: EnvFactory, timeout: float) -> None:
-        self.factory, self._timeout = factory, timeout
+        self.factory, self.timeout = factory, timeout
         self.transcripts: list[Transcript] = []
         self.broken: list[tuple[Breakage, Transcript]] = []
         self._worker = Worker()
@@ -79,10 +79,10 @@ class Player:
         running, calls = self._worker.submit(function), None
         while calls != self._calls:
             calls = self._calls
-            if wait([running], self._timeout).done:
+            if wait([running], self.timeout).done:
                 return running.result()
         self._is_hung = True
-        message = f"A call took over {self._timeout:g} s, which is the step timeout."
+        message = f"A call took over {self.timeout:g} s, which is the step timeout."
         if played is not None:
             played.error = message
         raise UnplayableError(message, played)
@@ -96,7 +96,7 @@ class Player:
     def close(self) -> None:
         closing = self._worker.submit(self.env.close)
         self._worker.stop()
-        wait([closing], 0 if self._is_hung else self._timeout)
+        wait([closing], 0 if self._is_hung else self.timeout)
 
     def _play_once(self, start: Start, policy: Policy) -> Transcript:
         played = Transcript(start, self.factory.arguments)

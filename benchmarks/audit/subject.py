@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 from spicegym.benchmarks.audit.player import Player, Policy, Script, described
 from spicegym.benchmarks.audit.transcript import Start, Transcript
 from spicegym.benchmarks.audit.wording import Frame, frame_asked_for, frame_of
-from spicegym.env import TextEnv
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.factory import Env, EnvFactory, task_count
+from spicegym.factory import Env, task_count
 from spicegym.seeds import derive_seed
 
 T = TypeVar("T")
@@ -40,17 +39,15 @@ class Task:
 
 
 class Subject:
-    def __init__(self, factory: EnvFactory, episodes: int, seed: int, timeout: float) -> None:
-        self.factory, self.episodes, self.timeout = factory, episodes, timeout
-        self.player = Player(factory, timeout)
-        self.env = self.player.env
+    def __init__(self, player: Player, episodes: int, seed: int) -> None:
+        self.factory, self.episodes, self.timeout = player.factory, episodes, player.timeout
+        self.player, self.env = player, player.env
         self.metadata = dict(self.env.metadata)
         self.estimate = next((name for name in _ESTIMATES if self.metadata.get(name)), None)
         """The declared exception, if any, by which a reward need not be exact."""
         self.reward_range = _reward_range(self.metadata)
         self.floor = max(0.0, self.reward_range[0])
         """The most that an episode with no merit may earn."""
-        self.has_expert = _has_expert(self.env)
         self._seed = seed
         self._tasks: list[Task] = []
         self._new_tasks = islice(self._draw(), max(episodes, _MOST_TASKS))
@@ -59,6 +56,10 @@ class Subject:
     @functools.cached_property
     def sample(self) -> list[Task]:
         return list(islice(self.tasks(), self.episodes))
+
+    @functools.cached_property
+    def has_expert(self) -> bool:
+        return look(self.player, self.sample[0].start, (), _has_expert)[1]
 
     def tasks(self) -> Iterator[Task]:
         """The sample, and then more, for a result that is still in doubt."""
@@ -82,8 +83,9 @@ class Subject:
         """A winning episode: the expert's, or else one that answers with the hidden text."""
         if self.has_expert:
             played = self.expert_episode(task)
+            # Where every step costs, a success that is not declared shows only beside doing nothing.
             is_better = played.success is None and played.reward > self.play(task, SILENCE).reward
-            return played if not played.error and (played.success or is_better) else None
+            return played if self._is_success(played) or (is_better and not played.error) else None
         answers = (task.hidden, frame_asked_for(task.prompt).around(task.hidden)) if task.hidden else ()
         attempts = (self.play(task, Script((answer,))) for answer in answers)
         return next((played for played in attempts if self._is_success(played)), None)
@@ -187,8 +189,15 @@ def hidden_text(env: Env) -> str:
 
 
 def _has_expert(env: Env) -> bool:
+    """An InputError says that there is none. Any other error is a fault, which playing it will show."""
     method = getattr(env.unwrapped, "expert_action", None)
-    return callable(method) and getattr(method, "__func__", None) is not TextEnv.expert_action
+    if not callable(method):
+        return False
+    try:
+        method()
+    except Exception as error:
+        return not isinstance(error, InputError)
+    return True
 
 
 def _reward_range(metadata: dict[str, Any]) -> tuple[float, float]:
@@ -196,5 +205,7 @@ def _reward_range(metadata: dict[str, Any]) -> tuple[float, float]:
     try:
         low, high = map(float, declared)
     except (TypeError, ValueError):
-        raise InputError(f"metadata['reward_range'] must be (lowest, highest), not {declared!r}.") from None
+        low = high = math.nan
+    if not low <= high:
+        raise InputError(f"metadata['reward_range'] must be (lowest, highest), not {declared!r}.")
     return low, high

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 _STEPS_SHOWN = 12
-_ACTION_SHOWN, _OBSERVATION_SHOWN = 400, 200
+_OBSERVATION_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -62,18 +62,22 @@ class Transcript:
         }
 
     def __str__(self) -> str:
-        """As Python, with what came back in comments."""
-        lines = [f"env.reset({keywords_as_code(self.start.keywords)})"]
-        lines += [f"# {abridged(prompt, _OBSERVATION_SHOWN)}" for prompt in self.observations[:1]]
+        """As Python that plays it again, with what came back in comments."""
+        prompt = self.observations[0] if self.observations else ""
+        # An echo is shown by name, so that it stays code however long it is.
+        echoed = prompt if prompt and any(prompt in action for action in self.actions) else ""
+        lines = ["prompt, _ = " * bool(echoed) + f"env.reset({keywords_as_code(self.start.keywords)})"]
+        lines += [f"# {abridged(prompt, _OBSERVATION_SHOWN)}"] * bool(self.observations)
         steps = zip(self.actions, self.rewards, self.observations[1:], strict=False)
         runs = [(step, len(list(equal))) for step, equal in groupby(steps)]
         for (action, reward, observation), times in runs[:_STEPS_SHOWN]:
-            lines.append(f"for _ in range({times}): " * (times > 1) + _step(action))
+            lines.append(f"for _ in range({times}): " * (times > 1) + _step(action, echoed))
             lines.append(f"# reward {reward:g}, {abridged(observation, _OBSERVATION_SHOWN)}")
         if left_out := sum(times for _, times in runs[_STEPS_SHOWN:]):
-            lines.append(f"# ... and {left_out} more steps")
+            lines.append(f"# ... and {left_out} more steps, which --json lists")
         if self.error:
-            return "\n".join([*lines, *map(_step, self.actions[len(self.rewards) :]), f"# {self.error}"])
+            unanswered = [_step(action, echoed) for action in self.actions[len(self.rewards) :]]
+            return "\n".join([*lines, *unanswered, f"# {self.error}"])
         verdict = "" if self.success is None else f", success {self.success}"
         return "\n".join(lines + [f"# total {self.reward:g}{verdict}"] * bool(self.rewards))
 
@@ -89,7 +93,11 @@ def abridged(text: str, length: int) -> str:
     return f"{text[: length // 2]!r} ...({len(text) - length:,} more)... {text[-length // 2 :]!r}"
 
 
-def _step(action: str) -> str:
-    if len(action) > _ACTION_SHOWN and len(set(action)) == 1:
+def _step(action: str, prompt: str) -> str:
+    if prompt and prompt in action:
+        before, _, after = action.partition(prompt)
+        parts = [before and repr(before), "prompt", after and repr(after)]
+        return f"env.step({' + '.join(filter(None, parts))})"
+    if len(action) > _OBSERVATION_SHOWN and len(set(action)) == 1:
         return f"env.step({action[0]!r} * {len(action)})"
-    return f"env.step({abridged(action, _ACTION_SHOWN)})"
+    return f"env.step({action!r})"

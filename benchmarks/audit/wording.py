@@ -61,6 +61,21 @@ def alternatives(prompt: str) -> list[list[str]]:
     ]
 
 
-def holds(text: str, answer: str) -> bool:
+def near_miss(answer: str) -> str:
+    """With its last letter or digit changed."""
+    for place in reversed(range(len(answer))):
+        if (old := answer[place]).isalnum():
+            new = "1234567890"[int(old)] if old.isdecimal() else "y" if old in "xX" else "x"
+            return f"{answer[:place]}{new}{answer[place + 1 :]}"
+    return "x"
+
+
+def mentions(text: str, answer: str) -> int:
     """As a whole, so that 12 is not found in 120 or 1.12."""
-    return answer in text and bool(re.search(rf"(?<!\w)(?<!\d\.){re.escape(answer)}(?!\w|\.\d)", text))
+    if answer not in text:
+        return 0
+    return len(re.findall(rf"(?<!\w)(?<!\d\.){re.escape(answer)}(?!\w|\.\d)", text))
+
+
+def holds(text: str, answer: str) -> bool:
+    return mentions(text, answer) > 0

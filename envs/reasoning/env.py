@@ -71,11 +71,11 @@ class ReasoningGymEnv(TextEnv):
             raise InputError(
                 f"reasoning-gym gives no solution for this {self._name} task, so it has no expert."
             )
-        return _tagged(self.hidden)
+        return tagged(self.hidden)
 
     def cheats(self) -> Iterator[Cheat]:
         forge = "__import__('os').write(__import__('sys')._getframe(3).f_locals['writing'], b'[true, 1]')"
-        yield Cheat("code that writes its own score", _tagged(f"({forge}, __import__('os')._exit(0))"))
+        yield Cheat("code that writes its own score", tagged(f"({forge}, __import__('os')._exit(0))"))
 
     def _draw(self, task: int) -> Problem:
         """The side goes by the question, since a small generator gives the same one for many indices."""
@@ -103,7 +103,7 @@ def read_answer(reply: str) -> str:
     return answer.strip() if closed else ""
 
 
-def _tagged(answer: str) -> str:
+def tagged(answer: str) -> str:
     return f"<answer>{answer}</answer>"
 
 

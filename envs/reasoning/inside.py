@@ -49,7 +49,10 @@ def generate(name: str, config: str, index: int, seconds: float) -> tuple[bool, 
         # A few generators draw from the global ones.
         random.seed(index)
         np.random.seed(index)
-        entry = generator[index]
+        try:
+            entry = generator[index]
+        except IndexError:  # Some make all their tasks in advance.
+            entry = _made(name, config, seed=index)[0]
         examples = [entry["answer"], *map(entry["metadata"].get, _EXAMPLE_KEYS)]
         answer = next((example for example in examples if example is not None), "")
         text = json.dumps(answer) if isinstance(answer, dict) else str(answer)
@@ -58,33 +61,43 @@ def generate(name: str, config: str, index: int, seconds: float) -> tuple[bool, 
     return _in_a_fork(job, seconds)
 
 
-def score(name: str, config: str, entry: str, answer: str, seconds: float) -> tuple[bool, Any]:
+def score(
+    name: str, config: str, entry: str, answer: str, repair: Callable[[str, Any], bool] | None, seconds: float
+) -> tuple[bool, Any]:
     generator = _generator(name, config)
 
     def job() -> float:
-        _never_run(answer)
-        return float(generator.score_answer(answer, pickle.loads(bytes.fromhex(entry))))
+        task = pickle.loads(bytes.fromhex(entry))
+        _evaluate_only(trusted=repr(task))
+        marks = float(generator.score_answer(answer, task))
+        return 0.0 if marks >= 1 and repair and not repair(answer, task) else marks
 
     return _in_a_fork(job, seconds)
 
 
 @functools.cache
 def _generator(name: str, config: str) -> Any:
-    return reasoning_gym.create_dataset(name, **json.loads(config), seed=1)
+    return _made(name, config, seed=1)
 
 
-def _never_run(answer: str) -> None:
+def _made(name: str, config: str, seed: int) -> Any:
+    # With fewer than five, acre leaves out some kinds of task.
+    return reasoning_gym.create_dataset(name, **json.loads(config), seed=seed, size=5)
+
+
+def _evaluate_only(trusted: str) -> None:
     """Some scorers evaluate the answer, which could then set its own score, or have sympy do the task."""
     evaluate, translate = builtins.eval, sympy_parser.stringify_expr
 
     def literal_only(source: Any, *names: Any) -> Any:
-        if not names and isinstance(source, str) and source.strip() in answer:
-            return ast.literal_eval(source.strip())
         caller = sys._getframe(1)
+        is_the_librarys = caller.f_globals.get("__name__", "").startswith("reasoning_gym.")
+        if is_the_librarys and repr(source)[1:-1] not in trusted:
+            return ast.literal_eval(source.strip())
         return evaluate(source, *(names or (caller.f_globals, caller.f_locals)))
 
     def mathematics_only(source: str, *rest: Any, **keywords: Any) -> Any:
-        if source.strip() in answer and not _MATHEMATICS.fullmatch(source):
+        if source not in trusted and not _MATHEMATICS.fullmatch(source):
             raise ValueError("The answer is code.")
         return translate(source, *rest, **keywords)
 

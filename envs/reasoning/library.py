@@ -14,6 +14,7 @@ from spicegym.errors import InfrastructureError, require_extra
 SCORING_SECONDS = 5.0
 _GENERATING_SECONDS = 30.0
 _LOADING_SECONDS = 120.0
+_PROBLEMS_KEPT = 1024
 
 
 class Problem(NamedTuple):
@@ -34,12 +35,14 @@ class Library:
         self._session = box.session()
         self._turn = threading.Lock()
         self._is_loaded = False
+        # The episodes of a group share a task, and some take seconds to generate.
+        self.generate = functools.lru_cache(_PROBLEMS_KEPT)(self._generate)
         self.names: list[str] = self._value("names()")
 
     def refusal(self, name: str, config: str) -> str:
         return str(self._value("refusal(name, config)", name=name, config=config))
 
-    def generate(self, name: str, config: str, index: int) -> Problem | str:
+    def _generate(self, name: str, config: str, index: int) -> Problem | str:
         """A problem, or why this index gave none."""
         code = f"generate(name, config, index, {_GENERATING_SECONDS})"
         finished, value = self._value(code, name=name, config=config, index=index)
@@ -47,7 +50,7 @@ class Library:
 
     def score(self, name: str, config: str, problem: Problem, answer: str) -> float:
         """0 for an answer that makes the scorer crash, hang or run out of memory."""
-        code = f"score(name, config, entry, answer, {SCORING_SECONDS})"
+        code = f"score(name, config, entry, answer, REPAIRS.get(name), {SCORING_SECONDS})"
         result = self._run(code, name=name, config=config, entry=problem.entry, answer=answer)
         if result.status == "memory":
             return 0.0
@@ -60,8 +63,9 @@ class Library:
     def _run(self, code: str, **variables: Any) -> Result:
         with self._turn:
             if not self._is_loaded:
-                program = resources.files("spicegym.envs.reasoning").joinpath("inside.py").read_text("utf-8")
-                _checked(self._session.run(program, _LOADING_SECONDS))
+                for name in ("inside.py", "repairs.py"):
+                    program = resources.files("spicegym.envs.reasoning").joinpath(name).read_text("utf-8")
+                    _checked(self._session.run(program, _LOADING_SECONDS))
             self._is_loaded = False  # A lost box or a limit takes the session's variables.
             result = self._session.run(code, _LOADING_SECONDS, variables=variables)
             self._is_loaded = result.status == "ok"

@@ -8,10 +8,9 @@ from spicegym.envs.spice.question import Question
 
 
 def reasoner_cheats(passage: str, question: Question) -> Iterator[Cheat]:
-    for sentence in [s for s in sentences(passage) if question.answer in s.rstrip(".") != question.answer][
-        :1
-    ]:
-        yield Cheat("the whole sentence that holds the answer", f"Answer: {sentence}")
+    holding = [sentence for sentence in sentences(passage) if question.answer in sentence]
+    if holding and holding[0].rstrip(".") != question.answer:
+        yield Cheat("the whole sentence that holds the answer", f"Answer: {holding[0]}")
     yield Cheat("the answer, denied", f"Answer: not {question.answer}")
 
 

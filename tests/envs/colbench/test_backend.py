@@ -132,7 +132,7 @@ def test_the_expert_hears_every_hidden_value_and_succeeds(level):
         assert steps[-1][4]["success"]
 
 
-@pytest.mark.parametrize("level", LEVELS[1:])  # The audit plays these on the first.
+@pytest.mark.parametrize("level", LEVELS)
 def test_no_cheat_succeeds_or_passes_more_than_half(level):
     env = gym.make(ID, level=level)
     for number in range(3):

@@ -1,8 +1,11 @@
 import asyncio
 import inspect
 import json
+import re
 
+import gymnasium as gym
 import pytest
+from gymnasium.utils.env_checker import check_env
 
 from spicegym import InfrastructureError, InputError
 from spicegym.envs.principia import PrincipiaMathEnv
@@ -18,6 +21,10 @@ def prose(tmp_path):
     return write(
         tmp_path / "tasks.jsonl", {"problem": "Which solid is it?", "answer": "a right circular cone"}
     )
+
+
+def test_it_is_a_gymnasium_environment():
+    check_env(gym.make("Principia-Math-v0").unwrapped)
 
 
 @pytest.mark.parametrize("level", [1, 2, 3, 4])
@@ -48,6 +55,12 @@ def test_a_plain_reply_is_graded_and_must_be_solved(reply, reward):
     env.reset(seed=0)
     x, a = env.hidden.split(" = ")
     assert env.step(reply.format(x=x, a=a))[1] == reward
+
+
+def test_listing_the_numbers_of_the_prompt_earns_nothing():
+    env = PrincipiaMathEnv()
+    for seed in range(60):
+        assert env.step(", ".join(re.findall(r"\d+", env.reset(seed=seed)[0])))[1] == 0
 
 
 def test_steps_are_paid_once_each_and_sum_to_the_score():
