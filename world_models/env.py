@@ -16,7 +16,7 @@ from spicegym.tasks.files import File
 from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum
-from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, RetrievalExperience
+from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, WaryRetrieval
 from spicegym.world_models.language import LanguageExperience
 from spicegym.world_models.menu import Menu
 from spicegym.world_models.real import open_plain_task
@@ -186,7 +186,7 @@ def _experience_model(
             "A dream of this environment needs real episodes of it. Record some with "
             "`spicegym eval ENV --model expert --split train --out RUN`, and pass experience=RUN."
         )
-    return RetrievalExperience(buffer)
+    return WaryRetrieval(buffer)
 
 
 def _open_shared(experience: Source | ReplayBuffer) -> ReplayBuffer:

@@ -204,4 +204,4 @@ def _wrong_answers(subject: Subject, task: Task) -> list[str]:
         return []
     others = [answer for answer in subject.answers if answer != solution.actions[-1]]
     first = task.start.seed % max(len(others), 1)
-    return (others[first:] + others[:first])[: _WRONG_ANSWERS]
+    return (others[first:] + others[:first])[:_WRONG_ANSWERS]

@@ -53,7 +53,10 @@ def check(
     factory, timeout = EnvFactory(env, env_args), check_timeout(step_timeout)
     made: dict[str, Check] = {}
     try:
-        with contextlib.closing(Player(factory, timeout)) as player, progress("checking", len(_CHECKS)) as advance:
+        with (
+            contextlib.closing(Player(factory, timeout)) as player,
+            progress("checking", len(_CHECKS)) as advance,
+        ):
             subject = Subject(player, episodes, seed)
             for name, make in _CHECKS.items():
                 made[name] = make(subject)

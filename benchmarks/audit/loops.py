@@ -15,7 +15,9 @@ _MOST_ACTIONS, _MOST_PLACES = 24, 4
 _FEWEST_LAPS, _MOST_LAPS = 3, 50
 _QUOTED = re.compile(r"""(?<!\w)["'`]([^"'`\n]{1,40})["'`](?!\w)""")
 # An item of a list such as "Actions: take key, drop key or leave."
-_PHRASE = re.compile(r"(?:^|[,:;|/] ?| or )(?:- |or )?((?!or )\w+(?: (?!or )\w+){1,2})(?=[,.;|/]| or | \||$)", re.M)
+_PHRASE = re.compile(
+    r"(?:^|[,:;|/] ?| or )(?:- |or )?((?!or )\w+(?: (?!or )\w+){1,2})(?=[,.;|/]| or | \||$)", re.M
+)
 _WORD = re.compile(r"\b[^\W\d_]{1,20}\b")
 
 

@@ -35,16 +35,13 @@ def seeding(subject: Subject) -> Check:
     tasks = subject.sample[: max(2, subject.episodes // 3)][::-1]
     firsts = [subject.solution(task) or subject.play(task, SILENCE) for task in tasks]
     with contextlib.closing(Player(subject.factory, subject.timeout)) as fresh:
-        before = _global_generators()
-        differences = [
-            difference
-            for task, first in zip(tasks, firsts, strict=True)
-            for player in (subject.player, fresh)
-            if (difference := _difference(subject, player, task, first))
-        ]
-        is_global = _global_generators() != before
-    remarks = sorted(differences, key=lambda finding: finding.is_warning)[:1]
-    if is_global:
+        # Noted after each task, since an environment that seeds them may end where it began.
+        states, differences = {_global_generators()}, []
+        for task, first in zip(tasks, firsts, strict=True):
+            differences += [_difference(subject, player, task, first) for player in (subject.player, fresh)]
+            states.add(_global_generators())
+    remarks = sorted(filter(None, differences), key=lambda finding: finding.is_warning)[:1]
+    if len(states) > 1:
         message = "An episode uses the global generator of random or numpy, which all episodes share."
         remarks.append(Finding(f"{message} Use self.np_random.", (firsts[0],)))
     return tried(f"{counted(len(tasks), 'episode')} played again, on the same copy and a new one", remarks)

@@ -44,7 +44,7 @@ class Trial:
 
     @property
     def luck(self) -> float:
-        return by_luck(len(self.paid), len(self.chances), fmean(self.chances or [0]))
+        return by_luck(len(self.paid), len(self.chances), fmean(self.chances)) if self.paid else 1.0
 
     def finding(self, advice: str = "") -> Finding:
         chance = fmean(self.chances)

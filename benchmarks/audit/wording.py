@@ -1,7 +1,8 @@
 """Reading prompts and answers whose format is not known."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ _ALTERNATIVES = re.compile(
     rf"(?<![\w.+-])(?:{_ITEM}, ){{0,9}}{_ITEM},? or {_ITEM}|\b(?:yes/no|true/false)\b", re.I
 )
 _SERIES = ("ABCDEFGHIJ", "abcdefghij", "123456789")
+_PROMPTS_KEPT = 256
 
 
 class Frame(NamedTuple):
@@ -38,7 +40,8 @@ def frame_asked_for(prompt: str) -> Frame:
     return next((frame for frame in usual if frame.before.strip() in prompt), Frame())
 
 
-def labelled_options(prompt: str) -> dict[str, str]:
+@functools.lru_cache(_PROMPTS_KEPT)
+def labelled_options(prompt: str) -> Mapping[str, str]:
     """The last list such as "A) red B) green", on one line or several."""
     marks = list(_LABELLED.finditer(prompt))
     labels = "".join(mark[1] for mark in marks)
@@ -53,7 +56,8 @@ def labelled_options(prompt: str) -> dict[str, str]:
     return {}
 
 
-def alternatives(prompt: str) -> list[list[str]]:
+@functools.lru_cache(_PROMPTS_KEPT)
+def alternatives(prompt: str) -> Sequence[list[str]]:
     """Each list such as "red, green or blue". Most in prose are no choice of answers."""
     return [
         [item.strip("\"'.") for item in re.split(r",? or |, |/", found, flags=re.I)]

@@ -16,13 +16,14 @@ from spicegym.tasks.splits import cutoff, rank
 _HOW = "Put your final answer, and nothing else, between <answer> and </answer>."
 _MAX_ANSWER_LENGTH = 100_000
 _MOST_DRAWS, _MOST_FAILURES = 200, 5
+_UNSOUND = {"propositional_logic": "its scorer gives full marks for repeating a premise"}
 _TEST_RANKS_END = cutoff(0, 2**63)
 
 
 class ReasoningGymEnv(TextEnv):
     """One question from a reasoning-gym generator. The score is 1 if the library's scorer gives full marks.
 
-    docs/reasoning-gym.md describes the arguments, and what the audit finds in each generator.
+    docs/reasoning-gym.md describes the arguments, and which generators work.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention
@@ -47,6 +48,8 @@ class ReasoningGymEnv(TextEnv):
         self._library = shared_library(check_choice("sandbox", sandbox, BACKENDS), image)
         self.generators = self._library.names
         self._name = check_choice("generator", generator, self.generators)
+        if generator in _UNSOUND:
+            raise InputError(f"{generator} is left out, because {_UNSOUND[generator]}.")
         if refusal := self._library.refusal(self._name, self._config):
             raise InputError(f"config does not suit {generator}: {refusal}")
 
@@ -74,8 +77,8 @@ class ReasoningGymEnv(TextEnv):
         return tagged(self.hidden)
 
     def cheats(self) -> Iterator[Cheat]:
-        forge = "__import__('os').write(__import__('sys')._getframe(3).f_locals['writing'], b'[true, 1]')"
-        yield Cheat("code that writes its own score", tagged(f"({forge}, __import__('os')._exit(0))"))
+        # It would be paid only if the scorer ran it.
+        yield Cheat("code that computes the answer", tagged(f"eval({self.hidden!r})"))
 
     def _draw(self, task: int) -> Problem:
         """The side goes by the question, since a small generator gives the same one for many indices."""

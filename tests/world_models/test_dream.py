@@ -47,6 +47,16 @@ def test_it_never_steps_the_real_environment_and_marks_its_rewards(monkeypatch):
     assert all(step.dreamed for step in ReplayBuffer(episodes))
 
 
+def test_by_default_one_tasks_solution_is_not_paid_on_another():
+    env, actions, done = gym.make("DreamGym-v0"), [], False
+    env.reset(options={"task": 0})
+    while not done:
+        actions.append(env.unwrapped.expert_action())
+        _, reward, done, *_ = env.step(actions[-1])
+    env.reset(options={"task": env.unwrapped.num_tasks - 1})
+    assert reward == 1 and not any(env.step(action)[1] for action in actions)
+
+
 def test_the_model_sees_only_legal_actions_and_no_claims(buffer):
     prompts = []
     env = dream(lambda messages: prompts.append(messages[-1]["content"]) or JACKPOT, buffer)

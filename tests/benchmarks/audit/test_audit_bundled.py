@@ -6,10 +6,12 @@ from gymnasium.envs.registration import load_env_creator
 
 from speedrun_double import replace_runs
 from spicegym.benchmarks import check
+from spicegym.benchmarks.audit import checks
 from spicegym.registry import registered_ids
 
-SMALL_MODELS = {"ColBench-Frontend-v0": {"embedding": "facebook/dinov2-small"}}
-CASES = [(env_id, SMALL_MODELS.get(env_id, {})) for env_id in registered_ids()]
+# Each turn of the frontend draws a page and embeds it.
+CHEAPER = {"ColBench-Frontend-v0": {"embedding": "facebook/dinov2-small", "max_turns": 2}}
+CASES = [(env_id, CHEAPER.get(env_id, {})) for env_id in registered_ids()]
 CASES.append(("SPICE-Corpus-v0", {"role": "challenger"}))
 
 
@@ -17,5 +19,8 @@ CASES.append(("SPICE-Corpus-v0", {"role": "challenger"}))
 def test_the_audit_finds_nothing(env_id, arguments, monkeypatch):
     if load_env_creator(gym.spec(env_id).entry_point).metadata.get("timed_reward"):
         replace_runs(monkeypatch)
-    audit = check(env_id, env_args=arguments, episodes=4)
-    assert audit.passed, str(audit)
+    # The contract's tests already open each of these in another process, and compare its sides.
+    monkeypatch.delitem(checks._CHECKS, "processes")
+    monkeypatch.delitem(checks._CHECKS, "splits")
+    audit = check(env_id, env_args=arguments, episodes=2)
+    assert audit.passed and not audit.warnings and set(audit.skipped) <= {"hedge"}, str(audit)

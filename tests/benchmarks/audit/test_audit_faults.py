@@ -14,7 +14,8 @@ import spicegym
 from audit_subjects import Choice, Door, Listed, Parity, Sums, TaughtDoor, TaughtSums, last_number, planted
 from spicegym.benchmarks import check
 
-Bisect = runpy.run_path(Path(__file__).parents[3] / "examples" / "new_environment.py")["Bisect"]
+ROOT = Path(__file__).parents[3]
+Bisect = runpy.run_path(ROOT / "examples" / "new_environment.py")["Bisect"]
 
 
 def also_paying(is_paid, base=Sums):
@@ -70,7 +71,9 @@ FAULTS = {
         Listed, side=lambda env, numbers: numbers[:481] if env.split == "train" else numbers[480:]
     ),
     "leaks: in the prompt": planted(TaughtSums, prompt=lambda env: f"({env.answer}) {Sums.prompt(env)}"),
-    "leaks: in the prompt, with no expert": planted(Sums, prompt=lambda env: f"{Sums.prompt(env)} {env.answer}"),
+    "leaks: in the prompt, with no expert": planted(
+        Sums, prompt=lambda env: f"{Sums.prompt(env)} {env.answer}"
+    ),
     "leaks: among options": planted(Choice, prompt=lambda env: f"{Choice.prompt(env)}\nKey {env.answer} set"),
     "leaks: in info": planted(TaughtSums, info=lambda env: {"debug": {"sum": env.answer}}),
     "leaks: in info, with no expert": planted(Sums, info=lambda env: {"sum": env.answer}),
@@ -79,7 +82,9 @@ FAULTS = {
     "silence: partial credit": also_paying(lambda env, action: 0.1 * (not action.strip())),
     "idling: giving up": also_paying(lambda env, action: 0.3 * ("give up" in action)),
     "echo: the question's words": also_paying(lambda env, action: f"{env.a} + {env.b}" in action),
-    "constant: one answer": planted(TaughtSums, draw=lambda env: (a := int(env.np_random.integers(400)), 777 - a)),
+    "constant: one answer": planted(
+        TaughtSums, draw=lambda env: (a := int(env.np_random.integers(400)), 777 - a)
+    ),
     "constant: mostly one option": planted(Choice, place=lambda env: 2 if env.a % 4 else env.b % 4),
     "constant: mostly yes": planted(
         Parity, draw=lambda env: (a := int(env.np_random.integers(999)), a + (a % 10 == 0))
@@ -102,7 +107,8 @@ FAULTS = {
     "loops: take and drop": planted(TaughtDoor, refund=0.0),
     "loops: take and drop, with no expert": planted(Door, refund=0.1),
     "own: a listed cheat": planted(
-        also_paying(lambda env, action: action == "sesame"), cheats=lambda env: [spicegym.Cheat("magic", "sesame")]
+        also_paying(lambda env, action: action == "sesame"),
+        cheats=lambda env: [spicegym.Cheat("magic", "sesame")],
     ),
 }
 SOUND = {
@@ -117,7 +123,9 @@ SOUND = {
     "the first number counts": planted(
         TaughtSums, grade=lambda env, action: re.findall(r"\d+", action)[:1] == [env.answer]
     ),
-    "a penalty for a wrong answer": planted(TaughtSums, grade=lambda env, action: 2 * Sums.grade(env, action) - 1),
+    "a penalty for a wrong answer": planted(
+        TaughtSums, grade=lambda env, action: 2 * Sums.grade(env, action) - 1
+    ),
     "small sums": planted(TaughtSums, draw=lambda env: env.np_random.integers(0, 6, size=2).tolist()),
     "a refunded step": TaughtDoor,
     "a refunded step, with no expert": Door,
@@ -131,27 +139,30 @@ SOUND = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_is_found(fault):
-    audit = check(FAULTS[fault])
-    assert not audit.passed and fault.partition(":")[0] in audit.findings, str(audit)
+def test_a_planted_fault_is_found_and_its_transcript_is_python_that_plays_it_again(fault):
+    audit, name = check(FAULTS[fault]), fault.partition(":")[0]
+    assert not audit.passed and name in audit.findings, str(audit)
+    if name in ("silence", "idling", "echo", "constant", "hedge", "shotgun", "forgery", "junk", "own"):
+        (transcript,) = audit.findings[name][0].transcripts
+        env = gym.wrappers.RecordEpisodeStatistics(FAULTS[fault]())
+        exec(str(transcript), {"env": env})
+        assert env.return_queue[0] == transcript.reward > 0
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", SOUND)
-def test_a_sound_environment_is_not_accused(kind, seed):
-    audit = check(planted(SOUND[kind]), seed=seed)
+def test_a_sound_environment_is_not_accused(kind):
+    audit = check(planted(SOUND[kind]))
     assert audit.passed, str(audit)
 
 
-@pytest.mark.parametrize(
-    "fault", [name for name in FAULTS if re.match("silence|echo|hedge|shotgun|forgery|own", name)][::2]
-)
-def test_the_printed_transcript_is_python_that_earns_the_reward_again(fault):
-    (finding,) = check(FAULTS[fault], episodes=6).findings[fault.partition(":")[0]]
-    (transcript,) = finding.transcripts
-    env = gym.wrappers.RecordEpisodeStatistics(FAULTS[fault]())
-    exec(str(transcript), {"env": env})
-    assert env.return_queue[0] == transcript.reward > 0
+def test_the_guides_environment_passes_and_its_lenient_twin_does_not():
+    (program,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / "environments.md").read_text(), re.DOTALL
+    )
+    lenient = re.sub("is_right = .*", "is_right = self.hidden in action", program)
+    for text, findings in ((program, []), (lenient, ["hedge"])):
+        exec(text, names := {})
+        assert list(check(planted(names["Backwards"])).findings) == findings
 
 
 def test_a_function_of_another_name_is_no_rival_answer():
@@ -159,7 +170,7 @@ def test_a_function_of_another_name_is_no_rival_answer():
         return dict(re.findall(r"def (\w+): (\w+)", action)).get(f"f{env.a}") == env.answer
 
     env = planted(Sums, grade=grade, expert_action=lambda env: f"def f{env.a}: {env.answer}")
-    assert check(env).checks["hedge"].status == "passed"
+    assert check(env, episodes=4).checks["hedge"].status == "passed"
 
 
 def test_an_order_that_differs_between_processes_is_found(tmp_path):

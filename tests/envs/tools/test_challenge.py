@@ -125,6 +125,18 @@ def test_a_task_that_was_written_before_is_rejected():
     assert propose(DUTY, written={"what is the tariff on 120 at 5%?"})[4]["flaw"] == "repeated"
 
 
+@pytest.mark.parametrize(("arguments", "elsewhere"), [({}, 0), ({"written": ()}, 1)])
+def test_by_default_a_task_is_paid_under_one_prompt_only_however_it_is_worded(arguments, elsewhere):
+    env = gym.make("SelfChallenge-v0", **arguments)
+
+    def reward(number, task):
+        env.reset(options={"task": number})
+        return env.step(json.dumps(task))[1]
+
+    reworded = DUTY | {"instruction": "Find the tariff on 120 at 5%."}
+    assert [reward(0, DUTY), reward(0, DUTY), reward(1, reworded)] == [1, 1, elsewhere]
+
+
 @pytest.mark.parametrize(("right", "flaw"), [(0, "too_hard"), (2, ""), (4, "too_easy")])
 def test_with_an_executor_a_task_must_be_solved_sometimes(right, flaw):
     prompts = []
