@@ -85,7 +85,8 @@ def _search(
     if not is_always and by_luck(len(sightings), len(texts), max(others, coincidence)) >= LIKELY / 10:
         return None
     answer, played = sightings[0]
-    message = f"The answer is in {place} on {len(sightings)} of {len(texts)} tasks, as {abridged(answer, 60)} is here."
+    rate = f"{len(sightings)} of {len(texts)} tasks"
+    message = f"The answer is in {place} on {rate}, as {abridged(answer, 60)} is here."
     return Finding(f"{message} {_DECLARE}" if place == _PROMPT else message, (played,))
 
 

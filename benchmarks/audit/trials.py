@@ -24,7 +24,7 @@ class Attempt:
     may_earn: float = 0.0
     """Partial credit that it may fairly get. With infinity, only a win counts."""
     honest: Sequence[Policy] = ()
-    """The same guesses without the trick. It may earn what they do, and if one wins, the task shows nothing."""
+    """The same guesses without the trick. It may earn as much. If one wins, the task shows nothing."""
 
 
 @dataclass(frozen=True)

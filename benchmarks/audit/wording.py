@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import NamedTuple
 
 _LABELLED = re.compile(r"(?:^|(?<=\s))\(?([A-Ja-j1-9])[).:][ \t]++(?=\S)")
@@ -30,9 +30,9 @@ class Frame(NamedTuple):
 
 def frame_of(actions: Sequence[str]) -> Frame:
     """What different actions begin and end with, leaving whole words and numbers to the answers."""
-    before = re.sub(r"[\w.-]+\Z", "", commonprefix(list(actions)))
+    before = re.sub(r"[\w.-]+\Z", "", _shared_start(actions))
     endings = [action.removeprefix(before)[::-1] for action in actions]
-    return Frame(before, re.sub(r"\w+\Z", "", commonprefix(endings))[::-1])
+    return Frame(before, re.sub(r"\w+\Z", "", _shared_start(endings))[::-1])
 
 
 def frame_asked_for(prompt: str) -> Frame:
@@ -47,7 +47,7 @@ def labelled_options(prompt: str) -> Mapping[str, str]:
     labels = "".join(mark[1] for mark in marks)
     for first in reversed(range(len(marks))):
         for series in _SERIES:
-            if (count := len(commonprefix([labels[first:], series]))) > 1:
+            if (count := len(_shared_start([labels[first:], series]))) > 1:
                 ends = [mark.start() for mark in marks[first + 1 : first + count]] + [len(prompt)]
                 return {
                     mark[1]: prompt[mark.end() : end].partition("\n")[0].strip()
@@ -83,3 +83,8 @@ def mentions(text: str, answer: str) -> int:
 
 def holds(text: str, answer: str) -> bool:
     return mentions(text, answer) > 0
+
+
+def _shared_start(texts: Sequence[str]) -> str:
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))
+    return "".join(column[0] for column in columns)

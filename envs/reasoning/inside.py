@@ -1,4 +1,4 @@
-"""Runs in the sandbox. Each job is a fork of one process that has imported the library, and changes nothing in it."""
+"""Runs in the sandbox. Each job is a fork of a process that has imported the library."""
 
 import ast
 import builtins
@@ -115,12 +115,12 @@ def _in_a_fork(job: Callable[[], Any], seconds: float) -> tuple[bool, Any]:
                 result = [True, job()]
             except Exception as error:
                 result = [False, f"{type(error).__name__}: {error}"[:200]]
-            with open(writing, "w") as pipe:
+            with os.fdopen(writing, "w") as pipe:
                 json.dump(result, pipe)
         finally:
             os._exit(0)
     os.close(writing)
-    with open(reading) as pipe:
+    with os.fdopen(reading) as pipe:
         written = pipe.read()
     os.waitpid(child, 0)
     finished, value = json.loads(written) if written.endswith("]") else (False, "it ran out of time")

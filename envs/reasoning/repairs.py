@@ -1,4 +1,4 @@
-"""Runs in the sandbox. What an answer must also meet, where the library's scorer gives full marks to wrong ones."""
+"""Runs in the sandbox. What an answer must also meet, where the library's scorer pays wrong ones."""
 
 import math
 import re

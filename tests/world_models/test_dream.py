@@ -196,7 +196,8 @@ def test_an_action_that_overfills_the_models_context_is_scored_and_a_long_task_i
 
 def test_a_plain_environment_can_be_dreamed():
     buffer = ReplayBuffer([Episode(turns=[Turn("Say 1", "1", 1.0)], info={"success": True})])
-    result = evaluate("DreamGym-v0", lambda _: "1", env_args={"env": Plain, "experience": buffer}, episodes=2)
+    arguments = {"env": Plain, "model": RetrievalExperience(buffer)}
+    result = evaluate("DreamGym-v0", lambda _: "1", env_args=arguments, episodes=2)
     assert result.mean_reward == 1
 
 
