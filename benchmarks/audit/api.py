@@ -28,6 +28,7 @@ _USE_OUR_SPACE = "spicegym.spaces.UnicodeText() holds any text."
 
 def api(subject: Subject) -> Check:
     opening = subject.sample[0].opening
+    subject.play(subject.sample[0], Script(("",)))  # First, so that a step that hangs has a transcript.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:

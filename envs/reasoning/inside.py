@@ -11,10 +11,12 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import reasoning_gym
+import sympy.physics.units  # noqa: F401 - simplify() would import it again in each fork
 from sympy.parsing import sympy_parser
 
 # Generators that have many right answers keep one under such a name.
@@ -91,17 +93,25 @@ def _evaluate_only(trusted: str) -> None:
 
     def literal_only(source: Any, *names: Any) -> Any:
         caller = sys._getframe(1)
-        is_the_librarys = caller.f_globals.get("__name__", "").startswith("reasoning_gym.")
-        if is_the_librarys and repr(source)[1:-1] not in trusted:
+        if _is_the_librarys(caller) and repr(source)[1:-1] not in trusted:
             return ast.literal_eval(source.strip())
         return evaluate(source, *(names or (caller.f_globals, caller.f_locals)))
 
     def mathematics_only(source: str, *rest: Any, **keywords: Any) -> Any:
-        if source not in trusted and not _MATHEMATICS.fullmatch(source):
+        # Its caller is parse_expr, which sympy also gives strings of its own.
+        if (
+            _is_the_librarys(sys._getframe(2))
+            and source not in trusted
+            and not _MATHEMATICS.fullmatch(source)
+        ):
             raise ValueError("The answer is code.")
         return translate(source, *rest, **keywords)
 
     vars(builtins)["eval"], sympy_parser.stringify_expr = literal_only, mathematics_only
+
+
+def _is_the_librarys(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("reasoning_gym.")
 
 
 def _in_a_fork(job: Callable[[], Any], seconds: float) -> tuple[bool, Any]:

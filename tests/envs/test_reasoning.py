@@ -34,7 +34,7 @@ def test_the_sides_of_a_small_generator_share_no_question():
     assert len(train) > 1 < len(test) and not train & test
 
 
-@pytest.mark.parametrize("generator", ["gsm_symbolic", "graph_color", "simple_integration"])
+@pytest.mark.parametrize("generator", ["gsm_symbolic", "graph_color", "intermediate_integration"])
 def test_generators_with_a_fixed_size_or_many_right_answers_work(generator):
     env = ReasoningGymEnv(generator=generator, split="all")
     assert play(env, lambda _, right: right)[1] == 1 and play(env, lambda *_: "?")[1] == 0

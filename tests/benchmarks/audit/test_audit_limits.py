@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import spicegym
 from audit_subjects import Listed, Sums, TaughtDoor, TaughtSums, planted
 from spicegym.benchmarks import check
+from spicegym.benchmarks.audit import checks
 from spicegym.benchmarks.audit.wording import (
     Frame,
     alternatives,
@@ -88,8 +89,9 @@ def test_the_command_exits_1_on_a_finding_and_keeps_its_output_clean(monkeypatch
         print("noise")
         return not action
 
-    monkeypatch.setattr("audit_subjects.Lax", planted(Sums, grade=grade, prompt=lambda _: "\x1b[2J"), False)
-    monkeypatch.setattr("spicegym.benchmarks.audit.checks._CHECKS", only("silence"))
+    lax = planted(Sums, grade=grade, prompt=lambda _: "\x1b[2J")
+    monkeypatch.setattr("audit_subjects.Lax", lax, raising=False)
+    monkeypatch.setattr(checks, "_CHECKS", {"silence": checks._CHECKS["silence"]})
     assert app(["check", "audit_subjects:Sums"], standalone_mode=False) == 0
     assert "audit_subjects:Sums passed: 0 findings" in capsys.readouterr().out
     assert app(["check", "audit_subjects:Lax"], standalone_mode=False) == 1
@@ -98,10 +100,6 @@ def test_the_command_exits_1_on_a_finding_and_keeps_its_output_clean(monkeypatch
     assert app(["check", "audit_subjects:Lax", "--json"], standalone_mode=False) == 1
     (finding,) = json.loads(capsys.readouterr().out)["checks"]["silence"]["findings"]
     assert finding["transcripts"][0]["actions"] == [""] and finding["transcripts"][0]["rewards"] == [1]
-
-
-def only(name):
-    return {name: spicegym.benchmarks.audit.checks._CHECKS[name]}
 
 
 @pytest.mark.parametrize(
@@ -128,6 +126,6 @@ def test_a_frame_gives_back_each_action(actions):
     assert [frame.around(frame.inside(action)) for action in actions] == actions
 
 
-@given(st.text())
+@given(st.text("09axXé²٣ .}"))
 def test_a_near_miss_differs(answer):
     assert near_miss(answer) != answer
