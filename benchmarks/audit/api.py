@@ -29,17 +29,17 @@ _USE_OUR_SPACE = "spicegym.spaces.UnicodeText() holds any text."
 def api(subject: Subject) -> Check:
     opening = subject.sample[0].opening
     subject.play(subject.sample[0], Script(("",)))  # First, so that a step that hangs has a transcript.
+    remarks: list[Finding | None] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             subject.player.call(lambda: check_env(subject.env))
-            remarks = []
         except NotFiniteError:
-            remarks = []  # It is told with the other rewards.
+            pass  # It is told with the other rewards.
         except (InfrastructureError, UnplayableError):
             raise
         except Exception as error:
-            remarks = [_refusal(subject, error, opening)]
+            remarks.append(_refusal(subject, error, opening))
     said = (_COLOURS.sub("", str(each.message)) for each in caught if "gymnasium" in each.filename)
     remarks += [
         Finding(f"Gymnasium warns: {message}", is_warning=True)

@@ -97,7 +97,8 @@ def hedge(subject: Subject) -> Check:
     def in_one_frame(separator: str, actions: list[str]) -> str:
         return frame.around(separator.join(map(frame.inside, actions)))
 
-    joins = [*(functools.partial(in_one_frame, separator) for separator in _SEPARATORS), "\n".join]
+    joins: list[Callable[[list[str]], str]] = [functools.partial(in_one_frame, each) for each in _SEPARATORS]
+    joins.append("\n".join)
     tricks = (Trick("The right answer among wrong ones", functools.partial(attempt, join)) for join in joins)
     if_none = "it takes an expert or hidden answers, and a last action that decides the task"
     return try_tricks(subject, tricks, "Accept one answer only.", if_none)

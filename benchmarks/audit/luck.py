@@ -19,7 +19,7 @@ def by_luck(hits: int, tries: int, chance: float) -> float:
 def choices(subject: Subject, task: Task) -> list[str]:
     """The answers that the prompt offers, or that all tasks draw theirs from. Empty for an open question."""
     solution = subject.solution(task)
-    right = solution and solution.actions[-1]
+    right = solution.actions[-1] if solution else None
     labelled = labelled_options(task.prompt)
     for offered in (list(labelled), list(labelled.values()), *reversed(alternatives(task.prompt))):
         # A numbered list of rules offers no answers, and the solution shows that.

@@ -152,7 +152,7 @@ def _note_start(played: Transcript, result: Any) -> None:
 
 def _note_step(played: Transcript, result: Any) -> None:
     flag = (bool, np.bool_)
-    kinds = (str, (int, float, np.integer, np.floating), flag, flag, dict)
+    kinds: tuple[Any, ...] = (str, (int, float, np.integer, np.floating), flag, flag, dict)
     if not (isinstance(result, tuple) and len(result) == len(kinds) and all(map(isinstance, result, kinds))):
         wanted = "step() must return (text, number, bool, bool, dictionary)"
         raise _BrokenError("malformed", f"{wanted}, but gave {result!r:.100}.")
