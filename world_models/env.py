@@ -3,11 +3,11 @@
 import math
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.actions import bare_action, lists_actions, refusing
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource, task_count, text_start, turn_limit
@@ -16,7 +16,7 @@ from spicegym.tasks.files import File
 from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum
-from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, RetrievalExperience
+from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, WaryRetrieval
 from spicegym.world_models.language import LanguageExperience
 from spicegym.world_models.menu import Menu
 from spicegym.world_models.real import open_plain_task
@@ -131,6 +131,11 @@ class DreamGymEnv(TextEnv):
             raise InputError("A dream's expert follows recorded successes, and the experience has none.")
         return nearest[0].situation.action
 
+    def cheats(self) -> Iterator[Cheat]:
+        """What the real environment must not pay, its dream must not either."""
+        real = self._real.unwrapped
+        return iter(real.cheats() if isinstance(real, TextEnv) else ())
+
     def close(self) -> None:
         self._real.close()
 
@@ -181,7 +186,7 @@ def _experience_model(
             "A dream of this environment needs real episodes of it. Record some with "
             "`spicegym eval ENV --model expert --split train --out RUN`, and pass experience=RUN."
         )
-    return RetrievalExperience(buffer)
+    return WaryRetrieval(buffer)
 
 
 def _open_shared(experience: Source | ReplayBuffer) -> ReplayBuffer:

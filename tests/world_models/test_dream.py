@@ -47,6 +47,16 @@ def test_it_never_steps_the_real_environment_and_marks_its_rewards(monkeypatch):
     assert all(step.dreamed for step in ReplayBuffer(episodes))
 
 
+def test_by_default_one_tasks_solution_is_not_paid_on_another():
+    env, actions, done = gym.make("DreamGym-v0"), [], False
+    env.reset(options={"task": 0})
+    while not done:
+        actions.append(env.unwrapped.expert_action())
+        _, reward, done, *_ = env.step(actions[-1])
+    env.reset(options={"task": env.unwrapped.num_tasks - 1})
+    assert reward == 1 and not any(env.step(action)[1] for action in actions)
+
+
 def test_the_model_sees_only_legal_actions_and_no_claims(buffer):
     prompts = []
     env = dream(lambda messages: prompts.append(messages[-1]["content"]) or JACKPOT, buffer)
@@ -186,7 +196,8 @@ def test_an_action_that_overfills_the_models_context_is_scored_and_a_long_task_i
 
 def test_a_plain_environment_can_be_dreamed():
     buffer = ReplayBuffer([Episode(turns=[Turn("Say 1", "1", 1.0)], info={"success": True})])
-    result = evaluate("DreamGym-v0", lambda _: "1", env_args={"env": Plain, "experience": buffer}, episodes=2)
+    arguments = {"env": Plain, "model": RetrievalExperience(buffer)}
+    result = evaluate("DreamGym-v0", lambda _: "1", env_args=arguments, episodes=2)
     assert result.mean_reward == 1
 
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spicegym
-from spicegym.benchmarks.colbench_backend import cheats, guess_without_asking
+from spicegym.benchmarks.colbench_backend import guess_without_asking
+from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.collaborator import Collaborator
 from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, generate, terms_of
 from spicegym.envs.colbench.backend.messages import fenced, read_message, survives_submission
