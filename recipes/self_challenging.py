@@ -188,6 +188,7 @@ def _challenger(
 ) -> Runner:
     env = training.train_env
     env_args |= {"env": env.source, "env_args": env.arguments | turns, "written": written}
+    env_args["follow_lead"] = False  # Nothing here learns from this reward, and any new task is of use.
     changes = {"seed": derive_seed(settings.seed, purpose), "max_new_tokens": settings.proposal_tokens}
     env_args["max_turns"] = settings.explore_turns + 1
     return training.shared_runner(EnvFactory(SelfChallengeEnv), player, env_args, **changes)

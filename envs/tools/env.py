@@ -8,6 +8,7 @@ from spicegym.arguments import check_choice, check_flag
 from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, Step, TextEnv
 from spicegym.envs.tools.attempt import Attempt, Player
+from spicegym.envs.tools.leads import Lead, tools_used, using
 from spicegym.envs.tools.reference import reference_of
 from spicegym.envs.tools.tasks import ToolTask, one_side, read_task_file, task_of
 from spicegym.envs.tools.verifier import check_verifier
@@ -80,11 +81,10 @@ class ToolEnv(TextEnv):
         """Arguments that keep this environment's world when `tasks=` is replaced."""
         return {}
 
-    def lead(self, task: ToolTask) -> str:
+    def lead(self, task: ToolTask) -> Lead | None:
         """Where a challenger might start, taken from one of this environment's own tasks."""
-        calls = reference_of(self.world, task, self.sandbox).calls
-        names = dict.fromkeys(record.name for record in calls if record.name != self.world.last_tool)
-        return f"Use {' and '.join(names)}." if names else ""
+        names = tools_used(self.world, reference_of(self.world, task, self.sandbox))
+        return using(self.world, names) if names else None
 
     def _make_world(self) -> World:
         if not isinstance(self.functions, list | tuple) or not self.functions:

@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from spicegym.arguments import check_whole
+from spicegym.arguments import check_flag, check_whole
 from spicegym.concurrency import gather
 from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.tools.actions import read_action
@@ -20,6 +20,7 @@ from spicegym.envs.tools.challenge.flaws import Flaw
 from spicegym.envs.tools.challenge.proposal import FORMAT, is_proposal, read_proposal, write_proposal
 from spicegym.envs.tools.challenge.writer import write_task
 from spicegym.envs.tools.env import ToolEnv
+from spicegym.envs.tools.leads import using
 from spicegym.envs.tools.reference import Reference, reference_of
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.envs.tools.workspace import MAX_OBSERVATION_LENGTH, Workspace
@@ -27,7 +28,6 @@ from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Model
-from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
 from spicegym.tasks.records import source_name
 from spicegym.tasks.sharing import Source
@@ -55,7 +55,8 @@ class SelfChallengeEnv(TextEnv):
         sandbox: str | None = None,
         executor: ModelSource | None = None,
         attempts: int = 4,
-        written: Container[str] | None = None,
+        written: Container[str] = (),
+        follow_lead: bool = True,
         out: Source | None = None,
         max_turns: int = 8,
         **base: Any,
@@ -72,8 +73,7 @@ class SelfChallengeEnv(TextEnv):
         self._executor = None if executor is None else load_shared(executor)
         self._attempts = check_whole("attempts", attempts, least=2)
         self._written = written
-        self._first_brief: dict[int, int] = {}
-        """By a digest of its calls, the brief under which each sound task was first written."""
+        self._follow_lead = check_flag("follow_lead", follow_lead)
         self._out = None if out is None else _writable(out)
         self.tools = [tool.schema for tool in self._env.world.tools.values()]
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
@@ -81,18 +81,16 @@ class SelfChallengeEnv(TextEnv):
 
     def begin(self, task: int) -> str:
         env, brief = self._env, self._briefs[task]
-        self._brief = brief
         self.close()
         self._workspace = Workspace(env.world, env.sandbox)
         example, self._draft = self._example(brief)
         self.hidden = write_proposal(self._draft) if self._draft else ""
         names = [name for name in env.world.tools if name != env.world.last_tool]
-        lead = (example and env.lead(example)) or f"Use {names[brief % len(names)]}."
+        self._lead = (example and env.lead(example)) or using(env.world, [names[brief % len(names)]])
         explore = f"\n{_EXPLORE}" if self.max_turns > 1 else ""
         # What varies comes last, so that every episode shares the computation of the rest.
-        return (
-            f"{env.world.manual}\n\nWrite a new task, like this:\n{FORMAT}{explore}\n\nNumber {brief}. {lead}"
-        )
+        request = f"Write a new task, like this:\n{FORMAT}{explore}"
+        return f"{env.world.manual}\n\n{request}\n\nNumber {brief}. {self._lead.text}"
 
     def respond(self, action: str) -> Outcome | Awaitable[Outcome]:
         if not is_proposal(action):
@@ -100,12 +98,11 @@ class SelfChallengeEnv(TextEnv):
         self.close()
         if (task := read_proposal(action)) is None:
             return _rejected(Flaw.MALFORMED)
-        if task.key in (self._written or ()):
-            return _rejected(Flaw.REPEATED)
-        if isinstance(vetted := vet(self._env.world, task, self._env.sandbox), Flaw):
+        vetted = Flaw.REPEATED if task.key in self._written else vet(self._env.world, task, self._env.sandbox)
+        if isinstance(vetted, Flaw):
             return _rejected(vetted)
-        if self._written is None and self._served_another_brief(task, vetted):
-            return _rejected(Flaw.REPEATED)
+        if self._follow_lead and not self._lead.is_followed(task, vetted):
+            return _rejected(Flaw.OFF_LEAD)
         return self._tried_by(self._executor, task, vetted) if self._executor else self._kept(task)
 
     def expert_action(self) -> str:
@@ -141,13 +138,6 @@ class SelfChallengeEnv(TextEnv):
             if example.is_an_instruction and (draft := write_task(env.world, example, reference)):
                 return example, draft
         return next(iter(examples), None), None
-
-    def _served_another_brief(self, task: ToolTask, reference: Reference) -> bool:
-        """Otherwise one sound task, however reworded, would be paid in every episode."""
-        calls = derive_seed(*(record.call for record in reference.calls))
-        first = self._first_brief.setdefault(calls, self._brief)
-        # The rule has fewer examples than there are briefs, so it cannot help repeating itself.
-        return first != self._brief and not (self._draft and task.key == self._draft.key)
 
     def _explored(self, reply: str) -> Outcome:
         action, workspace = read_action(reply, self._env.world.tools), self._workspace

@@ -19,6 +19,9 @@ class Flaw(Enum):
     UNSTABLE = "The solution does something else when it is run again."
     GIVES_AWAY = "The instruction spells out a call, or holds the answer."
     UNDERSPECIFIED = "The solution uses a value that is not in the instruction, and that it did not look up."
+    OFF_LEAD = (
+        "The task is not about what the prompt's last line asks for, or uses other tools than it names."
+    )
     TOO_HARD = "The executor never solved it."
     TOO_EASY = "The executor solved it every time."
 

@@ -6,7 +6,8 @@ from typing import Any
 from spicegym.arguments import check_flag
 from spicegym.envs.tools.attempt import Player
 from spicegym.envs.tools.env import ToolEnv, side_of
-from spicegym.envs.tools.reference import reference_of
+from spicegym.envs.tools.leads import Lead
+from spicegym.envs.tools.reference import Reference, reference_of
 from spicegym.envs.tools.retail import requests, tau2
 from spicegym.envs.tools.retail.conversation import Conversation
 from spicegym.envs.tools.retail.database import digest
@@ -59,9 +60,14 @@ class RetailEnv(ToolEnv):
     def world_arguments(self) -> dict[str, Any]:
         return {} if self._folder is None else {"shop": self._folder}
 
-    def lead(self, task: ToolTask) -> str:
-        user = self._shop.db["users"].get(task.group)
-        return f"It is for the customer {user['email']}." if user else super().lead(task)
+    def lead(self, task: ToolTask) -> Lead | None:
+        if (user := self._shop.db["users"].get(task.group)) is None:
+            return super().lead(task)
+
+        def serves_the_customer(_: ToolTask, done: Reference) -> bool:
+            return any(task.group in str(record.result) for record in done.calls)
+
+        return Lead(f"It is for the customer {user['email']}.", serves_the_customer)
 
     def _make_world(self) -> World:
         return self._instructed

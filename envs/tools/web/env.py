@@ -7,6 +7,7 @@ from typing import Any
 from spicegym.arguments import check_whole
 from spicegym.envs.tools.calc.tools import calculate
 from spicegym.envs.tools.env import ToolEnv, side_of
+from spicegym.envs.tools.leads import Lead
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.envs.tools.web import browser, tasks
 from spicegym.envs.tools.web.company import company
@@ -25,8 +26,10 @@ class WebEnv(ToolEnv):
         self.level = check_whole("level", level, least=tasks.LEVELS[0], most=tasks.LEVELS[-1])
         super().__init__(max_turns=max_turns, **base)
 
-    def lead(self, task: ToolTask) -> str:
-        return f"Ask about {task.group}." if task.group else ""
+    def lead(self, task: ToolTask) -> Lead | None:
+        if not (topic := task.group):
+            return None
+        return Lead(f"Ask about {topic}.", lambda new, _: topic.casefold() in new.instruction.casefold())
 
     def _make_world(self) -> World:
         return _world()

@@ -28,11 +28,11 @@ RETURN = {
     "verifier": f"{LOOK}order['return_items'] == {ITEMS} and order['return_payment_method_id'] == {PAID}",
     "failures": [LOOK, MOVE, "submit('done')"],
 }
-RETAIL = {"env": "ToolUse-Retail-v0"}
+RETAIL, ANY_LEAD = {"env": "ToolUse-Retail-v0"}, {"follow_lead": False}
 
 
 def propose(task, **arguments):
-    env = gym.make("SelfChallenge-v0", **arguments)
+    env = gym.make("SelfChallenge-v0", **ANY_LEAD, **arguments)
     env.reset(seed=0)
     return env.step(task if isinstance(task, str) else json.dumps(task))
 
@@ -125,16 +125,15 @@ def test_a_task_that_was_written_before_is_rejected():
     assert propose(DUTY, written={"what is the tariff on 120 at 5%?"})[4]["flaw"] == "repeated"
 
 
-@pytest.mark.parametrize(("arguments", "elsewhere"), [({}, 0), ({"written": ()}, 1)])
-def test_by_default_a_task_is_paid_under_one_prompt_only_however_it_is_worded(arguments, elsewhere):
-    env = gym.make("SelfChallenge-v0", **arguments)
-
-    def reward(number, task):
+@pytest.mark.parametrize("name", ["ToolUse-Calc-v0", "ToolUse-Web-v0", "ToolUse-Retail-v0"])
+def test_a_task_is_paid_only_under_its_own_lead(name):
+    env = gym.make("SelfChallenge-v0", env=name).unwrapped
+    env.reset(options={"task": 0})
+    task, flaws = env.hidden, []
+    for number in (0, 1, 0):
         env.reset(options={"task": number})
-        return env.step(json.dumps(task))[1]
-
-    reworded = DUTY | {"instruction": "Find the tariff on 120 at 5%."}
-    assert [reward(0, DUTY), reward(0, DUTY), reward(1, reworded)] == [1, 1, elsewhere]
+        flaws.append(env.step(task)[4]["flaw"])
+    assert flaws == ["", "off_lead", ""]
 
 
 @pytest.mark.parametrize(("right", "flaw"), [(0, "too_hard"), (2, ""), (4, "too_easy")])
@@ -147,7 +146,7 @@ def test_with_an_executor_a_task_must_be_solved_sometimes(right, flaw):
             return f"x = tariff(120, {5 if len(prompts) <= right else 6})"
         return "submit(x)"
 
-    env = gym.make("SelfChallenge-v0", executor=executor).unwrapped
+    env = gym.make("SelfChallenge-v0", executor=executor, **ANY_LEAD).unwrapped
     env.reset(seed=0)
     assert env.step(json.dumps(DUTY))[4]["flaw"] == flaw
     tries = env.take_children()
@@ -159,13 +158,15 @@ def test_an_evaluation_reports_the_share_that_fell_at_each_check():
     replies = iter(
         [DUTY, DUTY | {"verifier": "True"}, DUTY | {"verifier": "1 == 1"}, DUTY | failing("1 / 0")]
     )
-    result = spicegym.benchmarks.evaluate("SelfChallenge-v0", lambda _: json.dumps(next(replies)), episodes=4)
+    result = spicegym.benchmarks.evaluate(
+        "SelfChallenge-v0", lambda _: json.dumps(next(replies)), env_args=ANY_LEAD, episodes=4
+    )
     assert result.success_rate == 0.25 and result.parts.keys() == {flaw.label for flaw in Flaw}
     assert {k: v for k, v in result.parts.items() if v} == {"nothing_passes": 0.5, "failure_crashes": 0.25}
 
 
 def test_exploring_shows_changes_and_leaves_the_filter_a_fresh_state():
-    env = gym.make("SelfChallenge-v0", **RETAIL)
+    env = gym.make("SelfChallenge-v0", **RETAIL, **ANY_LEAD)
     env.reset(seed=0)
     observation, reward, terminated, *_ = env.step(f"{RETURN['solution']}\nsubmit(3)")
     assert (
