@@ -11,7 +11,9 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,data,frontend,sb3,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,data,frontend,sb3,trl,serve,dev]"
+	@# The tests use only OpenEnv's client. The dev extra has what that imports, without gradio and the rest.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps openenv
 	touch $@
 
 quickstart: install

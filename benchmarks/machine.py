@@ -27,6 +27,8 @@ def describe_machine() -> dict[str, str]:
         "starting vllm": functools.partial(_engine, "vllm"),
         "clusters": functools.partial(_library, "ray", "ray"),
         "stable-baselines3": functools.partial(_library, "sb3", "stable_baselines3"),
+        "TRL": functools.partial(_library, "trl", "trl"),
+        "serving": functools.partial(_library, "serve", "websockets"),
         "web pages": _web_pages,
     }
     for name, describe in abilities.items():

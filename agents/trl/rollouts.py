@@ -1,0 +1,102 @@
+"""The three things that GRPOTrainer asks for: a data set, a rollout function and a reward function."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, Self
+
+from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.runner import Runner
+from spicegym.agents.trl.policy import TrainerPolicy
+from spicegym.arguments import check_whole
+from spicegym.episodes import Episode, scored
+from spicegym.errors import InputError, require_extra
+from spicegym.factory import EnvSource
+
+_ENDLESS_ROWS = 1000
+_ROW = re.compile(r"(?:task (\d+), )?seed (\d+)")
+_NAMES_IN_TRL = {
+    "max_new_tokens": "max_completion_length",
+    "temperature": "temperature",
+    "chat_template_kwargs": "chat_template_kwargs",
+}
+
+
+class Rollouts:
+    """Plays `env` for a GRPOTrainer. `settings` are those of every run, except what GRPOConfig sets."""
+
+    def __init__(self, env: EnvSource, *, env_args: Mapping[str, Any] | None = None, **settings: Any) -> None:
+        require_extra("trl", "Training under TRL", "trl", "datasets", "torch")
+        for key in settings.keys() & _NAMES_IN_TRL:
+            raise InputError(f"TRL sets {key}. Pass {_NAMES_IN_TRL[key]} to GRPOConfig.")
+        self._policy = TrainerPolicy()
+        self._runner = Runner(env, self._policy, env_args=env_args, **settings)
+
+    def dataset(self, rows: int | None = None) -> Any:
+        """A row names a task and a seed, which its group shares. By default there is one for each task."""
+        import datasets
+
+        tasks = self._runner.num_tasks
+        count = (tasks or _ENDLESS_ROWS) if rows is None else check_whole("rows", rows, least=1)
+        # The rollout function sees no other column.
+        prompts = [
+            (f"task {row % tasks}, " if tasks else "") + f"seed {self._runner.seed_for(row)}"
+            for row in range(count)
+        ]
+        return datasets.Dataset.from_dict({"prompt": prompts})
+
+    def __call__(self, prompts: Sequence[object], trainer: Any) -> dict[str, Any]:
+        """One episode for each prompt. They come already repeated, once for each member of a group."""
+        self._policy.follow(trainer)
+        episodes = self._runner.play([_assignment(prompt, member) for member, prompt in enumerate(prompts)])
+        rows = [_sequence(episode, filler=self._policy.chat.end_of_turn) for episode in episodes]
+        columns: dict[str, Any] = {key: [row[key] for row in rows] for key in rows[0]}
+        # Only vLLM reports log-probabilities.
+        return columns | {"episodes": episodes} | ({} if trainer.use_vllm else {"logprobs": None})
+
+    @staticmethod
+    def reward(
+        episodes: list[Episode], log_metric: Callable[[str, float], None], **_: Any
+    ) -> list[float | None]:
+        """An episode that failed gets None, which TRL leaves out of its group's baseline."""
+        played = scored(episodes)
+        log_metric("episodes/errors", 1 - len(played) / len(episodes))
+        log_metric("episodes/success", fmean(episode.success for episode in played))
+        log_metric("episodes/turns", fmean(len(episode.turns) for episode in played))
+        log_metric("episodes/cut_off", fmean(episode.cut_off for episode in played))
+        return [episode.reward if episode.error is None else None for episode in episodes]
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _assignment(prompt: object, member: int) -> Assignment:
+    found = _ROW.fullmatch(prompt) if isinstance(prompt, str) else None
+    if found is None:
+        raise InputError(f"The prompt {prompt!r:.60} names no episode. Use rollouts.dataset() as the data.")
+    return Assignment(found[0], int(found[1]) if found[1] else None, int(found[2]), member)
+
+
+def _sequence(episode: Episode, filler: int) -> dict[str, Sequence[float]]:
+    """The first prompt, then all that followed up to the end of the last reply. Only replies are trained."""
+    turns = [turn.tokens for turn in episode.turns if turn.tokens]
+    if episode.error is not None:
+        return {"prompt_ids": [filler], "completion_ids": [filler], "env_mask": [0], "logprobs": [0.0]}
+    whole, start = turns[-1].prompt + turns[-1].reply, len(turns[0].prompt)
+    mask, logprobs = [0] * len(whole), [0.0] * len(whole)
+    for turn in turns:
+        place = len(turn.prompt)
+        mask[place : place + len(turn.reply)] = [1] * len(turn.reply)
+        logprobs[place : place + len(turn.logprobs)] = turn.logprobs
+    return {
+        "prompt_ids": list(whole[:start]),
+        "completion_ids": list(whole[start:]),
+        "env_mask": mask[start:],
+        "logprobs": logprobs[start:],
+    }
