@@ -54,7 +54,9 @@ def trained(batch, row=0):
 def test_a_model_learns_an_environment_of_two_turns(trainer_for):
     with Rollouts(Letters) as rollouts:
         sizes = {"num_generations": 16, "per_device_train_batch_size": 16}
-        trainer = trainer_for(rollouts, max_steps=16, learning_rate=0.02, lr_scheduler_type="constant", **sizes)
+        trainer = trainer_for(
+            rollouts, max_steps=16, learning_rate=0.02, lr_scheduler_type="constant", **sizes
+        )
         trainer.train()
     first, *_, last, _ = trainer.state.log_history
     assert first["episodes/turns"] == 2 and first["completions/max_length"] == 8

@@ -23,7 +23,9 @@ def test_grpo_takes_a_step_through_real_sglang(env, tmp_path, monkeypatch):
     settings = {"steps": 1, "tasks_per_step": 1, "group_size": 2, "max_new_tokens": 3, "eval_episodes": 0}
     settings |= {"precision": "fp32", "lora_rank": 4, "lora_modules": "q_proj,v_proj"}
     sampler = real_server("sglang")
-    run = train("grpo", out=tmp_path, env=env, env_args=FAMILIES[env], model=REAL_MODEL, sampler=sampler, **settings)
+    run = train(
+        "grpo", out=tmp_path, env=env, env_args=FAMILIES[env], model=REAL_MODEL, sampler=sampler, **settings
+    )
     (step,) = run.metrics
     print(step)
     assert (step["episodes"], step["errors"]) == (2, 0) and step["logprob_gap"] < 0.01

@@ -49,7 +49,9 @@ def serve(
 
     async def forever() -> None:
         async with server.listening(port) as url:
-            _log.info("Serving %s at %s%s. Ctrl-C stops it.", server.name, url, ", with a token" * bool(token))
+            _log.info(
+                "Serving %s at %s%s. Ctrl-C stops it.", server.name, url, ", with a token" * bool(token)
+            )
             await asyncio.Future()
 
     run_sync(forever())

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import gymnasium as gym
 import httpx
@@ -99,6 +100,16 @@ def test_the_command_serves_an_episode_to_the_real_client_and_stops_cleanly():
 
 
 @on_a_loop
+async def test_the_manuals_client_runs():
+    page = (Path(__file__).parents[3] / "docs" / "trainers.md").read_text()
+    (program,) = re.findall(r"```python\n(from openenv.*?)```", page, re.DOTALL)
+    async with listening("Shop-v0") as url:
+        names = {}
+        await asyncio.to_thread(exec, program.replace("http://127.0.0.1:8000", url), names)
+    assert names["result"].observation["info"]["success"]
+
+
+@on_a_loop
 async def test_a_hundred_clients_at_once_do_not_mix_sessions():
     together = asyncio.Barrier(100)
 
@@ -107,9 +118,8 @@ async def test_a_hundred_clients_at_once_do_not_mix_sessions():
         async with client(url) as env:
             result = await env.reset(seed=number, task=number)
             assert result.observation["text"] == twin.reset(seed=number, options={"task": number})[0]
+            await together.wait()
             for turn in range(1 + number % 3):
-                if turn == 0:
-                    await together.wait()
                 words = f"{number}.{turn} 漢 \ud800"
                 assert (await say(env, words)).observation["text"] == twin.step(words)[0]
             state = await env.state()
@@ -167,8 +177,10 @@ async def test_a_client_passes_no_arguments_and_a_mistake_costs_it_nothing():
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=2)
-    | st.dictionaries(st.sampled_from(["seed", "task", "text", "episode_id", "x"]), inner, max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["seed", "task", "text", "episode_id", "x"]), inner, max_size=2)
+    ),
     max_leaves=3,
 )
 
