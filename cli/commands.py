@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from spicegym.cli.output import show, show_evaluation, show_run
-from spicegym.cli.serve import serve
 from spicegym.cli.values import parse_pairs
 from spicegym.errors import InfrastructureError
 from spicegym.progress import is_follower
@@ -114,7 +113,19 @@ def train(
         show_run(run)
 
 
-app.command()(serve)
+@app.command()
+def serve(
+    env: Env,
+    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
+    host: Annotated[str, typer.Option(help="Any but loopback needs SPICEGYM_SERVE_TOKEN.")] = "127.0.0.1",
+    arg: Args = None,
+    set_: Sets = None,
+) -> None:
+    """Offer an environment to OpenEnv clients."""
+    from spicegym.envs.adapters import openenv
+
+    limits = parse_pairs("--set", set_, reserved=("env", "env_args", "host", "port"))
+    openenv.serve(env, env_args=parse_pairs("--arg", arg), host=host, port=port, **limits)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """TRL's GRPOTrainer on episodes of several turns: python examples/trl_grpo.py [MODEL] [STEPS] [OUT]"""
 
 import sys
+from pathlib import Path
 
 import torch
 from trl import GRPOConfig, GRPOTrainer
@@ -21,7 +22,7 @@ def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", steps: str = "5", o
         use_cpu=not torch.cuda.is_available(),
         bf16=torch.cuda.is_available(),
     )
-    bisect = __file__.replace("trl_grpo.py", "new_environment.py:Bisect")  # Or any id, such as Shop-v0.
+    bisect = f"{Path(__file__).with_name('new_environment.py')}:Bisect"  # Or any id, such as Shop-v0.
     with Rollouts(bisect, env_args={"max_turns": 3}) as rollouts:
         trainer = GRPOTrainer(
             model,

@@ -9,6 +9,7 @@ import pytest
 import spicegym
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_MODELS = {"ColBench-Frontend-v0": {"embedding": "facebook/dinov2-small"}}
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"

@@ -30,8 +30,10 @@ class GrowingChat(ChatFormat):
         if not found:
             raise InputError("The model's chat template leaves out earlier replies, so it can play one turn.")
         last, new = request.previous.tokens, self._encode(following)
-        closed_by_reply = last.reply[-1] == new[0] == self.end_of_turn
-        return last.prompt + last.reply + new[closed_by_reply:]
+        # Some templates put a space before the token that closes a turn.
+        if last.reply[-1] == self.end_of_turn and self.end_of_turn in new[:2]:
+            new = new[new.index(self.end_of_turn) + 1 :]
+        return last.prompt + last.reply + new
 
 
 class TrainerPolicy(Model):
@@ -66,10 +68,10 @@ class TrainerPolicy(Model):
         return Reply(sampling.until_stop(self.chat.decode(ids)), end == len(drawn), tokens)
 
     def _check_room(self, prompt: Ids, sampling: Sampling) -> None:
-        """A batch has one limit on its replies, so the longest must fit."""
+        """A batch has one limit on its replies, so the longest must fit, and an EOS after it."""
         longest = self._trainer.max_completion_length or 1
         context = min((limit for limit in (self._context, sampling.max_context) if limit), default=None)
-        if context and len(prompt) + longest > context:
+        if context and len(prompt) + longest >= context:
             raise ContextOverflowError(
                 f"A prompt of {len(prompt):,} tokens and a reply of {longest:,} do not fit a context of "
                 f"{context:,}. Lower max_completion_length, raise max_context, or shorten the task."

@@ -1,9 +1,12 @@
 """The three things that GRPOTrainer asks for: a data set, a rollout function and a reward function."""
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, Self
+
+import numpy as np
 
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import Runner
@@ -14,6 +17,7 @@ from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvSource
 
 _ENDLESS_ROWS = 1000
+_MOST_ROWS = 100_000
 _ROW = re.compile(r"(?:task (\d+), )?seed (\d+)")
 _NAMES_IN_TRL = {
     "max_new_tokens": "max_completion_length",
@@ -27,8 +31,9 @@ class Rollouts:
 
     def __init__(self, env: EnvSource, *, env_args: Mapping[str, Any] | None = None, **settings: Any) -> None:
         require_extra("trl", "Training under TRL", "trl", "datasets", "torch")
-        for key in settings.keys() & _NAMES_IN_TRL:
-            raise InputError(f"TRL sets {key}. Pass {_NAMES_IN_TRL[key]} to GRPOConfig.")
+        for ours, theirs in _NAMES_IN_TRL.items():
+            if ours in settings:
+                raise InputError(f"TRL sets {ours}. Pass {theirs} to GRPOConfig.")
         self._policy = TrainerPolicy()
         self._runner = Runner(env, self._policy, env_args=env_args, **settings)
 
@@ -37,19 +42,23 @@ class Rollouts:
         import datasets
 
         tasks = self._runner.num_tasks
-        count = (tasks or _ENDLESS_ROWS) if rows is None else check_whole("rows", rows, least=1)
+        count = check_whole(
+            "rows", min(tasks or _ENDLESS_ROWS, _MOST_ROWS) if rows is None else rows, least=1
+        )
         # The rollout function sees no other column.
-        prompts = [
-            (f"task {row % tasks}, " if tasks else "") + f"seed {self._runner.seed_for(row)}"
-            for row in range(count)
-        ]
+        prompts = [f"seed {self._runner.seed_for(row)}" for row in range(count)]
+        if tasks:
+            # Drawn, since a file's first tasks may all come from its first document.
+            generator = np.random.default_rng(self._runner.seed_for("tasks"))
+            drawn = generator.choice(tasks, min(count, tasks), replace=False)
+            prompts = [f"task {task}, {seed}" for task, seed in zip(itertools.cycle(drawn), prompts)]
         return datasets.Dataset.from_dict({"prompt": prompts})
 
     def __call__(self, prompts: Sequence[object], trainer: Any) -> dict[str, Any]:
         """One episode for each prompt. They come already repeated, once for each member of a group."""
         self._policy.follow(trainer)
         episodes = self._runner.play([_assignment(prompt, member) for member, prompt in enumerate(prompts)])
-        rows = [_sequence(episode, filler=self._policy.chat.end_of_turn) for episode in episodes]
+        rows = [_sequence(episode, trainer.eos_token_ids) for episode in episodes]
         columns: dict[str, Any] = {key: [row[key] for row in rows] for key in rows[0]}
         # Only vLLM reports log-probabilities.
         return columns | {"episodes": episodes} | ({} if trainer.use_vllm else {"logprobs": None})
@@ -83,12 +92,16 @@ def _assignment(prompt: object, member: int) -> Assignment:
     return Assignment(found[0], int(found[1]) if found[1] else None, int(found[2]), member)
 
 
-def _sequence(episode: Episode, filler: int) -> dict[str, Sequence[float]]:
+def _sequence(episode: Episode, eos_ids: Sequence[int]) -> dict[str, Sequence[float]]:
     """The first prompt, then all that followed up to the end of the last reply. Only replies are trained."""
-    turns = [turn.tokens for turn in episode.turns if turn.tokens]
+    eos = eos_ids[0]
     if episode.error is not None:
-        return {"prompt_ids": [filler], "completion_ids": [filler], "env_mask": [0], "logprobs": [0.0]}
+        return {"prompt_ids": [eos], "completion_ids": [eos], "env_mask": [0], "logprobs": [0.0]}
+    turns = [turn.tokens for turn in episode.turns if turn.tokens]
     whole, start = turns[-1].prompt + turns[-1].reply, len(turns[0].prompt)
+    # After a stop string, TRL would take a finished reply for a truncated one, and may drop the episode.
+    if not episode.turns[-1].cut_off and whole[-1] not in eos_ids:
+        whole += (eos,)
     mask, logprobs = [0] * len(whole), [0.0] * len(whole)
     for turn in turns:
         place = len(turn.prompt)

@@ -1,6 +1,7 @@
 """The real GRPOTrainer, on tiny random models."""
 
 import itertools
+import re
 import runpy
 from pathlib import Path
 
@@ -9,9 +10,21 @@ from trl import GRPOConfig, GRPOTrainer
 
 from spicegym import InfrastructureError, InputError, Outcome, TextEnv
 from spicegym.agents.trl import Rollouts
-from support import TEMPLATE, Letters, Plain, make_tokenizer, same_tensors, weights_of
+from spicegym.registry import registered_ids
+from support import (
+    REAL_MODEL,
+    SMALL_MODELS,
+    TEMPLATE,
+    Letters,
+    Plain,
+    make_tokenizer,
+    same_tensors,
+    save_tiny_model,
+    weights_of,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+ROOT = Path(__file__).parents[2]
 FORGETFUL = TEMPLATE.replace("m.content", "m.content if m.role == 'user' else m.content.split('/')[-1]")
 
 
@@ -25,7 +38,7 @@ def trainer_for(tiny, tmp_path):
             model or tiny(),
             args=GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, **settings),
             processing_class=make_tokenizer(template),
-            train_dataset=rollouts.dataset(),
+            train_dataset=rollouts.dataset(8),
             rollout_func=rollouts,
             reward_funcs=rollouts.reward,
             **dict(options),
@@ -64,18 +77,42 @@ def test_a_model_learns_an_environment_of_two_turns(trainer_for):
 
 
 def test_the_example_changes_the_weights(tiny, tmp_path):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "trl_grpo.py"))
+    example = runpy.run_path(str(ROOT / "examples" / "trl_grpo.py"))
     example["main"](tiny(), "1", str(tmp_path))
     assert not same_tensors(weights_of(tiny()), weights_of(tmp_path))
 
 
-def test_the_shop_is_played_over_several_turns_with_an_adapter(trainer_for):
+def test_the_manuals_trainer_takes_a_step_in_the_shop(tiny, tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "trainers.md").read_text()
+    (program,) = re.findall(r"```python\n(from trl.*?)```", page, re.DOTALL)
+    program = program.replace(REAL_MODEL, tiny()).replace(
+        "length=16", "length=2, max_steps=1, logging_steps=1"
+    )
+    monkeypatch.chdir(tmp_path)
+    exec(program, names := {})
+    assert names["trainer"].state.log_history[0]["episodes/turns"] == 8
+
+
+@pytest.fixture(scope="module")
+def roomy(tmp_path_factory):
+    """Its tokens are bytes, and some prompts have thousands."""
+    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 2**15}
+    return save_tiny_model(tmp_path_factory.mktemp("roomy"), **sizes)
+
+
+@pytest.mark.parametrize("env", registered_ids())
+def test_an_adapter_takes_a_step_on_every_environment(trainer_for, roomy, env):
     from peft import LoraConfig
 
-    with Rollouts("Shop-v0", env_args={"max_turns": 3}) as rollouts:
-        trainer = trainer_for(rollouts, options={"peft_config": LoraConfig(r=2, task_type="CAUSAL_LM")})
-        assert trainer.train().global_step == 1
-    assert trainer.state.log_history[0]["episodes/turns"] == 3
+    with Rollouts(env, env_args={"max_turns": 2, **SMALL_MODELS.get(env, {})}) as rollouts:
+        options = {"peft_config": LoraConfig(r=2, task_type="CAUSAL_LM")}
+        sizes = {"num_generations": 2, "per_device_train_batch_size": 2}
+        trainer = trainer_for(rollouts, roomy, options=options, **sizes)
+        # A random model's episodes all earn the same.
+        trainer.reward_funcs = [lambda **batch: [r + i for i, r in enumerate(rollouts.reward(**batch))]]
+        trainer.train()
+    step = trainer.state.log_history[0]
+    assert step["episodes/errors"] == 0 and step["grad_norm"] > 0
 
 
 @pytest.mark.parametrize("template", [TEMPLATE, FORGETFUL], ids=["plain", "rewrites history"])
@@ -90,10 +127,11 @@ def test_the_sampled_ids_alone_are_trained_after_the_context_that_they_were_draw
         batch = rollouts(["task 1, seed 5"], trainer)
     tokenizer, whole = trainer.processing_class, batch["prompt_ids"][0] + batch["completion_ids"][0]
     assert tokenizer.convert_ids_to_tokens(trained(batch)) == replies[0] + replies[1]
-    assert seen == [batch["prompt_ids"][0], whole[: -len(replies[1])]]
+    ending = ["<|end|>", "<|eos|>"] if end == ["<|end|>"] else end
+    assert seen == [batch["prompt_ids"][0], whole[: -1 - len(ending)]]
     closing = "<|eos|><|end|>" if end == ["<|eos|>"] else "<|end|>"
     between = f"{closing}\n<|start|>user\nAgain.<|end|>\n<|start|>assistant\n"
-    assert tokenizer.decode(batch["completion_ids"][0]) == f"ab/x{between}y{''.join(end)}"
+    assert tokenizer.decode(batch["completion_ids"][0]) == f"ab/x{between}y{''.join(ending)}"
     assert [(turn.action, turn.cut_off) for turn in batch["episodes"][0].turns] == [
         ("ab/x", not end),
         ("y", not end),
@@ -107,6 +145,33 @@ def test_what_trl_draws_past_a_turns_end_is_dropped(trainer_for, stop, action, k
         script(trainer, ["x", "y", "z", "<|end|>", "q", "q"])
         batch = rollouts(["seed 0"], trainer)
     assert batch["episodes"][0].turns[0].action == action and len(trained(batch)) == kept
+
+
+@pytest.mark.parametrize(("reply", "trained_tokens"), [("xyz", 4 * 2), ("xxxx", 0)])
+def test_only_a_reply_that_was_cut_off_counts_as_truncated(trainer_for, reply, trained_tokens):
+    with Rollouts(Letters, env_args={"max_turns": 1}, stop="y") as rollouts:
+        trainer = trainer_for(rollouts, mask_truncated_completions=True)
+        script(trainer, reply)
+        batch = trainer._generate_and_score_completions([{"prompt": "seed 0"} for _ in range(4)])
+    assert batch["num_items_in_batch"] == trained_tokens
+
+
+def test_a_turn_is_closed_once_where_the_template_puts_a_space_first(trainer_for):
+    with Rollouts(Letters) as rollouts:
+        trainer = trainer_for(rollouts, template=TEMPLATE.replace("<|end|>", " <|eos|>"))
+        script(trainer, ["x", "<|eos|>"])
+        (completion,) = rollouts(["seed 0"], trainer)["completion_ids"]
+    assert trainer.processing_class.decode(completion).startswith("x<|eos|>\n<|start|>user")
+
+
+def test_rows_are_drawn_evenly_from_all_tasks():
+    def tasks_in(num_tasks, rows):
+        with Rollouts(type("Sized", (Letters,), {"num_tasks": num_tasks})) as rollouts:
+            return [int(re.match(r"task (\d+)", row)[1]) for row in rollouts.dataset(rows)["prompt"][:]]
+
+    assert sorted(tasks_in(3, 6)) == [0, 0, 1, 1, 2, 2]
+    some = tasks_in(10**12, None)
+    assert len(set(some)) == 100_000 and max(some) > 10**11
 
 
 def test_a_samplers_log_probabilities_line_up_with_its_tokens(trainer_for):

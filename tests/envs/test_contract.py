@@ -17,13 +17,13 @@ from gymnasium.utils.env_checker import check_env
 import spicegym
 from speedrun_double import replace_runs
 from spicegym.registry import registered_ids
+from support import SMALL_MODELS
 
 VARIANTS = [
     ("SPICE-Corpus-v0", {"role": "challenger"}),
     ("SPICE-Corpus-v0", {"open_book": False}),
     ("Shop-v0", {"level": 3}),
 ]
-SMALL_MODELS = {"ColBench-Frontend-v0": {"embedding": "facebook/dinov2-small"}}
 CASES = [(env_id, SMALL_MODELS.get(env_id, {})) for env_id in registered_ids()] + VARIANTS
 JUNK = ["", " \n", "漢字 🙂 \x00 \ud800", "\\boxed{", "{" * 5000, "Answer:", "9" * 5000, "x" * 1_000_001]
 

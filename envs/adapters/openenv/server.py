@@ -49,9 +49,7 @@ def serve(
 
     async def forever() -> None:
         async with server.listening(port) as url:
-            _log.info(
-                "Serving %s at %s%s. Ctrl-C stops it.", server.name, url, ", with a token" * bool(token)
-            )
+            _log.info(f"Serving {server.name} at {url}{', with a token' if token else ''}. Ctrl-C stops it.")
             await asyncio.Future()
 
     run_sync(forever())

@@ -41,7 +41,10 @@ class Session:
         if isinstance(message, Reset):
             return await self._on_own_thread(lambda: self._reset(message))
         if not self._running:
-            raise ClientError("EXECUTION_ERROR", "No episode is running. Send a reset first.")
+            # OpenEnv's client connects again without a word, so it may not know that its session is new.
+            raise ClientError(
+                "EXECUTION_ERROR", "The episode has not begun, is over or has expired. Send a reset first."
+            )
         return await self._on_own_thread(lambda: self._step(message.text))
 
     async def close(self) -> None:

@@ -21,12 +21,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openenv import GenericEnvClient
 
+from speedrun_double import replace_runs
 from spicegym import InputError, Outcome, TextEnv
 from spicegym.envs.adapters.openenv import serve
 from spicegym.envs.adapters.openenv.messages import ClientError, read_message
 from spicegym.envs.adapters.openenv.server import Limits, Server
 from spicegym.factory import EnvFactory
-from support import Plain, eventually
+from spicegym.registry import registered_ids
+from support import SMALL_MODELS, Plain, eventually
 
 TOKEN = "a-token-for-the-tests"
 PATIENT = {"connect_timeout_s": 300, "message_timeout_s": 300, "websocket_ping_timeout_s": None}
@@ -97,6 +99,22 @@ def test_the_command_serves_an_episode_to_the_real_client_and_stops_cleanly():
                 assert server.wait() == 130 and server.stderr.read().strip() == ""
         finally:
             server.kill()
+
+
+@pytest.mark.parametrize("env_id", registered_ids())
+@on_a_loop
+async def test_every_environment_plays_as_it_does_in_process(env_id, monkeypatch):
+    replace_runs(monkeypatch)
+    arguments = SMALL_MODELS.get(env_id, {})
+    with gym.make(env_id, **arguments).unwrapped as twin:
+        async with listening(env_id, env_args=arguments) as url, client(url) as env:
+            result = await env.reset(seed=1)
+            assert result.observation["text"] == twin.reset(seed=1)[0]
+            assert result.observation["tools"] == list(twin.tools)
+            while not result.done:
+                result = await say(env, action := twin.expert_action())
+                assert (result.observation["text"], result.reward) == twin.step(action)[:2]
+    assert result.observation["info"]["success"]
 
 
 @on_a_loop
