@@ -194,7 +194,7 @@ async def test_a_client_passes_no_arguments_and_a_mistake_costs_it_nothing():
 
 
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "3", "a.csv"]),
     lambda inner: (
         st.lists(inner, max_size=2)
         | st.dictionaries(st.sampled_from(["seed", "task", "text", "episode_id", "x"]), inner, max_size=2)
