@@ -120,6 +120,21 @@ def train(
 
 
 @app.command()
+def serve(
+    env: Env,
+    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
+    host: Annotated[str, typer.Option(help="Any but loopback needs SPICEGYM_SERVE_TOKEN.")] = "127.0.0.1",
+    arg: Args = None,
+    set_: Sets = None,
+) -> None:
+    """Offer an environment to OpenEnv clients."""
+    from spicegym.envs.adapters import openenv
+
+    limits = parse_pairs("--set", set_, reserved=("env", "env_args", "host", "port"))
+    openenv.serve(env, env_args=parse_pairs("--arg", arg), host=host, port=port, **limits)
+
+
+@app.command()
 def doctor() -> None:
     """Say what this machine can run, and how to get the rest."""
     from spicegym.benchmarks.machine import describe_machine
