@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from spicegym.cli.output import show, show_evaluation, show_run
+from spicegym.cli.report import report
 from spicegym.cli.values import parse_pairs
 from spicegym.errors import InfrastructureError
 from spicegym.progress import is_follower
@@ -111,6 +112,9 @@ def train(
         raise InfrastructureError(f"{error} {again}") from error
     if not is_follower():
         show_run(run)
+
+
+app.command()(report)
 
 
 @app.command()

@@ -44,3 +44,5 @@ def show_run(run: "Run") -> None:
     for sample in run.samples:
         show(f"  {sample}")
     show(f"The model is in {run.model}")
+    if run.report:
+        show(f"Open {run.report} for its learning curves and transcripts")

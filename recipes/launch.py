@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from spicegym.benchmarks.evaluation import Evaluation
+from spicegym.benchmarks.report import write_report
 from spicegym.errors import InputError, SpicegymError, require_extra
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.progress import is_follower
 from spicegym.recipes.config import Config, configure, recipe_module
+from spicegym.recipes.tracking import check_installed
 from spicegym.runs import METRICS, WEIGHTS, RunFolder
 from spicegym.tasks import NoSplitError
 
@@ -30,6 +32,8 @@ class Run:
     """Held-out results in order: "before", any that the recipe adds, and "after"."""
     samples: list[str]
     """A few things that the model wrote, such as SPICE's questions."""
+    report: Path | None = None
+    """Its report.html, or None if that could not be written."""
 
     @property
     def model(self) -> str:
@@ -62,6 +66,7 @@ def train(
     if not resuming and not is_follower():  # A follower could mistake the leader's new files for an old run.
         folder.check_is_free(", or pass --resume to go on with it" * folder.holds_run)
     config = configure(recipe, env, model, env_args or {}, settings, folder if resuming else None)
+    check_installed(config.settings)
     train_env, test_env = _sides(config)
 
     from spicegym.llm.local.model import LocalModel
@@ -89,16 +94,24 @@ def train(
         with _freeing(folder, InputError):
             training = Training(folder, policy, config, train_env, test_env)
             stack.callback(training.close)
-            recipe_module(config.recipe).run(training, chosen)
-            training.save_model("model")
+            with training.tracked():
+                recipe_module(config.recipe).run(training, chosen)
+                training.save_model("model")
         results, samples = training.position.evaluations, training.position.memory.get("samples", [])
-        world.on_leader(
-            lambda: folder.write_json("summary.json", {"evaluations": results, "samples": samples})
-        )
+        summary = {"evaluations": results, "samples": samples, "steps": training.steps_done}
+        world.on_leader(lambda: folder.write_json("summary.json", summary))
         policy.sampler.hand_over(policy.weights)
-    return Run(
-        folder.path, {label: Evaluation.from_dict(result) for label, result in results.items()}, samples
-    )
+        report = world.on_leader(lambda: _report(folder))
+    evaluations = {label: Evaluation.from_dict(result) for label, result in results.items()}
+    return Run(folder.path, evaluations, samples, report)
+
+
+def _report(folder: RunFolder) -> Path | None:
+    try:
+        return write_report(folder.path)
+    except Exception as error:  # The run is whole without it.
+        _log.warning(f"The run is finished, but `spicegym report` could not write its report: {error}")
+        return None
 
 
 def _starting_model(folder: RunFolder, config: Config, train_env: EnvFactory, resuming: bool) -> str:

@@ -18,6 +18,8 @@ class TrainSettings(PlaySettings, TrainableSettings):
     micro_batch_tokens: int = Field(1024, ge=1)
     eval_episodes: int = Field(100, ge=0)
     checkpoint_every: int = Field(15, ge=1)
+    tensorboard: bool = False
+    wandb: bool = False
 
     @property
     def steps_ahead(self) -> int:

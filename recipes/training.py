@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -24,6 +24,7 @@ from spicegym.progress import progress
 from spicegym.recipes import checkpoint
 from spicegym.recipes.collecting import Ahead, Collect, SharedRunner
 from spicegym.recipes.config import Config
+from spicegym.recipes.tracking import Trackers
 from spicegym.runs import METRICS, RunFolder
 from spicegym.seeds import derive_seed
 
@@ -50,6 +51,7 @@ class Training:
         self._config = config
         self.train_env, self.test_env = train_env, test_env
         self._runners = contextlib.ExitStack()
+        self._trackers = Trackers()
         self.position = checkpoint.load_position(folder)
         self._check_tasks_unchanged()
         if not self.position.steps and (folder.path / "model").exists() and any(folder.log_sizes().values()):
@@ -60,6 +62,23 @@ class Training:
         self._keep("weights", model)
         self._unsaved = False
         model.world.on_leader(lambda: folder.cut_logs(self.position.log_sizes))
+
+    @property
+    def steps_done(self) -> int:
+        return sum(self.position.steps.values())
+
+    @contextlib.contextmanager
+    def tracked(self) -> Iterator[None]:
+        """While this lasts, metrics also go to the services that the settings name."""
+        steps, results = self.position.memory.get("evaluated_at", {}), self.position.evaluations
+        held_out = [(step, results[label]) for label, step in steps.items()]
+        finished = False
+        try:
+            self.model.world.on_leader(lambda: self._trackers.start(self.folder, self._config, held_out))
+            yield
+            finished = True
+        finally:
+            self._trackers.close(finished)
 
     def second_model(self, name: str, source: str | Path, **changes: Any) -> LocalModel:
         """Another model to train, such as a critic. Open it on every resume, or checkpoints will lose it."""
@@ -164,6 +183,8 @@ class Training:
         with self.shared_runner(env, self.model, env_args, seed=0, temperature=0.0) as runner:
             result = summarise(play_tasks(runner, episodes, f"held-out, {label}"))
         self.position.evaluations[label] = result.as_dict()
+        self.position.memory.setdefault("evaluated_at", {})[label] = self.steps_done
+        self._trackers.log_held_out(self.steps_done, self.position.evaluations[label])
         _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
 
     def save_model(self, name: str, model: LocalModel | None = None) -> Path:
@@ -198,11 +219,13 @@ class Training:
             )
 
     def _record(self, stage: str, episodes: Sequence[Episode], metrics: Metrics, started: float) -> None:
-        where = {"step": sum(self.position.steps.values()), "stage": stage}
+        where = {"step": self.steps_done, "stage": stage}
 
         def write() -> None:
             self.folder.append_episodes(episodes, where)
-            self.folder.append(METRICS, [where | {"seconds": time.perf_counter() - started} | metrics])
+            line = where | {"seconds": time.perf_counter() - started} | metrics
+            self.folder.append(METRICS, [line])
+            self._trackers.log_step(line)
 
         self.model.world.on_leader(write)
         self._unsaved = True

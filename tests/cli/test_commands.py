@@ -53,6 +53,13 @@ def test_train_prints_before_and_after(cli, tiny):
     sets = "--set steps=1 --set eval_episodes=2 --set max_new_tokens=3"
     code, out, _ = cli(f"train grpo --env {support.__file__}:Letters --model {tiny()} --out run {sets}")
     assert code == 0 and "before" in out and "after" in out and out.count("95% interval") == 2
+    assert "run/report.html" in out
+
+
+def test_report(cli, tmp_path):
+    cli("eval SPICE-Corpus-v0 --model expert --episodes 2 --out a")
+    assert cli("report a --out pages/a.html") == (0, f"The report is in {tmp_path}/pages/a.html\n", "")
+    assert "SPICE-Corpus-v0 · expert" in (tmp_path / "pages" / "a.html").read_text(encoding="utf-8")
 
 
 def test_doctor(cli):

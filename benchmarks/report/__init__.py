@@ -1,0 +1,5 @@
+"""One HTML file that shows runs, and works offline."""
+
+from spicegym.benchmarks.report.page import write_report
+
+__all__ = ["write_report"]

@@ -1,0 +1,15 @@
+// Starts the parts that this page has.
+
+function showFault(fault) {
+  byId("fault").hidden = false;
+  show(byId("fault"), `Part of this page failed (${fault}). It needs a browser from 2024 or later.`);
+}
+
+addEventListener("error", (event) => event.error && showFault(event.error));
+addEventListener("unhandledrejection", (event) => showFault(event.reason));
+
+const viewer = byId("transcripts") && new Viewer();
+byId("export-runs")?.addEventListener("click", () => downloadCsv("runs.csv", resultRecords()));
+if (byId("curves")) startCurves(viewer);
+await Promise.all([viewer?.start(), byId("trees") && startTrees()]);
+document.body.dataset.ready = "";

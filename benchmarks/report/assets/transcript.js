@@ -1,0 +1,92 @@
+// One episode, turn by turn.
+
+const RELATIVES_SHOWN = 128;
+
+function rewardBadge({ reward, success }) {
+  if (reward === null) return html("span", { class: "reward error" }, "error");
+  const kind = success ? "good" : reward < 0 ? "bad" : "";
+  return html("span", { class: `reward ${kind}` }, success && "✓ ", number(reward));
+}
+
+function whereabouts(episode) {
+  const parts = [
+    data.runs.length > 1 && data.runs[episode.run].name,
+    episode.stage,
+    episode.step !== null && `step ${episode.step}`,
+    episode.task !== null && `task ${episode.task}`,
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+/** Buttons that open other episodes. */
+function relatives(title, episodes, current, open) {
+  const start = Math.max(0, episodes.indexOf(current) - RELATIVES_SHOWN + 1);
+  const buttons = episodes.slice(start, start + RELATIVES_SHOWN).map((episode) => {
+    const attributes = { title: episode.preview, "aria-current": episode === current, click: () => open(episode) };
+    return html("button", attributes, rewardBadge(episode));
+  });
+  const rest = episodes.length - buttons.length;
+  return html("div", { class: "relatives" }, html("span", {}, title), buttons, rest > 0 && `and ${rest} more`);
+}
+
+function attachment([name, path]) {
+  const src = path && byId(`file-${path}`)?.textContent;
+  if (!src) {
+    const fate = path ? `is not in this page; see ${path} in the run's folder` : "was past a limit, and not kept";
+    return html("p", { class: "absent" }, `${name} ${fate}.`);
+  }
+  const enlarge = { title: "Change size", click: () => figure.classList.toggle("large") };
+  const figure = html(
+    "figure",
+    {},
+    html("button", enlarge, html("img", { src, alt: name })),
+    html("figcaption", {}, name),
+  );
+  return figure;
+}
+
+function turnView(turn, place, children, pattern, open) {
+  const paid = html(
+    "span",
+    { class: `reward ${turn.reward > 0 ? "good" : turn.reward < 0 ? "bad" : ""}` },
+    `reward ${turn.reward > 0 ? "+" : ""}${number(turn.reward)}`,
+  );
+  const cutOff = turn.cut_off && html("span", { class: "tag warning" }, "cut off");
+  const files = Object.entries(turn.files).map(attachment);
+  const roles = distinct(children.map((child) => child.role)).join(", ");
+  return html(
+    "div",
+    { class: "turn" },
+    message("observation", "Observation", textBlock(turn.observation, pattern)),
+    message("action", [`Action ${place + 1}`, cutOff, paid], textBlock(turn.action, pattern)),
+    children.length > 0 && relatives(`Played inside this step (${roles})`, children, null, open),
+    files.length > 0 && html("div", { class: "files" }, files),
+  );
+}
+
+function transcriptView(episode, texts, group, pattern, open) {
+  const parent = episode.parentEpisode;
+  const inside = (place) => episode.children.filter((child) => child.parent_turn === place);
+  const facts = [...texts.info, ...(texts.seed === null ? [] : [["seed", texts.seed]])];
+  return [
+    html(
+      "div",
+      { class: "title" },
+      html("h3", {}, `Episode ${episode.id + 1}`),
+      html("span", { class: "tag" }, episode.role),
+      episode.truncated && html("span", { class: "tag warning" }, "truncated"),
+      html("small", {}, whereabouts(episode)),
+      rewardBadge(episode),
+    ),
+    parent && relatives(`Played inside episode ${parent.id + 1} (${parent.role})`, [parent], null, open),
+    group.length > 1 && relatives("Its group", group, episode, open),
+    texts.turns.map((turn, place) => turnView(turn, place, inside(place), pattern, open)),
+    texts.last_observation && message("observation", "Last observation", textBlock(texts.last_observation, pattern)),
+    texts.error && message("failure", "Error, so no reward", textBlock(texts.error, pattern)),
+    html(
+      "dl",
+      {},
+      facts.map(([key, value]) => [html("dt", {}, key), html("dd", {}, value && textBlock(value, pattern))]),
+    ),
+  ];
+}

@@ -1,0 +1,105 @@
+"""A run at a glance: what it was, how it scored, and its learning curves."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from spicegym.benchmarks.report.finding import SUMMARY, TREE, is_suite
+from spicegym.benchmarks.report.records import (
+    Result,
+    StepRecord,
+    TrainingSummary,
+    parse,
+    read_log,
+    read_record,
+)
+from spicegym.benchmarks.report.trees import Search, read_search
+from spicegym.errors import InputError
+from spicegym.runs import CONFIG, METRICS, read_config
+
+_CHECKPOINT = "checkpoint.safetensors"
+_MAX_HEADER = 100_000_000
+
+
+@dataclass
+class Overview:
+    name: str
+    kind: str
+    """A recipe's name, "eval", "suite" or "search"."""
+    env: str
+    model: str
+    settings: dict[str, str]
+    finished: bool = False
+    results: dict[str, Result] = field(default_factory=dict)
+    curves: list[dict[str, Any]] = field(default_factory=list)
+    search: Search | None = None
+
+
+def read_overview(name: str, folder: Path) -> Overview:
+    config = read_config(folder / CONFIG)
+    settings = dict(_flattened(config))
+    run = Overview(name, "eval", settings.get("env", ""), settings.get("model", ""), settings)
+    run.finished = (folder / SUMMARY).exists()
+    if "recipe" in config:
+        run.kind = str(config["recipe"])
+        _add_training(run, folder)
+    elif "settings.scaffold" in settings or (folder / TREE).exists():
+        run.kind, run.search = "search", read_search(folder / TREE, config)
+        run.finished = bool(run.search and run.search.finished)
+    else:
+        run.kind = "suite" if is_suite(config) else "eval"
+        # The first episodes to end are the short ones, so an unfinished evaluation is given no score.
+        if run.finished:
+            run.results = {settings.get("env_args.split", ""): read_record(folder / SUMMARY, Result)}
+    return run
+
+
+def _add_training(run: Overview, folder: Path) -> None:
+    steps = list(read_log(folder / METRICS, StepRecord))
+    run.curves = [
+        _curves(stage, [step for step in steps if step.stage == stage])
+        for stage in dict.fromkeys(step.stage for step in steps)
+    ]
+    summary = read_record(folder / SUMMARY, TrainingSummary) if run.finished else None
+    if summary and summary.steps is not None and summary.steps < len(steps):
+        summary, run.finished = None, False  # The run is being extended past its summary.
+    run.results = summary.evaluations if summary else _results_in_checkpoint(folder / _CHECKPOINT)
+
+
+def _curves(stage: str, steps: Sequence[StepRecord]) -> dict[str, Any]:
+    lines = [
+        {key: value for key, value in (step.model_extra or {}).items() if _is_finite(value)} for step in steps
+    ]
+    metrics = dict.fromkeys(key for line in lines for key in line)
+    return {
+        "stage": stage,
+        "steps": [step.step for step in steps],
+        "metrics": {key: [line.get(key) for line in lines] for key in metrics},
+    }
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < math.inf
+
+
+def _results_in_checkpoint(path: Path) -> dict[str, Result]:
+    """Only the header is read, and without safetensors, which the light install lacks."""
+    try:
+        with path.open("rb") as file:
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER)))
+        return parse(header["__metadata__"]["position"], TrainingSummary, str(path)).evaluations
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(f"{path} is damaged. Was it copied only in part?") from None
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value, default=str)

@@ -1,0 +1,123 @@
+"""Copies of a run's metrics, for TensorBoard and Weights & Biases."""
+
+import json
+import logging
+import math
+import os
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from spicegym.errors import InputError, require_extra
+from spicegym.recipes.config import Config
+from spicegym.recipes.settings import TrainSettings
+from spicegym.runs import METRICS, RunFolder
+
+_log = logging.getLogger("spicegym")
+
+
+class _TensorBoard:
+    name = "TensorBoard"
+
+    def __init__(self, folder: RunFolder, config: Config) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # The purge hides what earlier starts of this run wrote.
+        self._writer = SummaryWriter(str(folder.path / "tensorboard"), purge_step=0, flush_secs=10)
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        for tag, value in values.items():
+            self._writer.add_scalar(tag, value, step)
+
+    def close(self, finished: bool) -> None:
+        self._writer.close()
+
+
+class _WeightsAndBiases:
+    name = "Weights & Biases"
+
+    def __init__(self, folder: RunFolder, config: Config) -> None:
+        import wandb
+
+        self._run = wandb.init(
+            project=os.environ.get("WANDB_PROJECT") or "spicegym",
+            name=os.environ.get("WANDB_NAME") or folder.path.name,
+            dir=folder.path,
+            config=config.as_table(),
+            reinit="create_new",  # The caller may have a run of their own.
+            settings={"console": "off"},  # Or it would upload the model's text with the progress bars.
+        )
+        self._run.define_metric("*", step_metric="step")
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        self._run.log({"step": step, **values})
+
+    def close(self, finished: bool) -> None:
+        self._run.finish(exit_code=0 if finished else 1)
+
+
+_Service = _TensorBoard | _WeightsAndBiases
+_SERVICES: dict[str, type[_Service]] = {
+    "tensorboard": _TensorBoard,
+    "wandb": _WeightsAndBiases,
+}
+"""By the name of the setting, the extra and the module."""
+
+
+def check_installed(settings: TrainSettings) -> None:
+    for key, service in _SERVICES.items():
+        if getattr(settings, key):
+            require_extra(key, f"Logging to {service.name}", key)
+
+
+class Trackers:
+    """Each start of a run sends its whole history, so that a resumed one has no step lost or doubled."""
+
+    def __init__(self) -> None:
+        self._open: list[_Service] = []
+
+    def start(self, folder: RunFolder, config: Config, held_out: list[tuple[int, Mapping[str, Any]]]) -> None:
+        for key, service in _SERVICES.items():
+            if getattr(config.settings, key):
+                try:
+                    self._open.append(service(folder, config))
+                except Exception as error:
+                    message = f"{service.name} did not start ({error}). Mend that, or set {key}=false."
+                    raise InputError(message) from error
+        if self._open and (folder.path / METRICS).exists():
+            with (folder.path / METRICS).open(encoding="utf-8") as lines:
+                for line in lines:
+                    self.log_step(json.loads(line))
+        for step, result in held_out:
+            self.log_held_out(step, result)
+
+    def log_step(self, line: Mapping[str, Any]) -> None:
+        """`line` is one of metrics.jsonl."""
+        self._log(line["step"], line["stage"], {key: value for key, value in line.items() if key != "step"})
+
+    def log_held_out(self, step: int, result: Mapping[str, Any]) -> None:
+        self._log(step, "evaluation", {key: result[key] for key in ("mean_reward", "success_rate")})
+
+    def close(self, finished: bool) -> None:
+        for service in list(self._open):
+            self._close(service, finished)
+
+    def _close(self, service: _Service, finished: bool) -> None:
+        self._open.remove(service)
+        try:
+            service.close(finished)
+        except Exception as error:
+            _log.warning(f"{service.name} may lack the last steps: {error}")
+
+    def _log(self, step: int, section: str, values: Mapping[str, Any]) -> None:
+        numbers = {
+            f"{section}/{key}": float(value)
+            for key, value in values.items()
+            if isinstance(value, Real) and math.isfinite(value)
+        }
+        for service in list(self._open):
+            try:
+                service.log(step, numbers)
+            except Exception as error:
+                _log.warning(f"Logging to {service.name} has stopped, and the run goes on: {error}")
+                self._close(service, finished=False)

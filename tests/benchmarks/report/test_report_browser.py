@@ -1,0 +1,192 @@
+"""The page in headless Chromium, opened as a file with no network."""
+
+import csv
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from report_runs import HOSTILE, episode, play_quiz, record_step, start, write_search
+from spicegym import Episode
+from spicegym.benchmarks import write_report
+from spicegym.benchmarks.report import archive
+from spicegym.envs.colbench.frontend.chromium import find_chromium
+
+PATIENCE_MS = 120_000
+NAME = "<b>odd & 'name\""
+RISKY = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "＝1", "007", "1/2", "1e5", "TRUE", "March 3", "'x"]
+HARMLESS = ["plain", 'a, "b"\r\nc', "Éa", "Maybe so", ""]
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    root = tmp_path_factory.mktemp("runs")
+    quiz = start(root / "a-quiz", recipe="grpo")
+    for step in range(1, 4):
+        many = [episode(f"filler {step}.{n}", n / 100, f"g{n}", task=n) for n in range(50)]
+        record_step(quiz, step, "warm-up", many, mean_reward=step / 4, loss=1 / step, grad_norm=0)
+    record_step(quiz, 4, "quiz", play_quiz(), mean_reward=-0.5)
+
+    odd = start(root / f"b-{NAME}", recipe=HOSTILE, env=HOSTILE, model=HOSTILE, settings={HOSTILE: HOSTILE})
+    hostile = episode(HOSTILE, 1, HOSTILE, role=HOSTILE, last_observation=HOSTILE + "\ud800", seed=2**62 + 1)
+    hostile.info[HOSTILE], hostile.turns[0].files[HOSTILE] = HOSTILE, HOSTILE.encode()
+    record_step(odd, 1, HOSTILE, [hostile], mean_reward=1, **{HOSTILE: 1, "__proto__": 2})
+    long = episode("start " + "x" * 9000 + " needle " + "x" * 9000 + " end")
+    long.turns[0].cut_off = True
+    record_step(odd, 2, "other", [long, Episode("1", error="Server down")])
+    record_step(odd, 3, "cells", [episode(text, -1.5) for text in RISKY + HARMLESS])
+    result = {"mean_reward": -0.5, "ci95": [None, None], "success_rate": 0.5, "success_ci95": [0.25, 0.75]}
+    odd.write_json("summary.json", {"evaluations": {"=after": result}})
+    write_search(root / "c-search")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(archive, "_CHUNK_CHARACTERS", 300)  # More chunks than the page keeps unpacked.
+        return write_report(root)
+
+
+@pytest.fixture(scope="module")
+def tab():
+    program = find_chromium()
+    expect.set_options(timeout=PATIENCE_MS)
+    flags = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-gpu"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        page = browser.new_page(offline=True)
+        page.set_default_timeout(PATIENCE_MS)
+        yield page
+        browser.close()
+
+
+@pytest.fixture
+def page(tab, report):
+    """Every test also shows that the page asks for nothing, and that its policy had nothing to block."""
+    faults = []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda message: faults.append(message.text),
+        "request": lambda r: r.url.startswith((report.as_uri(), "data:", "blob:")) or faults.append(r.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.goto(report.as_uri())
+    tab.wait_for_selector("body[data-ready]")
+    yield tab
+    assert not faults and tab.evaluate("window.ran") is None and tab.locator("#fault").is_hidden()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+
+
+def narrow(page, **filters):
+    """Returns the previews of the rows that are left."""
+    for name, value in filters.items():
+        if name in ("search", "step", "task"):
+            page.fill(f"[name={name}]", value)
+        else:
+            page.select_option(f"[name={name}]", label=value)
+    page.wait_for_selector("#list[aria-busy=false]", state="attached")
+    return page.locator("#list .preview").all_text_contents()
+
+
+def exported(page, button):
+    with page.expect_download() as download:
+        page.click(button)
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_text_stays_text_everywhere(page):
+    assert len(narrow(page, search="</SCRIPT><script>")) == 1
+    assert page.text_content("#transcript .action pre") == HOSTILE
+    assert page.locator("#transcript .action mark").all_text_contents() == ["</script><script>"]
+    assert page.locator("#transcript dd").all_text_contents() == ["true", HOSTILE, str(2**62 + 1)]
+    page.check("#all-metrics")
+    assert HOSTILE in page.locator(".chart h3").all_text_contents()
+    assert f"b-{NAME}" in page.text_content("table") and f"{HOSTILE} · {HOSTILE}" in page.text_content(
+        "table"
+    )
+    assert f"+# {HOSTILE.splitlines()[0]}\n" in page.locator("#node .added").all_text_contents()
+    assert page.locator("main script, main img, .name b").count() == 0
+
+
+def test_filters_combine_and_clear(page):
+    assert page.text_content("#count") == "183 episodes"
+    assert narrow(page, stage="warm-up", task="7", order="Last played") == [
+        f"filler {n}.7" for n in (3, 2, 1)
+    ]
+    assert narrow(page, search="2.") == ["filler 2.7"] and page.text_content("#count") == "1 of 183 episodes"
+    assert narrow(page, step="3") == [] and "No episode matches" in page.text_content("#transcript")
+    page.click("[type=reset]")
+    assert narrow(page, order="Lowest reward")[0] == RISKY[0]
+    assert len(narrow(page, role="pupil", outcome="Success")) == 4
+    assert narrow(page, role="All roles", outcome="Error") == ["Server down"]
+    assert page.text_content("#transcript .reward") == "error"
+
+
+def test_a_long_list_grows_as_it_is_scrolled_and_a_long_text_unfolds(page):
+    expect(page.locator(".row")).to_have_count(60)
+    page.locator(".row").last.focus()
+    expect(page.locator(".row")).to_have_count(120)
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#transcript h3")).to_have_text("Episode 61")
+    narrow(page, outcome="Cut off")
+    assert "needle" not in page.text_content("#transcript")
+    page.click(".unfold")
+    assert len(page.text_content("#transcript .action pre")) == 18018
+    narrow(page, search="needle")
+    assert page.text_content("#transcript mark") == "needle"
+
+
+def test_a_transcript_has_step_rewards_a_screenshot_children_and_an_address(page):
+    said = narrow(page, outcome="Has children")[3]
+    page.locator(".row").nth(3).click()
+    expect(page.locator("#transcript h3")).to_have_text("Episode 154")
+    assert page.locator(".action .reward").all_text_contents() == ["reward +0.25", "reward -0.75"]
+    first, second = page.locator(".turn").all()
+    expect(second.locator("img")).to_have_js_property("naturalWidth", 33)
+    assert first.locator(".relatives, img").count() == 0
+    second.locator(".relatives button").last.click()
+    expect(page.locator("#transcript .action pre")).to_have_text(f"pupil of {said}")
+    page.reload()
+    expect(page.locator("#transcript .action pre")).to_have_text(f"pupil of {said}")
+    page.locator(".relatives", has_text="Played inside").get_by_role("button").click()
+    expect(page.locator("#transcript h3")).to_have_text("Episode 154")
+
+
+def test_curves_go_by_stage_and_lead_to_a_steps_episodes(page):
+    assert page.locator(".chart h3").all_text_contents() == ["mean reward", "loss"]
+    page.select_option("#curve-stage", "warm-up")
+    chart = page.locator(".chart").first
+    heights = [float(y) for y in re.findall(r",(\S+)", chart.locator(".curve").get_attribute("points"))]
+    ticks = {
+        tick.text_content(): float(tick.get_attribute("y")) - 3.5 for tick in chart.locator(".tick").all()
+    }
+    zero, unit = ticks["0.4"] + 2 * (ticks["0.4"] - ticks["0.6"]), 5 * (ticks["0.4"] - ticks["0.6"])
+    assert [(zero - y) / unit for y in heights] == pytest.approx([0.25, 0.5, 0.75], abs=0.001)
+    chart.locator("g .point").nth(1).hover()
+    expect(chart.locator("small")).to_have_text("0.5 step 2 · a-quiz")
+    chart.locator("svg > .point").click()
+    expect(page.locator("#count")).to_have_text("50 of 183 episodes")
+    assert page.text_content("#list .preview") == "filler 2.0"
+    page.click("#legend button:has-text('a-quiz')")
+    assert page.locator(".chart").count() == 0
+
+
+def test_a_tree_opens_on_its_best_node_and_shows_each_change(page):
+    labels = [node.get_attribute("aria-label") for node in page.locator(".node").all()]
+    assert labels == ["Node 0: start", "Node 1: failed", "Node 2: 0.75", "Node 3: -0.50"]
+    assert page.text_content("#node h3") == "Node 2" and page.locator(".edge.best").count() == 2
+    page.get_by_label("Node 1").click()
+    expect(page.locator("#node .removed, #node .added")).to_have_text(["-rate = 1", "+rate = ?"])
+    assert "SyntaxError" in page.text_content("#node")
+
+
+def test_csv_has_the_filtered_turns_and_no_text_that_a_spreadsheet_would_read_otherwise(page):
+    narrow(page, stage="cells")
+    turns = exported(page, "#export-episodes")
+    assert [turn["action"] for turn in turns] == [f"'{text}" for text in RISKY] + HARMLESS
+    assert {(turn["reward"], turn["step"], turn["success"]) for turn in turns} == {("-1.5", "3", "false")}
+    narrow(page, stage="other")
+    failed = exported(page, "#export-episodes")[1]
+    assert (failed["error"], failed["episode_reward"], failed["success"]) == ("Server down", "", "")
+    (result,) = exported(page, "#export-runs")
+    wanted = {"measured": "'=after", "mean_reward": "-0.5", "reward_low": "", "success_high": "0.75"}
+    assert wanted.items() <= result.items()

@@ -1,0 +1,206 @@
+"""Reading runs and writing the page, without a browser."""
+
+import base64
+import errno
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from selectolax.lexbor import LexborHTMLParser
+
+from report_runs import episode, play_quiz, png, record_step, start, write_search
+from spicegym import InfrastructureError, InputError
+from spicegym.benchmarks import evaluate, write_report
+from spicegym.benchmarks.report import archive, images, transcripts
+from support import Plain, parrot
+
+
+class Page:
+    def __init__(self, path):
+        self.tree = LexborHTMLParser(path.read_text(encoding="utf-8"))
+        self.data = json.loads(self.tree.css_first("#data").text())
+        self.rows = [dict(zip(self.data["columns"], row, strict=True)) for row in self.data["rows"]]
+        self.names = [run["name"] for run in self.data["runs"]]
+        self.table = " ".join(self.tree.css_first("table").text(separator=" ").split())
+        self.images = {node.id: node.text() for node in self.tree.css("script[id^=file-]")}
+
+    def texts(self, row):
+        chunk, place = row["entry"]
+        return unpacked(self.tree.css_first(f"#chunk-{chunk}").text())[place]
+
+
+def unpacked(chunk):
+    return json.loads(gzip.decompress(base64.b64decode(chunk)))
+
+
+@pytest.fixture
+def run(tmp_path):
+    folder = start(tmp_path / "run", recipe="grpo")
+    record_step(folder, 1, "warm-up", [episode("café", 1)], mean_reward=1, loss=2.5)
+    record_step(folder, 2, "grpo", [episode("two")], mean_reward=0, loss=float("nan"), note="text")
+    record_step(folder, 3, "grpo", [episode("three")], mean_reward=0.5, loss=0.1)
+    return folder.path
+
+
+def test_an_evaluations_row_has_its_own_figures_whatever_else_its_summary_holds(tmp_path):
+    replies = iter(range(99))
+    result = evaluate(Plain, lambda m: parrot(m) * (next(replies) < 3), episodes=8, out=tmp_path / "a")
+    summary = tmp_path / "a" / "summary.json"
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"from_the_future": {"k": [1]}}))
+    page = Page(write_report(tmp_path / "a"))
+    low, high = result.success_ci95
+    assert f"37.5% {low:.1%} to {high:.1%}" in page.table and "unfinished" not in page.table
+    assert len(page.rows) == 8 and sum(row["success"] for row in page.rows) == 3
+    summary.unlink()
+    assert re.search("unfinished .* Not measured yet", Page(write_report(tmp_path / "a")).table)
+
+
+def test_curves_go_by_stage_and_hold_only_numbers(run):
+    assert Page(write_report(run)).data["runs"][0]["curves"] == [
+        {"stage": "warm-up", "steps": [1], "metrics": {"mean_reward": [1], "loss": [2.5]}},
+        {"stage": "grpo", "steps": [2, 3], "metrics": {"mean_reward": [0, 0.5], "loss": [None, 0.1]}},
+    ]
+
+
+def test_a_folder_stands_for_the_runs_in_it_and_each_counts_once(run, tmp_path, monkeypatch):
+    suite = start(tmp_path / "all" / "suite", environments={"A-v0": 0.5, "B-v0": 0.5})
+    suite.write_json("summary.json", {"mean_reward": 0.25})
+    for name in ("suite/A-v0", "suite/B-v0", "other/A-v0"):
+        start(tmp_path / "all" / name).append_episodes([episode(name)])
+    (tmp_path / "all" / "config.toml").write_text("not = ours = at all")
+    monkeypatch.chdir(tmp_path)
+    assert write_report("all") == tmp_path / "all" / "report.html"
+    assert Page(write_report("all/suite")).names == ["suite", "suite/A-v0", "suite/B-v0"]
+    report = write_report("run", "all/other", run, "all/../run/")
+    assert report == tmp_path / "report.html" and Page(report).names == ["run", "all/other/A-v0"]
+
+
+def test_a_search_is_finished_when_its_budget_is_spent(tmp_path):
+    for budget, state in [(3, "search Some-v0"), (4, "search unfinished")]:
+        table = Page(write_report(write_search(tmp_path / str(budget), budget))).table
+        assert state in table and "Best FSR 0.75" in table
+
+
+def test_children_find_the_very_episode_and_turn_that_they_were_played_in(tmp_path):
+    folder = start(tmp_path / "run", recipe="grpo")
+    for step in (1, 2):
+        record_step(folder, step, "quiz", play_quiz())
+    rows = Page(write_report(folder.path)).rows
+    pupils = [row for row in rows if row["role"] == "pupil"]
+    assert len(pupils) == 16 and all(row["parent"] is None for row in rows if row not in pupils)
+    for row in pupils:
+        parent = rows[row["parent"]]
+        assert row["preview"] == f"pupil of {parent['preview']}"
+        assert (row["step"], row["parent_turn"]) == (parent["step"], 1)
+
+
+def test_a_run_too_large_for_a_page_keeps_whole_groups_from_all_along_it(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(transcripts, "MAX_EPISODES", 63)
+    large, played = start(tmp_path / "large", recipe="grpo"), play_quiz()
+    for step in range(1, 21):
+        record_step(large, step, "quiz", played)
+    page = Page(write_report(large.path, run, out=tmp_path / "both.html"))
+    kept = [row for row in page.rows if row["run"] == 0]
+    assert (len(kept), len(page.rows)) == (60, 63) and {row["step"] for row in kept} == set(range(1, 21, 2))
+    assert sum(row["parent"] is not None for row in kept) == 40
+    assert re.search(r"large is too large.* 180\s+episodes", page.tree.css_first("#transcripts .note").text())
+
+
+@given(st.lists(st.text(st.characters(codec=None)) | st.just("\ud800"), max_size=20))
+def test_the_archive_gives_back_any_text(texts):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(archive, "_CHUNK_CHARACTERS", 30)
+        packed = archive.Archive()
+        places = [packed.add(text) for text in texts]
+    found = [unpacked(packed.chunks()[chunk])[place] for chunk, place in places]
+    assert json.dumps(found) == json.dumps(texts)
+
+
+def test_only_pictures_inside_the_run_are_embedded_and_only_so_many(tmp_path, monkeypatch):
+    folder, played = start(tmp_path / "run"), [episode("a"), episode("b")]
+    played[0].turns[0].files = {"a.png": png(1), "fake.png": b"<svg onload=x()>", "huge.png": None}
+    played[1].turns[0].files = {"b.png": png(2)}
+    folder.append_episodes(played)
+    (tmp_path / "private.png").write_bytes(png(3))
+    (folder.path / "attachments" / "link.png").symlink_to(tmp_path / "private.png")
+    record = episode("c").record()
+    outside = [
+        "../private.png",
+        str(tmp_path / "private.png"),
+        "attachments/link.png",
+        "attachments/gone.png",
+    ]
+    record["turns"][0]["files"] = {path: path for path in outside}
+    folder.append("episodes.jsonl", [record])
+
+    def embedded():
+        urls = Page(write_report(folder.path)).images.values()
+        return {base64.b64decode(url.removeprefix("data:image/png;base64,")) for url in urls}
+
+    assert embedded() == {png(1), png(2)}
+    monkeypatch.setattr(images, "MAX_BYTES", len(png(1)) + len(png(2)) - 1)
+    assert len(embedded()) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_logs_saved_on_windows_or_cut_by_a_kill_read_like_clean_ones(run, encoding):
+    clean = write_report(run).read_bytes()
+    for log in run.glob("*.jsonl"):
+        lines = [json.dumps(json.loads(line), ensure_ascii=False) for line in log.read_text().splitlines()]
+        log.write_bytes("\r\n\r\n".join([*lines, '{"step": 4, "sta']).encode(encoding))
+    assert write_report(run).read_bytes() == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("episodes.jsonl", "\n{oops\n", r"episodes.jsonl, line 2 is damaged \(not valid JSON"),
+        ("episodes.jsonl", '{"turns": [], "reward": NaN}\n', "line 1 is damaged .reward: .*finite"),
+        ("episodes.jsonl", "[" * 100_000 + "\n", "not valid JSON"),
+        ("metrics.jsonl", "[1]\n", "metrics.jsonl, line 1 .*not a JSON object"),
+        ("summary.json", "{}", "summary.json is damaged .evaluations"),
+        ("checkpoint.safetensors", "half a file", "checkpoint.safetensors is damaged"),
+        ("config.toml", "format = 2", "Upgrade"),
+    ],
+    ids=range(7),
+)
+def test_a_damaged_file_is_named_and_the_last_report_stays(run, name, text, message):
+    before = write_report(run).read_bytes()
+    (run / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        write_report(run)
+    assert (run / "report.html").read_bytes() == before
+
+
+def test_bad_arguments_are_named_and_overwrite_nothing(run, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (run / "report.html").write_text("My own page")
+    files = {path: path.read_bytes() for path in run.iterdir()}
+    for runs, out, message in [
+        ([], None, "Give each run"),
+        ([[run]], None, "Give each run"),
+        ([tmp_path / "absent"], None, "Cannot read .*absent"),
+        ([run, tmp_path / "empty"], None, "no run in .*empty"),
+        ([run / "config.toml"], None, "is a file"),
+        ([run], run / "episodes.jsonl", "ends in .html"),
+        ([run], run / "config.toml" / "a.html", "Cannot write"),
+        ([run], None, "not one of spicegym's reports"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            write_report(*runs, out=out)
+    assert {path: path.read_bytes() for path in run.iterdir()} == files
+
+
+def test_a_full_disk_leaves_no_half_page(run, monkeypatch):
+    def fails(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = set(run.iterdir())
+    monkeypatch.setattr(Path, "replace", fails)
+    with pytest.raises(InfrastructureError, match="No space left"):
+        write_report(run)
+    assert set(run.iterdir()) == before
