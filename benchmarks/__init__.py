@@ -1,5 +1,5 @@
 """Measuring agents, and spicegym itself."""
 
-from spicegym.benchmarks.evaluation import Evaluation, evaluate
+from spicegym.benchmarks.evaluation import Comparison, Evaluation, compare, evaluate, rescore, summarise
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["Comparison", "Evaluation", "compare", "evaluate", "rescore", "summarise"]

@@ -1,13 +1,14 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
-import contextlib
 import json
 import sys
 from typing import Annotated
 
 import typer
 
-from spicegym.cli.output import show, show_evaluation, show_run
+from spicegym.cli.evaluation import compare, evaluate, rescore
+from spicegym.cli.options import Args, Env, Json, Sets
+from spicegym.cli.output import show, show_run
 from spicegym.cli.values import parse_pairs
 from spicegym.errors import InfrastructureError
 from spicegym.progress import is_follower
@@ -19,13 +20,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Env = Annotated[str, typer.Argument(help="An id, file.py:Class or module:Class.")]
-Args = Annotated[
-    list[str] | None, typer.Option("--arg", metavar="KEY=VALUE", help="An environment argument.")
-]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command("list")
@@ -58,30 +52,9 @@ def play(
     show(f"{'Episode over' if ended else 'Left early'}. Total reward: {total:g}")
 
 
-@app.command("eval")
-def evaluate(
-    env: Env,
-    model: Annotated[str, typer.Option(help="A Hugging Face name, a folder, a server's spec, or expert.")],
-    split: Annotated[str | None, typer.Option(help="train, test or all.")] = None,
-    episodes: Annotated[int | None, typer.Option(help="By default, one for each task.")] = None,
-    arg: Args = None,
-    set_: Sets = None,
-    out: Annotated[str | None, typer.Option(help="A folder to keep the episodes in.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Measure a model, greedily, on the test split or on all of a given task file."""
-    from spicegym import benchmarks
-
-    env_args = parse_pairs("--arg", arg)
-    settings = parse_pairs("--set", set_, reserved=("env", "model", "env_args", "split", "episodes", "out"))
-    with contextlib.redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the JSON.
-        result = benchmarks.evaluate(
-            env, model, env_args=env_args, split=split, episodes=episodes, out=out, **settings
-        )
-    if as_json:
-        print(json.dumps(result.as_dict()))
-    else:
-        show_evaluation(result)
+app.command("eval")(evaluate)
+app.command()(rescore)
+app.command()(compare)
 
 
 @app.command()

@@ -1,13 +1,19 @@
 """What the commands print."""
 
+import json
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from spicegym.intervals import Bounds, Estimate
+
 if TYPE_CHECKING:
-    from spicegym.benchmarks import Evaluation
+    from spicegym.benchmarks import Comparison, Evaluation
+    from spicegym.benchmarks.evaluation.comparison import Difference
     from spicegym.recipes import Run
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_USUAL_KS = (2, 3, 4, 5, 8, 10, 16, 32, 64, 100)
 
 
 def show(text: str) -> None:
@@ -16,21 +22,62 @@ def show(text: str) -> None:
 
 
 def success(result: "Evaluation") -> str:
-    low, high = result.success_ci95
-    return f"{result.success_rate:6.1%}  (95% interval {low:.1%} to {high:.1%})"
+    return _figure(result.success_rate, result.success_ci95, ".1%")
 
 
-def show_evaluation(result: "Evaluation") -> None:
-    low, high = result.ci95
-    counts = f"{result.scored} scored, {result.errors} errors, {result.cut_off} cut off"
-    rows = {
-        "success": success(result),
-        "mean reward": f"{result.mean_reward:6.3f}  (95% interval {low:.3f} to {high:.3f})",
-        **{name: f"{mean:6.3f}" for name, mean in result.parts.items()},
-        "episodes": f"{result.episodes:6}  ({counts})",
+def show_evaluation(result: "Evaluation", as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(result.as_dict()))
+        return
+    if result.environments:
+        heads = ("", "success", "mean reward", "turns", "episodes", "errors", "cut off")
+        _show_table([heads, *(_suite_row(env, part) for env, part in result.environments.items())])
+        show("\nThe whole suite, in which each family weighs the same")
+    rows = [("success", success(result)), ("mean reward", _figure(result.mean_reward, result.ci95, ".3f"))]
+    ks = [k for k in result.pass_at_k if k > 1 and (k in _USUAL_KS or k == len(result.pass_at_k))]
+    for sign, rates in (("@", result.pass_at_k), ("^", result.pass_hat_k)):
+        rows += [(f"pass{sign}{k}", _figure(rates[k].mean, rates[k].ci95, ".1%")) for k in ks]
+    costs = {
+        "turns": result.turns,
+        "prompt tokens": result.prompt_tokens,
+        "sampled tokens": result.sampled_tokens,
     }
-    for name, value in rows.items():
-        show(f"{name:16} {value}")
+    rows += [(name, _figure(cost.mean, cost.ci95, ".1f")) for name, cost in costs.items() if cost]
+    rows += [(name, f"{mean:6.3f}") for name, mean in result.parts.items() if name not in costs]
+    endings = f"{result.finished} finished, {result.cut_off} cut off, {result.out_of_turns} out of turns"
+    rows.append(("episodes", f"{result.episodes:6}  ({result.scored} scored, {result.errors} errors)"))
+    rows.append(("scored", f"{result.scored:6}  ({endings})"))
+    if result.errors and not result.environments:
+        least = result.success_rate * result.scored / result.episodes
+        most = least + result.errors / result.episodes
+        rows.append(("", f"Had the errors been scored, success would be {least:.1%} to {most:.1%}."))
+    _show_table(rows)
+
+
+def show_comparison(result: "Comparison", as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(result.as_dict()))
+        return
+    rows = [("", "first", "second", "difference (95% interval)", "p")]
+    rows += [
+        _difference_row(f"{env} reward", part.reward, ".3f") for env, part in result.environments.items()
+    ]
+    rows += [
+        _difference_row("mean reward", result.reward, ".3f"),
+        _difference_row("success", result.success, ".1%"),
+    ]
+    _show_table(rows)
+    show(
+        f"\nOf {result.tasks} tasks, the second run earned more on {result.better} and less on {result.worse}."
+    )
+    if result.left_out:
+        show(f"{result.left_out} episodes were left out, as errors or for lack of a counterpart.")
+    if result.reward.p_value < 0.05:
+        show(
+            f"The {'second' if result.reward.difference > 0 else 'first'} run's reward is higher (p < 0.05)."
+        )
+    else:
+        show("Chance could explain the difference in reward.")
 
 
 def show_run(run: "Run") -> None:
@@ -44,3 +91,28 @@ def show_run(run: "Run") -> None:
     for sample in run.samples:
         show(f"  {sample}")
     show(f"The model is in {run.model}")
+
+
+def _figure(mean: float, bounds: Bounds, style: str) -> str:
+    return f"{mean:6{style}}  (95% interval {bounds[0]:{style}} to {bounds[1]:{style}})"
+
+
+def _suite_row(env: str, result: "Evaluation") -> tuple[str, ...]:
+    return (
+        env,
+        result.success.written(".0%"),
+        result.reward.written(".2f"),
+        f"{result.turns.mean:.1f}" if result.turns else "",
+        *map(str, (result.episodes, result.errors, result.cut_off)),
+    )
+
+
+def _difference_row(name: str, change: "Difference", style: str) -> tuple[str, str, str, str, str]:
+    difference = Estimate(change.difference, change.ci95).written(f"+{style}")
+    return name, f"{change.first:{style}}", f"{change.second:{style}}", difference, f"{change.p_value:.2g}"
+
+
+def _show_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -5,7 +5,7 @@ from typing import Any
 
 from spicegym.attachments import Files
 from spicegym.errors import InfrastructureError
-from spicegym.model import Sampling, Tokens
+from spicegym.model import Sampling, Tokens, Usage
 
 
 @dataclass
@@ -21,6 +21,20 @@ class Turn:
     """What the environment attached during the step, and for the first turn during the reset too."""
     legal_actions: tuple[str, ...] = field(default=(), repr=False)
     """What the environment listed with the observation, if it lists actions."""
+    usage: Usage | None = field(default=None, repr=False)
+    """None if the model counts no tokens. Unlike `tokens`, it is recorded."""
+
+    def __post_init__(self) -> None:
+        if self.tokens:
+            self.usage = Usage(len(self.tokens.prompt), len(self.tokens.reply))
+
+    def record(self) -> dict[str, Any]:
+        entry = {key: getattr(self, key) for key in ("observation", "action", "reward", "cut_off")}
+        if self.legal_actions:
+            entry["legal_actions"] = list(self.legal_actions)
+        if self.usage:
+            entry["prompt_tokens"], entry["sampled_tokens"] = self.usage
+        return entry
 
 
 @dataclass
@@ -68,6 +82,14 @@ class Episode:
     def sampled_tokens(self) -> int:
         return sum(len(turn.tokens.reply) for turn in self.turns if turn.tokens)
 
+    @property
+    def usage(self) -> Usage | None:
+        """That of all turns, if each was counted."""
+        counts = [turn.usage for turn in self.turns if turn.usage]
+        if not counts or len(counts) < len(self.turns):
+            return None
+        return Usage(sum(count.prompt for count in counts), sum(count.sampled for count in counts))
+
     def record(self) -> dict[str, Any]:
         """A line of episodes.jsonl. Children get lines of their own."""
         return {
@@ -80,11 +102,7 @@ class Episode:
             "success": self.success if self.error is None else None,
             "truncated": self.truncated,
             "error": self.error,
-            "turns": [
-                {"observation": t.observation, "action": t.action, "reward": t.reward, "cut_off": t.cut_off}
-                | ({"legal_actions": list(t.legal_actions)} if t.legal_actions else {})
-                for t in self.turns
-            ],
+            "turns": [turn.record() for turn in self.turns],
             "last_observation": self.last_observation,
             "info": self.info,
         }

@@ -1,38 +1,134 @@
-"""Confidence intervals for means over episodes."""
+"""95% intervals for means over episodes. `benchmarks/coverage.py` measures how often they hold the truth.
+
+Values in one cluster, such as one task's episodes, are not independent.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
+Bounds = tuple[float, float]
 _Z = 1.959963984540054
+_ROUNDING = 1e-9
+"""What summing an episode's step rewards may add to its score."""
+_SIGN_FLIPS = 20_000
 
 
-def interval(values: Sequence[float], clusters: Sequence[Hashable]) -> tuple[float, float]:
-    """A 95% interval for the mean. Values in one cluster, such as one task's episodes, are not independent.
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    ci95: Bounds
 
-    Values from 0 to 1 get Wilson's interval, which stays sensible at 0% and 100%; others get Student's.
-    """
-    mean, count = fmean(values), len(values)
-    residuals = defaultdict[Hashable, float](float)
-    for value, cluster in zip(values, clusters, strict=True):
-        residuals[cluster] += value - mean
-    groups = len(residuals)
-    variance = sum(total**2 for total in residuals.values()) / count**2
-    if min(values) >= 0 and max(values) <= 1:
-        # How many independent coin tosses would be as precise.
-        effective = mean * (1 - mean) / variance if variance > 1e-18 else groups
-        return _wilson(mean, min(effective, count) if set(values) <= {0, 1} else effective)
+    def written(self, style: str) -> str:
+        """As in "42% (31% to 54%)", for the format ".0%"."""
+        return f"{self.mean:{style}} ({self.ci95[0]:{style}} to {self.ci95[1]:{style}})"
+
+
+def interval(values: Sequence[float], clusters: Sequence[Hashable]) -> Bounds:
+    """Values from 0 to 1 get Wilson's interval, which stays sensible at 0% and 100%."""
+    if not _are_shares(values):
+        return unbounded_interval(values, clusters)
+    mean = fmean(values)
+    share, errors = min(max(mean, 0.0), 1.0), _errors(values, clusters)
+    groups, variance = len(errors), sum(error**2 for error in errors)
+    if variance < _ROUNDING**2:
+        low, high = _wilson(share, groups, _Z)
+    else:
+        # How many independent coin tosses would be as precise. The variance is biased low by one cluster.
+        tosses = 1 + share * (1 - share) / variance * (groups - 1) / groups
+        if set(values) <= {0, 1}:
+            tosses = min(tosses, len(values))
+        # Where each cluster is all or nothing, the mean fixes the variance, and none of it is estimated.
+        estimated = 1 - groups / tosses
+        # Near 0% and 100%, a few clusters make all the variance, so it is known less well (Satterthwaite).
+        freedom = min(groups - 1, 2 * variance**2 / sum(error**4 for error in errors))
+        low, high = _wilson(share, tosses, _student(freedom / estimated) if estimated > _ROUNDING else _Z)
+    return min(low, mean), max(high, mean)
+
+
+def unbounded_interval(values: Sequence[float], clusters: Sequence[Hashable]) -> Bounds:
+    """Student's interval, with Hall's correction for skew: lengths and costs have long tails."""
+    mean, errors = fmean(values), _errors(values, clusters)
+    groups, spread = len(errors), math.hypot(*errors)
     if groups == 1:
         return -math.inf, math.inf
+    skew = sum((error / spread) ** 3 for error in errors) / 3 if spread else 0.0
+
+    def bound(quantile: float) -> float:
+        if abs(skew) > _ROUNDING:
+            quantile = (math.cbrt(1 + 3 * skew * (quantile - skew / 2)) - 1) / skew
+        return mean - quantile * spread * math.sqrt(groups / (groups - 1))
+
+    quantile = _student(groups - 1)
+    return bound(quantile), bound(-quantile)
+
+
+def difference_interval(
+    first: Sequence[float], second: Sequence[float], clusters: Sequence[Hashable]
+) -> Bounds:
+    """For the mean of `second - first`, whose values come in pairs."""
+    differences = [b - a for a, b in zip(first, second, strict=True)]
+    if not _are_shares([*first, *second]):
+        return unbounded_interval(differences, clusters)
+    mean, errors = fmean(differences), _errors(differences, clusters)
+    groups, largest = len(errors), max(map(abs, differences))
+    # Half a win and half a loss are added, after Agresti and Min, since few pairs may differ, or none.
+    unseen = (largest if largest > _ROUNDING else 1.0) / groups
+    margin = _student(groups) * math.hypot(*errors, unseen) * groups / (groups + 1)
+    centre = mean * groups / (groups + 1)
+    return min(mean, max(-1.0, centre - margin)), max(mean, min(1.0, centre + margin))
+
+
+def sign_flip_test(differences: Sequence[float]) -> float:
+    """The two-sided p-value, if each difference was as likely to have the other sign.
+
+    It is exact where they are few, or all of one size, which is McNemar's test. Otherwise it is sampled.
+    """
+    from scipy import stats
+
+    values = np.array([difference for difference in differences if difference])
+    if len(values) < 2:
+        return 1.0
+    if np.allclose(abs(values), abs(values[0]), atol=0):
+        return float(stats.binomtest(int((values > 0).sum()), len(values)).pvalue)
+    options = {"permutation_type": "samples", "n_resamples": _SIGN_FLIPS, "batch": 500}
+    return float(stats.permutation_test((values,), np.sum, random_state=0, **options).pvalue)
+
+
+def weighted_sum(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
+    """Of independent means, with weights that sum to 1. Each side's margins add in squares (MOVER)."""
+    mean = fmean([estimate.mean for estimate in estimates], weights)
+    below, above = (
+        math.hypot(*(w * (e.ci95[side] - e.mean) for e, w in zip(estimates, weights, strict=True)))
+        for side in (0, 1)
+    )
+    return Estimate(mean, (mean - below, mean + above))
+
+
+def _are_shares(values: Sequence[float]) -> bool:
+    return min(values) >= -_ROUNDING and max(values) <= 1 + _ROUNDING
+
+
+def _errors(values: Sequence[float], clusters: Sequence[Hashable]) -> list[float]:
+    """How far each cluster pulls the mean."""
+    mean, totals = fmean(values), defaultdict[Hashable, float](float)
+    for value, cluster in zip(values, clusters, strict=True):
+        totals[cluster] += value - mean
+    return [total / len(values) for total in totals.values()]
+
+
+def _student(freedom: float) -> float:
     from scipy.special import stdtrit
 
-    margin = float(stdtrit(groups - 1, 0.975)) * math.sqrt(variance * groups / (groups - 1))
-    return mean - margin, mean + margin
+    return float(stdtrit(freedom, 0.975))
 
 
-def _wilson(share: float, count: float) -> tuple[float, float]:
-    centre = share + _Z**2 / (2 * count)
-    margin = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-    scale = 1 + _Z**2 / count
-    return min(share, max(0.0, (centre - margin) / scale)), max(share, min(1.0, (centre + margin) / scale))
+def _wilson(share: float, count: float, quantile: float) -> Bounds:
+    centre = share + quantile**2 / (2 * count)
+    margin = quantile * math.sqrt(share * (1 - share) / count + quantile**2 / (4 * count**2))
+    scale = 1 + quantile**2 / count
+    return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from spicegym.errors import InputError
 
@@ -51,11 +51,20 @@ class Tokens:
     """Which model object drew them, so that a learner never trains on another's samples."""
 
 
+class Usage(NamedTuple):
+    """Counts of tokens."""
+
+    prompt: int
+    sampled: int
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str
     cut_off: bool = False
     tokens: Tokens | None = None
+    usage: Usage | None = None
+    """From a server that counts tokens but may not give their ids."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A run's folder. Whenever its process dies, the folder holds a whole, earlier state."""
 
+import collections
 import contextlib
 import importlib.metadata
 import json
@@ -22,6 +23,7 @@ from spicegym.tasks.files import decode
 
 FORMAT = 1
 CONFIG, METRICS, EPISODES = "config.toml", "metrics.jsonl", "episodes.jsonl"
+REPLIES, SUMMARY = "replies.jsonl", "summary.json"
 WEIGHTS = ".weights"
 """Where weights wait for a server to read them."""
 _MAX_CONFIG_LENGTH = 10_000_000
@@ -33,8 +35,9 @@ _LIBRARIES = ("spicegym", "gymnasium", "numpy", "torch", "transformers", "peft")
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, syncs_appends: bool = True) -> None:
         self.path = Path(path).expanduser().absolute()
+        self._syncs_appends = syncs_appends
         self._attachments = AttachmentStore(self.path)
 
     @property
@@ -49,7 +52,8 @@ class RunFolder:
         ours: tuple[str, ...] = (
             METRICS,
             EPISODES,
-            "summary.json",
+            REPLIES,
+            SUMMARY,
             "checkpoint.safetensors",
             "model",
             "initial_model",
@@ -113,7 +117,8 @@ class RunFolder:
                 written = 0
                 while written < len(lines):
                     written += log.write(lines[written:])
-                os.fsync(log.fileno())
+                if self._syncs_appends:
+                    os.fsync(log.fileno())
             except BaseException:
                 log.truncate(size)
                 raise
@@ -126,9 +131,23 @@ class RunFolder:
             for turn, entry in zip(episode.turns, records[-1]["turns"], strict=True):
                 if turn.files:
                     entry["files"] = {name: self._attachments.keep(name, c) for name, c in turn.files.items()}
-        if self._attachments.path.is_dir():
+        if self._syncs_appends and self._attachments.path.is_dir():
             _sync(self._attachments.path)
         self.append(EPISODES, records)
+
+    def end_line(self, name: str) -> None:
+        """Make a log fit to append to: drop a last line that a kill cut short, or end one that is whole."""
+        path = self.path / name
+        if not path.exists():
+            return
+        with explaining_write_failure(path), path.open("r+b") as log:
+            last = b"".join(collections.deque(log, maxlen=1))
+            if last and not last.endswith(b"\n"):
+                try:
+                    json.loads(last)
+                    log.write(b"\n")
+                except ValueError:
+                    log.truncate(log.tell() - len(last))
 
     def abandon_if_unstarted(self) -> None:
         """Free the folder if no step was recorded, so that a corrected command can use it."""
@@ -187,6 +206,18 @@ def storable(value: Any) -> Any:
     if isinstance(value, str | int | float):
         return value
     return LIVE_OBJECT + str(getattr(value, "__name__", None) or getattr(value, "name", type(value).__name__))
+
+
+def anchored(value: Any) -> Any:
+    """A path or a `file.py:name` in full, so that it holds in any directory. All else stays as it is."""
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = os.fspath(value)
+    file, colon, name = text.rpartition(":")
+    if file.lower().endswith(".py"):
+        return anchored(file) + colon + name
+    path = os.path.expanduser(text)  # noqa: PTH111 - unlike Path's, these two take any text
+    return str(Path(path).resolve()) if os.path.exists(path) else text  # noqa: PTH110
 
 
 def installed_version(name: str) -> str | None:

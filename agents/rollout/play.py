@@ -41,7 +41,9 @@ async def play(episode: Episode, env: Driver, model: Model, sampling: Sampling, 
         legal = legal_actions_of(env.env)
         following, reward, terminated, truncated, episode.info = await env.step(reply.text)
         files = env.take_files()
-        episode.turns.append(Turn(observation, reply.text, reward, reply.cut_off, reply.tokens, files, legal))
+        episode.turns.append(
+            Turn(observation, reply.text, reward, reply.cut_off, reply.tokens, files, legal, reply.usage)
+        )
         for child in env.take_children():
             child.group = f"{turn}/{child.group}"
             episode.children.append(child)

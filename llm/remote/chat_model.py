@@ -11,7 +11,7 @@ from spicegym.llm.remote.balancer import Balancer
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.remote.io_thread import on_io_thread
 from spicegym.llm.settings import ModelSettings
-from spicegym.model import Model, Reply, Request, Tokens, as_utf8
+from spicegym.model import Model, Reply, Request, Tokens, Usage, as_utf8
 
 _ROUTE = "/chat/completions"
 _MAX_STOPS = 4
@@ -45,7 +45,8 @@ class ChatModel(Model):
             if limit and (used := (answer.get("usage") or {}).get("prompt_tokens", 0)) >= limit:
                 raise ContextOverflowError(f"A prompt of {used:,} tokens is past max_context={limit:,}.")
             text = request.sampling.until_stop(_text(choice["message"]))
-            return Reply(text, choice["finish_reason"] == "length", self._tokens(answer, request))
+            cut_off = choice["finish_reason"] == "length"
+            return Reply(text, cut_off, self._tokens(answer, request), _usage(answer))
 
     def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling
@@ -92,6 +93,11 @@ class ChatModel(Model):
 
     def __reduce__(self) -> tuple[type, tuple[Address, ModelSettings]]:
         return ChatModel, (self._address, self._settings)
+
+
+def _usage(answer: dict[str, Any]) -> Usage | None:
+    counts = [(answer.get("usage") or {}).get(key) for key in ("prompt_tokens", "completion_tokens")]
+    return Usage(*counts) if all(isinstance(count, int) for count in counts) else None
 
 
 def _text(message: dict[str, Any]) -> str:

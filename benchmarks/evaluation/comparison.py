@@ -1,0 +1,148 @@
+"""Whether one run is better than another, from the problems that both played."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+from spicegym.benchmarks.evaluation.plan import TASK_FILES
+from spicegym.benchmarks.evaluation.saved import SavedRun
+from spicegym.benchmarks.evaluation.summary import in_json_types, problem_of
+from spicegym.episodes import Episode, Group
+from spicegym.errors import InputError
+from spicegym.intervals import Bounds, Estimate, difference_interval, sign_flip_test, weighted_sum
+
+_log = logging.getLogger("spicegym")
+_Score = Callable[[Episode], float]
+
+
+@dataclass(frozen=True)
+class Difference:
+    first: float
+    second: float
+    difference: float
+    """`second - first`."""
+    ci95: Bounds
+    p_value: float
+    """The chance of a difference this large, either way, between two runs of one agent."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    reward: Difference
+    success: Difference
+    tasks: int
+    """Those that both runs scored."""
+    better: int
+    """Tasks on which the second run earned more."""
+    worse: int
+    left_out: int
+    """Episodes of either run that failed, or that have no counterpart."""
+    environments: dict[str, "Comparison"] = field(default_factory=dict)
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(in_json_types(asdict(self)))
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """Each run's scored tries at the problems that they share."""
+
+    tasks: list[Hashable]
+    first: list[Group]
+    second: list[Group]
+    left_out: int
+
+    def means(self, score: _Score) -> tuple[list[float], list[float]]:
+        first, second = ([fmean(map(score, tries)) for tries in run] for run in (self.first, self.second))
+        return first, second
+
+    def gains(self, score: _Score) -> list[float]:
+        """Each task's part of the mean difference. Rounding makes none of them a win."""
+        gains = defaultdict[Hashable, float](float)
+        for task, first, second in zip(self.tasks, *self.means(score), strict=True):
+            gains[task] += second - first
+        return [round(gain, 12) / len(self.tasks) for gain in gains.values()]
+
+
+def compare(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> Comparison:
+    """A paired test between the folders of two evaluations, of one environment or of one suite."""
+    a, b = SavedRun.open(first), SavedRun.open(second)
+    if not (a.config.environments or b.config.environments):
+        return _compared([_paired(a, b)], [1.0])
+    if a.config.env != b.config.env:
+        raise InputError(f"{a.path} played {a.config.env} and {b.path} played {b.config.env}.")
+    pairs = {env: _paired(a.part(env), b.part(env)) for env in a.config.environments}
+    parts = {env: _compared([each], [1.0]) for env, each in pairs.items()}
+    return _compared(list(pairs.values()), list(a.config.environments.values()), parts)
+
+
+def _compared(
+    pairs: Sequence[_Pairs], weights: Sequence[float], environments: Mapping[str, Comparison] | None = None
+) -> Comparison:
+    gains = [gain for each in pairs for gain in each.gains(_reward)]
+    return Comparison(
+        reward=_difference(pairs, weights, _reward),
+        success=_difference(pairs, weights, lambda episode: float(episode.success)),
+        tasks=len(gains),
+        better=sum(gain > 0 for gain in gains),
+        worse=sum(gain < 0 for gain in gains),
+        left_out=sum(each.left_out for each in pairs),
+        environments=dict(environments or {}),
+    )
+
+
+def _reward(episode: Episode) -> float:
+    return episode.reward
+
+
+def _difference(pairs: Sequence[_Pairs], weights: Sequence[float], score: _Score) -> Difference:
+    firsts, seconds, differences, gains = [], [], [], []
+    for each, weight in zip(pairs, weights, strict=True):
+        first, second = each.means(score)
+        firsts.append(fmean(first))
+        seconds.append(fmean(second))
+        differences.append(Estimate(seconds[-1] - firsts[-1], difference_interval(first, second, each.tasks)))
+        gains += [weight * gain for gain in each.gains(score)]
+    total = weighted_sum(differences, weights)
+    return Difference(
+        fmean(firsts, weights), fmean(seconds, weights), total.mean, total.ci95, sign_flip_test(gains)
+    )
+
+
+def _paired(a: SavedRun, b: SavedRun) -> _Pairs:
+    played = [list(run.episodes().values()) for run in (a, b)]
+    first, second = map(_by_problem, played)
+    shared = [problem for problem in first if problem in second]
+    changed = sum(first[p][0].turns[0].observation != second[p][0].turns[0].observation for p in shared)
+    if (changed or not shared) and _task_source(a) != _task_source(b):
+        raise InputError(f"{a.path} played {_task_source(a)}, and {b.path} played {_task_source(b)}.")
+    if not shared:
+        raise InputError(
+            f"{a.path} and {b.path} share no scored episode. Evaluate both with one seed and --episodes."
+        )
+    if changed:
+        _log.warning(
+            f"{changed} of {len(shared)} problems of {b.config.env} have a different prompt in each run."
+        )
+    left_out = sum(map(len, played)) - sum(len(first[p]) + len(second[p]) for p in shared)
+    return _Pairs(
+        [task for task, _ in shared], [first[p] for p in shared], [second[p] for p in shared], left_out
+    )
+
+
+def _by_problem(episodes: Sequence[Episode]) -> dict[tuple[Hashable, int | None], Group]:
+    problems: dict[tuple[Hashable, int | None], Group] = {}
+    for episode in episodes:
+        if episode.error is None and episode.turns:
+            problems.setdefault(problem_of(episode), []).append(episode)
+    return problems
+
+
+def _task_source(run: SavedRun) -> str:
+    arguments = run.config.env_args
+    choices = (f"{key}={arguments[key]}" for key in ("split", "level", *TASK_FILES) if key in arguments)
+    return " ".join([run.config.env, *choices])

@@ -1,0 +1,87 @@
+"""Starting, resuming and tidying an evaluation's folder."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from spicegym.benchmarks.evaluation.plan import LOGISTICS, EvalSettings
+from spicegym.benchmarks.evaluation.replies import Key
+from spicegym.benchmarks.evaluation.saved import SavedRun, read_records
+from spicegym.errors import InputError
+from spicegym.runs import CONFIG, EPISODES, REPLIES, RunFolder, storable
+
+
+def check_resumable(out: object, resume: bool) -> None:
+    if resume and out is None:
+        raise InputError("--resume needs --out, the folder of the run to go on with.")
+
+
+@contextlib.contextmanager
+def claimed(folder: RunFolder, config: Mapping[str, Any], resume: bool) -> Iterator[SavedRun]:
+    """A run that fails before it has anything to keep frees the folder for a corrected command."""
+    resuming = resume and folder.holds_run
+    if not resuming:
+        _check_is_free(folder)
+    with folder.locked():
+        if resuming:
+            _check_unchanged(SavedRun.open(folder.path), config)
+        else:
+            _check_is_free(folder)  # Another process may have come and gone.
+            folder.write_config(config)
+        try:
+            yield SavedRun.open(folder.path)
+        except BaseException:
+            if not resuming and not _has_progress(folder):
+                for name in (EPISODES, REPLIES, CONFIG):
+                    (folder.path / name).unlink(missing_ok=True)
+            raise
+
+
+def keep_only(folder: RunFolder, episodes: Iterable[Key]) -> None:
+    """Rewrite episodes.jsonl with these episodes, in this order."""
+    lines = {
+        (record["group"], record.get("sample", 0)): json.dumps(record) + "\n"
+        for record, _ in read_records(folder.path / EPISODES)
+    }
+    with folder.replacing(EPISODES) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(lines[key] for key in episodes)
+
+
+def _check_is_free(folder: RunFolder) -> None:
+    folder.check_is_free(", or pass --resume to go on with it")
+
+
+def _has_progress(folder: RunFolder) -> bool:
+    return (
+        any(read_records(folder.path / REPLIES))
+        or any(record["error"] is None for record, _ in read_records(folder.path / EPISODES))
+        or any(folder.path.glob(f"*/{CONFIG}"))
+    )
+
+
+def _check_unchanged(run: SavedRun, config: Mapping[str, Any]) -> None:
+    # An older run did not record its number of tasks.
+    saved = {"num_tasks": config.get("num_tasks"), **run.config.model_dump(exclude_none=True)}
+    before, now = _choices(saved), _choices(config)
+    for key in before | now:
+        if before.get(key) != now.get(key):
+            was, wanted = (repr(side[key]) if key in side else "unset" for side in (before, now))
+            raise InputError(
+                f"{run.path} was started with {key} {was}, so it cannot resume with {wanted}. "
+                "Repeat its command, or choose another folder."
+            )
+    if run.config.tasks_sha256 not in (None, config.get("tasks_sha256")):
+        raise InputError(
+            f"{config['env_args']['tasks']} has changed since {run.path} was started. "
+            "Put it back as it was, or choose another folder."
+        )
+
+
+def _choices(config: Mapping[str, Any]) -> dict[str, Any]:
+    """All that decides a run's result."""
+    settings = EvalSettings.parse(config["settings"]).model_dump(exclude=set(LOGISTICS), exclude_none=True)
+    arguments = {f"the argument {key}": value for key, value in config.get("env_args", {}).items()}
+    keys = ("env", "model", "rescored_from", "num_tasks", "episodes", "samples")
+    outline = {key: config[key] for key in keys if config.get(key) is not None}
+    return dict(storable(outline | arguments | settings))

@@ -1,0 +1,60 @@
+"""From the caller's arguments to an evaluation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spicegym.arguments import check_whole
+from spicegym.benchmarks.evaluation.agent import Agent
+from spicegym.benchmarks.evaluation.folder import check_resumable
+from spicegym.benchmarks.evaluation.plan import EvalSettings, Plan, on_split
+from spicegym.benchmarks.evaluation.playing import Out, play_plan
+from spicegym.benchmarks.evaluation.suites import find_suite, play_suite, weights
+from spicegym.benchmarks.evaluation.summary import Evaluation
+from spicegym.errors import InputError
+from spicegym.factory import EnvFactory, EnvSource
+from spicegym.llm.specs import ModelSource
+
+
+def evaluate(
+    env: EnvSource,
+    model: ModelSource,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    split: str | None = None,
+    episodes: int | None = None,
+    samples: int = 1,
+    out: Out = None,
+    resume: bool = False,
+    **settings: Any,
+) -> Evaluation:
+    """Play each task once, greedily: those of a suite, of the test split, or of a given `tasks=` or `corpus=`.
+
+    `episodes` plays a seeded sample of the tasks, or goes round them again with new seeds. `samples` plays
+    each of those several times, at temperature 1 unless that is set. `resume` goes on with the run in `out`.
+    """
+    if episodes is not None:
+        episodes = check_whole("episodes", episodes, least=1)
+    if (samples := check_whole("samples", samples, least=1)) > 1:
+        settings = {"temperature": 1.0, **settings}
+    check_resumable(out, resume)
+    parsed = EvalSettings.parse(settings)
+    if (suite := find_suite(env)) is None:
+        plan = Plan.checked(on_split(EnvFactory(env, env_args), split), episodes, samples, settings)
+        return play_plan(plan, Agent(model, parsed), out, resume, "evaluating")
+
+    if env_args or split or episodes or parsed.seed:
+        raise InputError(
+            f"{env} fixes its tasks, so it takes no --arg, --split, --episodes or seed. "
+            "To change them, evaluate one of its environments."
+        )
+    plans = {entry.env: entry.plan(samples, settings) for entry in suite}
+    agent = Agent(model, parsed)
+    config = {
+        "env": env,
+        "model": agent.name,
+        "episodes": sum(entry.episodes for entry in suite),
+        "samples": samples,
+        "environments": weights(suite),
+        "settings": parsed.model_dump(exclude_unset=True, exclude_none=True),
+    }
+    return play_suite(config, lambda name, to: play_plan(plans[name], agent, to, resume, name), out, resume)

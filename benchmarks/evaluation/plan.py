@@ -1,0 +1,90 @@
+"""What an evaluation plays, and how."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from pydantic import Field, model_validator
+
+from spicegym.arguments import check_choice
+from spicegym.errors import InputError
+from spicegym.factory import EnvFactory, task_count
+from spicegym.llm.settings import ModelSettings
+from spicegym.runs import anchored
+from spicegym.settings import PlaySettings
+from spicegym.tasks import Split
+
+EPISODES_IF_ENDLESS = 200
+TASK_FILES = ("tasks", "corpus")
+LOGISTICS = (
+    *("concurrency", "retries", "step_timeout", "max_error_rate"),
+    *("ray", "device", "server_timeout", "server_patience"),
+)
+"""The settings that say where and how patiently a run is played. They may change when it is resumed."""
+_PATH_ARGUMENTS = (*TASK_FILES, "shop", "catalogue", "experience", "data")
+
+
+class EvalSettings(PlaySettings, ModelSettings):
+    temperature: float = Field(0.0, ge=0)
+    critic: str | None = None
+    best_of: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _check_best_of(self) -> Self:
+        if (self.critic is None) != (self.best_of == 1):
+            raise InputError("critic and best_of go together: a sweet-rl run's folder, and 2 or more.")
+        return self
+
+
+@dataclass(frozen=True)
+class Plan:
+    factory: EnvFactory
+    num_tasks: int | None
+    episodes: int
+    samples: int
+    """How often each of the `episodes` is played."""
+    settings: EvalSettings
+
+    @classmethod
+    def checked(
+        cls, factory: EnvFactory, episodes: int | None, samples: int, settings: Mapping[str, Any]
+    ) -> "Plan":
+        """Opens the environment, so that a bad argument or file is reported before a model is downloaded."""
+        parsed, env = EvalSettings.parse(settings), factory()
+        num_tasks = task_count(env)
+        env.close()
+        return cls(factory, num_tasks, episodes or num_tasks or EPISODES_IF_ENDLESS, samples, parsed)
+
+    def as_config(self) -> dict[str, Any]:
+        """Paths are written in full, so that the run can be scored again from any directory."""
+        name, arguments = self.factory.name, self.factory.arguments
+        return {
+            "env": anchored(name) if ":" in name else name,
+            "episodes": self.episodes,
+            "samples": self.samples,
+            "num_tasks": self.num_tasks or "endless",
+            **_digest_of(arguments.get("tasks")),
+            "env_args": {k: anchored(v) if k in _PATH_ARGUMENTS else v for k, v in arguments.items()},
+            "settings": self.settings.model_dump(exclude_none=True),
+        }
+
+
+def _digest_of(tasks: object) -> dict[str, str]:
+    """So that a run is not finished on other questions than it began with."""
+    if not isinstance(tasks, str | os.PathLike) or not os.path.isfile(path := anchored(tasks)):  # noqa: PTH113
+        return {}
+    with Path(path).open("rb") as file:
+        return {"tasks_sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+
+
+def on_split(factory: EnvFactory, split: str | None) -> EnvFactory:
+    given = factory.arguments.get("split")
+    if split and given and split != given:
+        raise InputError(f"The split is given twice, as {split!r} and as {given!r}.")
+    if split:
+        check_choice("split", split, get_args(Split))
+    has_own_tasks = any(factory.arguments.get(key) is not None for key in TASK_FILES)
+    return factory.given(split=split or given or ("all" if has_own_tasks else "test"))

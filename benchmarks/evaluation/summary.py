@@ -1,0 +1,188 @@
+"""From episodes to figures."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from numbers import Real
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from spicegym.episodes import Episode, scored
+from spicegym.errors import InfrastructureError, InputError
+from spicegym.intervals import Bounds, Estimate, interval, unbounded_interval, weighted_sum
+
+_COUNTS = ("episodes", "scored", "errors", "cut_off", "out_of_turns", "finished", "tasks")
+_COSTS = ("turns", "prompt_tokens", "sampled_tokens")
+_BY_K = ("pass_at_k", "pass_hat_k")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Means are over the scored episodes. A figure that is not known is None.
+
+    `episodes` is `scored + errors`, and `scored` is `finished + cut_off + out_of_turns`.
+    """
+
+    mean_reward: float
+    ci95: Bounds
+    success_rate: float
+    success_ci95: Bounds
+    episodes: int
+    scored: int
+    errors: int
+    cut_off: int
+    """Scored episodes in which a reply ran into the token limit."""
+    parts: dict[str, float]
+    """The mean of each number in the last `info`."""
+    out_of_turns: int | None = None
+    """Other scored episodes that ran out of turns or context."""
+    finished: int | None = None
+    tasks: int | None = None
+    turns: Estimate | None = None
+    prompt_tokens: Estimate | None = None
+    """In all of an episode's prompts, each of which holds the turns before it."""
+    sampled_tokens: Estimate | None = None
+    pass_at_k: dict[int, Estimate] = field(default_factory=dict)
+    """The chance that at least one of k tries succeeds."""
+    pass_hat_k: dict[int, Estimate] = field(default_factory=dict)
+    """pass^k: the chance that all of k tries succeed."""
+    environments: dict[str, "Evaluation"] = field(default_factory=dict)
+    """A suite's results, by id."""
+
+    @property
+    def reward(self) -> Estimate:
+        return Estimate(self.mean_reward, self.ci95)
+
+    @property
+    def success(self) -> Estimate:
+        return Estimate(self.success_rate, self.success_ci95)
+
+    def as_dict(self) -> dict[str, Any]:
+        """In JSON's types. A bound that one task cannot give is null."""
+        return dict(in_json_types(asdict(self)))
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> "Evaluation":
+        """Reads older summaries, which have fewer fields, and newer ones, which have more."""
+        values = {each.name: record[each.name] for each in fields(cls) if each.name in record}
+        values |= {key: _bounds(record[key]) for key in ("ci95", "success_ci95")}
+        values |= {key: _estimate(record[key]) for key in _COSTS if record.get(key)}
+        values |= {key: {int(k): _estimate(e) for k, e in record.get(key, {}).items()} for key in _BY_K}
+        values["environments"] = {env: cls.from_dict(r) for env, r in record.get("environments", {}).items()}
+        return cls(**values)
+
+
+def summarise(episodes: Sequence[Episode]) -> Evaluation:
+    """Episodes with the same task and seed are tries at one problem, for pass@k and pass^k."""
+    if not episodes:
+        raise InputError("There are no episodes to summarise.")
+    kept = scored(list(episodes))
+    if not kept:
+        raise InfrastructureError(f"No episode could be scored. {episodes[0].error}")
+    tasks = [task_of(episode) for episode in kept]
+    rewards, successes = [e.reward for e in kept], [float(e.success) for e in kept]
+    cut_off = sum(episode.cut_off for episode in kept)
+    out_of_turns = sum(episode.truncated and not episode.cut_off for episode in kept)
+    usages = [usage for episode in kept if (usage := episode.usage)]
+    pass_at_k, pass_hat_k = _pass_rates(episodes)
+
+    def cost(counts: Sequence[int]) -> Estimate | None:
+        if len(counts) < len(kept):
+            return None
+        low, high = unbounded_interval(counts, tasks)
+        return Estimate(fmean(counts), (max(low, 0.0), high))
+
+    return Evaluation(
+        mean_reward=fmean(rewards),
+        ci95=interval(rewards, tasks),
+        success_rate=fmean(successes),
+        success_ci95=interval(successes, tasks),
+        episodes=len(episodes),
+        scored=len(kept),
+        errors=len(episodes) - len(kept),
+        cut_off=cut_off,
+        parts=_mean_parts(kept),
+        out_of_turns=out_of_turns,
+        finished=len(kept) - cut_off - out_of_turns,
+        tasks=len(set(tasks)),
+        turns=cost([len(episode.turns) for episode in kept]),
+        prompt_tokens=cost([usage.prompt for usage in usages]),
+        sampled_tokens=cost([usage.sampled for usage in usages]),
+        pass_at_k=pass_at_k,
+        pass_hat_k=pass_hat_k,
+    )
+
+
+def summarise_suite(results: Mapping[str, Evaluation], weights: Mapping[str, float]) -> Evaluation:
+    """Counts are added up, and means are weighted."""
+    each, shares = list(results.values()), [weights[env] for env in results]
+    reward = weighted_sum([r.reward for r in each], shares)
+    success = weighted_sum([r.success for r in each], shares)
+    figures: dict[str, Any] = {key: sum(getattr(r, key) for r in each) for key in _COUNTS}
+    for key in _COSTS:
+        costs = [getattr(r, key) for r in each]
+        figures[key] = weighted_sum(costs, shares) if all(costs) else None
+    for key in _BY_K:
+        rates = [getattr(r, key) for r in each]
+        ks = min(rates, key=len)
+        figures[key] = {k: weighted_sum([by_k[k] for by_k in rates], shares) for k in ks}
+    return Evaluation(
+        reward.mean, reward.ci95, success.mean, success.ci95, parts={}, environments=dict(results), **figures
+    )
+
+
+def task_of(episode: Episode) -> Hashable:
+    return episode.group if episode.task is None else episode.task
+
+
+def problem_of(episode: Episode) -> tuple[Hashable, int | None]:
+    """The seed is part of it, since it may choose the question that a task asks."""
+    return task_of(episode), episode.seed
+
+
+def in_json_types(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): in_json_types(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [bound if math.isfinite(bound) else None for bound in value]
+    return value
+
+
+def _bounds(pair: Sequence[float | None]) -> Bounds:
+    low, high = pair
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def _estimate(record: Mapping[str, Any]) -> Estimate:
+    return Estimate(record["mean"], _bounds(record["ci95"]))
+
+
+def _pass_rates(episodes: Sequence[Episode]) -> tuple[dict[int, Estimate], dict[int, Estimate]]:
+    """The unbiased estimates, for each k that every problem was tried for.
+
+    A problem that errors left with fewer than k scored tries has no part in that k.
+    """
+    most = min(Counter(map(problem_of, episodes)).values())
+    tries = Counter(problem_of(episode) for episode in episodes if episode.error is None)
+    wins = Counter(problem_of(episode) for episode in episodes if episode.success)
+    any_pass, all_pass = {}, {}
+    for k in range(1, min(most, max(tries.values())) + 1):
+        problems = [problem for problem, count in tries.items() if count >= k]
+        tasks = [task for task, _ in problems]
+        some = [1 - math.comb(tries[p] - wins[p], k) / math.comb(tries[p], k) for p in problems]
+        every = [math.comb(wins[p], k) / math.comb(tries[p], k) for p in problems]
+        any_pass[k] = Estimate(fmean(some), interval(some, tasks))
+        all_pass[k] = Estimate(fmean(every), interval(every, tasks))
+    return any_pass, all_pass
+
+
+def _mean_parts(episodes: Sequence[Episode]) -> dict[str, float]:
+    parts: dict[str, list[float]] = {}
+    for episode in episodes:
+        for key, value in episode.info.items():
+            if key != "success" and isinstance(value, Real | np.bool_) and math.isfinite(value):
+                parts.setdefault(str(key), []).append(float(value))
+    return {key: fmean(values) for key, values in parts.items()}

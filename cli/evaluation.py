@@ -1,0 +1,88 @@
+"""`spicegym eval`, `rescore` and `compare`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from spicegym.cli.options import Args, Json, Sets
+from spicegym.cli.output import show_comparison, show_evaluation
+from spicegym.cli.values import parse_pairs
+from spicegym.errors import InfrastructureError
+
+_Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")]
+
+
+def evaluate(
+    env: Annotated[
+        str, typer.Argument(help="An id, file.py:Class, module:Class, Suite-Mini-v0 or Suite-Full-v0.")
+    ],
+    model: Annotated[
+        str, typer.Option(help="A Hugging Face name, a folder, a server's spec, file.py:function, or expert.")
+    ],
+    split: Annotated[str | None, typer.Option(help="train, test or all.")] = None,
+    episodes: Annotated[int | None, typer.Option(help="By default, one for each task.")] = None,
+    samples: Annotated[int, typer.Option(help="Play each this often, for pass@k and pass^k.")] = 1,
+    arg: Args = None,
+    set_: Sets = None,
+    out: Annotated[str | None, typer.Option(help="A folder to keep the episodes in.")] = None,
+    resume: _Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Measure an agent, greedily, on a suite, on the test split or on all of a given task file."""
+    from spicegym import benchmarks
+
+    flags = {"split": split, "episodes": episodes, "samples": samples, "out": out, "resume": resume}
+    settings = parse_pairs("--set", set_, reserved=("env", "model", "env_args", *flags))
+    with _measuring(out):
+        result = benchmarks.evaluate(env, model, env_args=parse_pairs("--arg", arg), **flags | settings)
+    show_evaluation(result, as_json)
+
+
+def rescore(
+    run: Annotated[str, typer.Argument(help="The folder of an evaluation.")],
+    env: Annotated[str | None, typer.Option(help="By default, the run's own.")] = None,
+    arg: Args = None,
+    set_: Sets = None,
+    out: Annotated[str | None, typer.Option(help="A new folder to keep the episodes in.")] = None,
+    resume: _Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Score an evaluation's saved replies again, without calling the agent."""
+    from spicegym import benchmarks
+
+    flags = {"env": env, "out": out, "resume": resume}
+    settings = parse_pairs("--set", set_, reserved=("run", "env_args", *flags))
+    with _measuring(out):
+        result = benchmarks.rescore(run, env_args=parse_pairs("--arg", arg), **flags | settings)
+    show_evaluation(result, as_json)
+
+
+def compare(
+    first: Annotated[str, typer.Argument(help="The folder of an evaluation.")],
+    second: Annotated[str, typer.Argument(help="Another, of the same tasks.")],
+    as_json: Json = False,
+) -> None:
+    """Test whether two evaluations differ, task by task."""
+    from spicegym import benchmarks
+
+    show_comparison(benchmarks.compare(first, second), as_json)
+
+
+@contextlib.contextmanager
+def _measuring(out: str | None) -> Iterator[None]:
+    from spicegym.runs import RunFolder
+
+    def advice() -> str:
+        return " Run the same command with --resume to go on." if out and RunFolder(out).holds_run else ""
+
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # An environment's own prints must not spoil the JSON.
+            yield
+    except KeyboardInterrupt:
+        print(f"Stopped.{advice()}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    except InfrastructureError as error:
+        raise InfrastructureError(f"{error}{advice()}") from error
