@@ -1,6 +1,6 @@
 """Measuring agents, and spicegym itself."""
 
-from spicegym.benchmarks.evaluation import Evaluation, evaluate
+from spicegym.benchmarks.evaluation import Comparison, Evaluation, compare, evaluate, rescore, summarise
 from spicegym.benchmarks.report import write_report
 
-__all__ = ["Evaluation", "evaluate", "write_report"]
+__all__ = ["Comparison", "Evaluation", "compare", "evaluate", "rescore", "summarise", "write_report"]
