@@ -17,7 +17,7 @@ from spicegym.factory import EnvFactory, EnvSource
 from spicegym.progress import is_follower
 from spicegym.recipes.config import Config, configure, recipe_module
 from spicegym.recipes.tracking import check_installed
-from spicegym.runs import METRICS, WEIGHTS, RunFolder
+from spicegym.runs import METRICS, SUMMARY, WEIGHTS, RunFolder
 from spicegym.tasks import NoSplitError
 
 _log = logging.getLogger("spicegym")
@@ -33,7 +33,7 @@ class Run:
     samples: list[str]
     """A few things that the model wrote, such as SPICE's questions."""
     report: Path | None = None
-    """Its report.html, or None if that could not be written."""
+    """Its report.html, or None if that could not be written. Of several processes, only the first has it."""
 
     @property
     def model(self) -> str:
@@ -99,11 +99,11 @@ def train(
                 training.save_model("model")
         results, samples = training.position.evaluations, training.position.memory.get("samples", [])
         summary = {"evaluations": results, "samples": samples, "steps": training.steps_done}
-        world.on_leader(lambda: folder.write_json("summary.json", summary))
+        world.on_leader(lambda: folder.write_json(SUMMARY, summary))
         policy.sampler.hand_over(policy.weights)
-        report = world.on_leader(lambda: _report(folder))
     evaluations = {label: Evaluation.from_dict(result) for label, result in results.items()}
-    return Run(folder.path, evaluations, samples, report)
+    # Only now, so that no server or other process waits while a long log is read.
+    return Run(folder.path, evaluations, samples, None if is_follower() else _report(folder))
 
 
 def _report(folder: RunFolder) -> Path | None:

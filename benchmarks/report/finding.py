@@ -1,14 +1,13 @@
 """Which runs some folders stand for, and what to call them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from spicegym.errors import InputError
-from spicegym.runs import CONFIG, EPISODES, METRICS, read_config
+from spicegym.runs import CONFIG, EPISODES, METRICS, SUMMARY, read_config
 
-SUMMARY, TREE = "summary.json", "tree.json"
+TREE = "tree.json"
 _SIGNS_OF_A_RUN = (METRICS, EPISODES, SUMMARY, TREE, ".lock")
 _MAX_DEPTH = 4
 
@@ -32,18 +31,13 @@ def find_runs(folders: Sequence[Path]) -> dict[str, Path]:
     return {path.relative_to(root).as_posix(): real for real, path in runs.items()}
 
 
-def is_suite(config: Mapping[str, Any]) -> bool:
-    """A suite's folder holds its overall result, and a run for each environment."""
-    return "environments" in config
-
-
 def _runs_in(folder: Path, depth: int) -> Iterator[Path]:
     names = {path.name for path in folder.iterdir()}
     # Other programs have a config.toml too.
     config = read_config(folder / CONFIG) if CONFIG in names and names.intersection(_SIGNS_OF_A_RUN) else {}
     if "env" in config:
         yield folder
-    if depth and ("env" not in config or is_suite(config)):
+    if depth:
         for name in sorted(names):
             if not name.startswith(".") and (folder / name).is_dir():
                 yield from _runs_in(folder / name, depth - 1)

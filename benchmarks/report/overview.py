@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from spicegym.benchmarks.report.finding import SUMMARY, TREE, is_suite
+from spicegym.benchmarks.report.finding import TREE
 from spicegym.benchmarks.report.records import (
+    HeldOut,
     Result,
     StepRecord,
     TrainingSummary,
@@ -18,15 +19,17 @@ from spicegym.benchmarks.report.records import (
 )
 from spicegym.benchmarks.report.trees import Search, read_search
 from spicegym.errors import InputError
-from spicegym.runs import CONFIG, METRICS, read_config
+from spicegym.runs import CONFIG, METRICS, SUMMARY, read_config
 
 _CHECKPOINT = "checkpoint.safetensors"
 _MAX_HEADER = 100_000_000
+_SCORES = ("mean_reward", "success_rate")
 
 
 @dataclass
 class Overview:
     name: str
+    folder: Path
     kind: str
     """A recipe's name, "eval", "suite" or "search"."""
     env: str
@@ -36,12 +39,26 @@ class Overview:
     results: dict[str, Result] = field(default_factory=dict)
     curves: list[dict[str, Any]] = field(default_factory=list)
     search: Search | None = None
+    in_suite: bool = False
+    """Whether its result is shown among its suite's."""
 
 
-def read_overview(name: str, folder: Path) -> Overview:
+def read_overviews(folders: Mapping[str, Path]) -> list[Overview]:
+    """A suite takes in its environments' results, and their own runs come last."""
+    runs = {folder: _read_overview(name, folder) for name, folder in folders.items()}
+    for suite in (run for run in runs.values() if run.kind == "suite"):
+        for env in read_config(suite.folder / CONFIG)["environments"]:
+            if part := runs.get(suite.folder / env):
+                part.in_suite = True
+                if part.results:
+                    suite.results[env] = next(iter(part.results.values()))
+    return sorted(runs.values(), key=lambda run: run.in_suite)
+
+
+def _read_overview(name: str, folder: Path) -> Overview:
     config = read_config(folder / CONFIG)
     settings = dict(_flattened(config))
-    run = Overview(name, "eval", settings.get("env", ""), settings.get("model", ""), settings)
+    run = Overview(name, folder, "eval", settings.get("env", ""), settings.get("model", ""), settings)
     run.finished = (folder / SUMMARY).exists()
     if "recipe" in config:
         run.kind = str(config["recipe"])
@@ -50,10 +67,12 @@ def read_overview(name: str, folder: Path) -> Overview:
         run.kind, run.search = "search", read_search(folder / TREE, config)
         run.finished = bool(run.search and run.search.finished)
     else:
-        run.kind = "suite" if is_suite(config) else "eval"
+        label = settings.get("env_args.split", "")
+        if isinstance(config.get("environments"), dict):
+            run.kind, label = "suite", "whole suite"
         # The first episodes to end are the short ones, so an unfinished evaluation is given no score.
         if run.finished:
-            run.results = {settings.get("env_args.split", ""): read_record(folder / SUMMARY, Result)}
+            run.results = {label: read_record(folder / SUMMARY, Result)}
     return run
 
 
@@ -73,7 +92,9 @@ def _curves(stage: str, steps: Sequence[StepRecord]) -> dict[str, Any]:
     lines = [
         {key: value for key, value in (step.model_extra or {}).items() if _is_finite(value)} for step in steps
     ]
-    metrics = dict.fromkeys(key for line in lines for key in line)
+    # A stage that samples nothing logs the scores of the examples that it imitates, and not the model's.
+    left_out = _SCORES if all(line.get("sampled_tokens") == 0 for line in lines) else ()
+    metrics = dict.fromkeys(key for line in lines for key in line if key not in left_out)
     return {
         "stage": stage,
         "steps": [step.step for step in steps],
@@ -90,7 +111,7 @@ def _results_in_checkpoint(path: Path) -> dict[str, Result]:
     try:
         with path.open("rb") as file:
             header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER)))
-        return parse(header["__metadata__"]["position"], TrainingSummary, str(path)).evaluations
+        return parse(header["__metadata__"]["position"], HeldOut, str(path)).evaluations
     except FileNotFoundError:
         return {}
     except (OSError, ValueError, LookupError, TypeError):

@@ -10,10 +10,10 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spicegym.benchmarks.report import images
+from spicegym.benchmarks.report import images, table
 from spicegym.benchmarks.report.archive import Archive
 from spicegym.benchmarks.report.finding import find_runs
-from spicegym.benchmarks.report.overview import read_overview
+from spicegym.benchmarks.report.overview import read_overviews
 from spicegym.benchmarks.report.transcripts import Row, Transcripts
 from spicegym.errors import InputError, explaining_write_failure
 
@@ -57,24 +57,22 @@ def _chosen_target(target: Path) -> Path:
 
 
 def _render(runs: Mapping[str, Path]) -> Iterator[str]:
-    folders, archive = list(runs.values()), Archive()
-    overviews = [read_overview(name, folder) for name, folder in runs.items()]
+    overviews, archive = read_overviews(runs), Archive()
+    folders = [run.folder for run in overviews]
+    listed = [run for run in overviews if not run.in_suite]
     transcripts = Transcripts(folders, archive)
     data = {
         "runs": [
             {"name": run.name, "curves": run.curves, "tree": run.search and run.search.nodes(archive)}
             for run in overviews
         ],
-        "results": [
-            {"run": run.name, "env": run.env, "model": run.model, "measured": label} | result.model_dump()
-            for run in overviews
-            for label, result in run.results.items()
-        ],
+        "results": table.csv_records(listed),
         "columns": Row._fields,
         "rows": transcripts.rows,
     }
     return _template().generate(
-        runs=overviews,
+        runs=listed,
+        extras=table.extra_columns(listed),
         data=data,
         left_out=transcripts.left_out,
         chunks=archive.chunks(),
@@ -96,7 +94,13 @@ def _template() -> "Template":
     )
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return jinja.from_string(
-        asset("page.html"), {"script": script, "script_digest": digest, "style": asset("style.css")}
+        asset("page.html"),
+        {
+            "script": script,
+            "script_digest": digest,
+            "style": asset("style.css"),
+            "figures_of": table.figures_of,
+        },
     )
 
 

@@ -25,6 +25,7 @@ class TurnRecord(Record):
     action: str
     reward: float
     cut_off: bool = False
+    sampled_tokens: int | None = None
     files: dict[str, str | None] = {}
 
 
@@ -52,7 +53,14 @@ class StepRecord(Record):
     stage: str = "training"
 
 
+class Figure(Record):
+    mean: float | None = None
+    ci95: Bounds = (None, None)
+
+
 class Result(Record):
+    """An `Evaluation`, as any release stored it."""
+
     mean_reward: float | None
     success_rate: float | None = None
     ci95: Bounds = (None, None)
@@ -60,10 +68,19 @@ class Result(Record):
     episodes: int = 0
     errors: int = 0
     cut_off: int = 0
+    out_of_turns: int | None = None
+    turns: Figure | None = None
+    prompt_tokens: Figure | None = None
+    sampled_tokens: Figure | None = None
+    pass_at_k: dict[int, Figure] = {}
+    pass_hat_k: dict[int, Figure] = {}
 
 
-class TrainingSummary(Record):
+class HeldOut(Record):
     evaluations: dict[str, Result]
+
+
+class TrainingSummary(HeldOut):
     steps: int | None = None
 
 

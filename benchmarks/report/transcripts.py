@@ -82,7 +82,7 @@ class Transcripts:
 
     def _row(self, run: int, episode: EpisodeRecord) -> Row:
         turns = episode.turns
-        last_words = episode.error or (turns[-1].action if turns else "")
+        said = episode.error or " → ".join(turn.action.strip()[:_PREVIEW_CHARACTERS] for turn in turns)
         return Row(
             run=run,
             stage=episode.stage,
@@ -96,7 +96,7 @@ class Transcripts:
             truncated=episode.truncated,
             turns=len(turns),
             files=any(turn.files for turn in turns),
-            preview=last_words.strip()[:_PREVIEW_CHARACTERS],
+            preview=said[:_PREVIEW_CHARACTERS],
             entry=self._archive.add(_texts(episode)),
         )
 

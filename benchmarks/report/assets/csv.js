@@ -2,10 +2,16 @@
 
 const MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec";
 const NOT_READ_AS_TEXT = new RegExp(`^(\\P{L}|(true|false)\\s*$|(${MONTHS})[a-z]*\\W*\\d)`, "iu");
+// Where lists are separated by semicolons, a spreadsheet misses the quotes and starts a cell after one of these.
+const BEFORE_INNER_FORMULA = /[;\t\r\n](?=[ "]*[=+@-])/g;
+// Excel spills what passes 32,767 characters into other cells, where it too could start a formula.
+const MAX_CELL = 32_000;
 
 function csvCell(value) {
   if (typeof value !== "string") return String(value ?? "");
-  return `"${NOT_READ_AS_TEXT.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
+  const text = (NOT_READ_AS_TEXT.test(value) ? "'" : "") + value.replace(BEFORE_INNER_FORMULA, "$&'");
+  const ending = text.length > MAX_CELL ? " [cut short]" : "";
+  return `"${text.slice(0, MAX_CELL).replaceAll('"', '""')}${ending}"`;
 }
 
 const csvLine = (values) => `${values.map(csvCell).join(",")}\r\n`;
@@ -20,16 +26,6 @@ async function downloadCsv(name, records) {
   const href = URL.createObjectURL(new Blob(lines, { type: "text/csv" }));
   html("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-function resultRecords() {
-  return data.results.map(({ ci95, success_ci95, ...result }) => ({
-    ...result,
-    reward_low: ci95[0],
-    reward_high: ci95[1],
-    success_low: success_ci95[0],
-    success_high: success_ci95[1],
-  }));
 }
 
 /** A record for each turn, and one for an episode that failed before its first. */
@@ -53,6 +49,7 @@ async function* turnRecords(episodes) {
         action: turn.action,
         reward: turn.reward,
         cut_off: turn.cut_off,
+        sampled_tokens: turn.sampled_tokens,
         last_observation: place === turns.length - 1 ? last_observation : null,
       };
     }

@@ -3,16 +3,17 @@
 const MAIN_METRICS = ["mean_reward", "success_rate", "loss"];
 const CHART = { width: 400, height: 176, left: 46, right: 392, top: 8, bottom: 150, gap: 8 };
 const MAX_POINTS = 400;
+const LETTER_WIDTH = 6;
 
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 
-/** Round numbers from below `low` to above `high`. */
+/** Round numbers from `low` to `high`. A curve may pass the outer ones slightly, rather than add an empty strip. */
 function ticksFor(low, high) {
   if (high - low <= Math.abs(high) * 1e-9) [low, high] = [Math.min(0, low), Math.max(0, high) || (low < 0 ? 0 : 1)];
   const power = 10 ** Math.floor(Math.log10((high - low) / 4));
   const gap = [1, 2, 2.5, 5, 10].map((factor) => factor * power).find((size) => (high - low) / size <= 4.001);
-  const first = Math.floor(low / gap + 1e-9);
-  return Array.from({ length: Math.ceil(high / gap - 1e-9) - first + 1 }, (_, place) => (first + place) * gap);
+  const first = Math.floor(low / gap + 0.1);
+  return Array.from({ length: Math.ceil(high / gap - 0.1) - first + 1 }, (_, place) => (first + place) * gap);
 }
 
 /** The means of about a tenth of the points around each. The window narrows at the ends, to stay centred. */
@@ -33,23 +34,29 @@ function binned(points) {
   });
 }
 
-/** Each stage's place on the axis. Widths go by the root of the steps, so a short stage is still seen. */
+/** Each stage's place on the axis. Widths go by the logarithm of the steps, so a short stage is still seen. */
 function bandsFor(curves) {
-  const lengths = new Map();
-  for (const { stage, steps } of curves) lengths.set(stage, Math.max(lengths.get(stage) ?? 0, steps.length));
-  const weights = [...lengths.values()].map(Math.sqrt);
-  const unit = (CHART.right - CHART.left - CHART.gap * (lengths.size - 1)) / (mean(weights) * weights.length);
-  let left = CHART.left;
-  return [...lengths].map(([stage, steps], place) => {
-    const band = { stage, steps, left, width: weights[place] * unit };
-    left += band.width + CHART.gap;
-    return band;
+  const bands = distinct(curves.map(({ stage }) => stage)).map((stage) => {
+    const own = curves.filter((curve) => curve.stage === stage).map(({ steps }) => steps);
+    const steps = Math.max(...own.map(({ length }) => length));
+    // Runs are aligned at the start of the stage, which need not have the same number in each.
+    const starts = distinct(own.map(([start]) => start));
+    return { stage, steps, first: starts.length === 1 ? starts[0] : null, weight: Math.log(steps + 2) };
   });
+  const room = CHART.right - CHART.left - CHART.gap * (bands.length - 1);
+  const unit = room / bands.reduce((sum, { weight }) => sum + weight, 0);
+  let left = CHART.left;
+  for (const band of bands) {
+    Object.assign(band, { left, width: band.weight * unit });
+    left += band.width + CHART.gap;
+  }
+  return bands;
 }
 
-function bandView({ stage, steps, left, width }) {
-  const full = `${stage} · ${counted(steps, "step")}`;
-  const room = Math.floor(width / 6);
+function bandView({ stage, steps, first, left, width }) {
+  const span = first === null || steps === 1 ? counted(steps, "step") : `steps ${first} to ${first + steps - 1}`;
+  const full = `${stage} · ${span}`;
+  const room = Math.floor(width / LETTER_WIDTH);
   const label = [full, stage].find((text) => text.length <= room) ?? `${stage.slice(0, Math.max(room - 1, 0))}…`;
   return [
     svg("rect", { class: "band", x: left, y: CHART.top, width, height: CHART.bottom - CHART.top, rx: 4 }),
@@ -85,11 +92,13 @@ function chartView(metric, curves, smooth, viewer) {
   const lines = own.map((curve) => pointsOf(curve, metric, bands));
   const points = lines.flat();
   const extreme = (pick) => points.reduce((best, { value }) => pick(best, value), points[0].value);
-  const ticks = metric === "success_rate" ? ticksFor(0, 1) : ticksFor(extreme(Math.min), extreme(Math.max));
+  const isShare = metric === "success_rate";
+  const written = isShare ? (value) => `${number(100 * value)}%` : number;
+  const ticks = isShare ? ticksFor(0, 1) : ticksFor(extreme(Math.min), extreme(Math.max));
   const y = (value) => CHART.bottom - ((CHART.bottom - CHART.top) * (value - ticks[0])) / (ticks.at(-1) - ticks[0]);
   const grid = ticks.map((tick) => [
     svg("line", { class: "grid", x1: CHART.left, x2: CHART.right, y1: y(tick), y2: y(tick) }),
-    svg("text", { class: "tick", x: CHART.left - 6, y: y(tick) + 3.5 }, number(tick)),
+    svg("text", { class: "tick", x: CHART.left - 6, y: y(tick) + 3.5 }, written(tick)),
   ]);
   const reading = html("small");
   const cursor = svg("circle", { r: 0 });
@@ -105,7 +114,7 @@ function chartView(metric, curves, smooth, viewer) {
     pointermove(event) {
       const { x, value, run, stage, step } = nearest(event);
       filled(cursor, { class: `point ${colourOf(run)}`, cx: x, cy: y(value), r: 4 }, []);
-      show(reading, html("b", {}, number(value)), ` step ${step} · ${data.runs.length > 1 ? data.runs[run].name : stage}`);
+      show(reading, html("b", {}, written(value)), ` step ${step} · ${data.runs.length > 1 ? data.runs[run].name : stage}`);
       picture.style.cursor = viewer?.hasStep(run, step) ? "pointer" : "";
     },
     pointerleave() {

@@ -9,7 +9,7 @@ addEventListener("error", (event) => event.error && showFault(event.error));
 addEventListener("unhandledrejection", (event) => showFault(event.reason));
 
 const viewer = byId("transcripts") && new Viewer();
-byId("export-runs")?.addEventListener("click", () => downloadCsv("runs.csv", resultRecords()));
+byId("export-runs")?.addEventListener("click", () => downloadCsv("runs.csv", data.results));
 if (byId("curves")) startCurves(viewer);
 await Promise.all([viewer?.start(), byId("trees") && startTrees()]);
 document.body.dataset.ready = "";

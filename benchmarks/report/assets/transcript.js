@@ -52,13 +52,14 @@ function turnView(turn, place, children, pattern, open) {
     `reward ${turn.reward > 0 ? "+" : ""}${number(turn.reward)}`,
   );
   const cutOff = turn.cut_off && html("span", { class: "tag warning" }, "cut off");
+  const tokens = turn.sampled_tokens !== null && html("small", {}, counted(turn.sampled_tokens, "token"));
   const files = Object.entries(turn.files).map(attachment);
   const roles = distinct(children.map((child) => child.role)).join(", ");
   return html(
     "div",
     { class: "turn" },
     message("observation", "Observation", textBlock(turn.observation, pattern)),
-    message("action", [`Action ${place + 1}`, cutOff, paid], textBlock(turn.action, pattern)),
+    message("action", [`Action ${place + 1}`, tokens, cutOff, paid], textBlock(turn.action, pattern)),
     children.length > 0 && relatives(`Played inside this step (${roles})`, children, null, open),
     files.length > 0 && html("div", { class: "files" }, files),
   );

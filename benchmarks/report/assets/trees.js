@@ -88,6 +88,8 @@ function drawTree(nodes) {
   const onTop = (edge) => edge.classList.contains("best");
   const size = { width: extent("x") + NODE.width, height: extent("y") + NODE.height };
   show(byId("tree"), svg("svg", size, edges.sort((a, b) => onTop(a) - onTop(b)), buttons));
+  const pane = byId("tree");
+  pane.scrollTo(places[best].x - pane.clientWidth / 2, places[best].y - pane.clientHeight / 2);
   return open(best);
 }
 

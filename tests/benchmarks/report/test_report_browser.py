@@ -15,6 +15,7 @@ from spicegym.envs.colbench.frontend.chromium import find_chromium
 PATIENCE_MS = 120_000
 NAME = "<b>odd & 'name\""
 RISKY = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "＝1", "007", "1/2", "1e5", "TRUE", "March 3", "'x"]
+INNER = {"a;=1+1": "a;'=1+1", 'a\n "@x': "a\n' \"@x", "b" * 40_000: "b" * 32_000 + " [cut short]"}
 HARMLESS = ["plain", 'a, "b"\r\nc', "Éa", "Maybe so", ""]
 
 
@@ -34,7 +35,7 @@ def report(tmp_path_factory):
     long = episode("start " + "x" * 9000 + " needle " + "x" * 9000 + " end")
     long.turns[0].cut_off = True
     record_step(odd, 2, "other", [long, Episode("1", error="Server down")])
-    record_step(odd, 3, "cells", [episode(text, -1.5) for text in RISKY + HARMLESS])
+    record_step(odd, 3, "cells", [episode(text, -1.5) for text in [*RISKY, *HARMLESS, *INNER]])
     result = {"mean_reward": -0.5, "ci95": [None, None], "success_rate": 0.5, "success_ci95": [0.25, 0.75]}
     odd.write_json("summary.json", {"evaluations": {"=after": result}})
     write_search(root / "c-search")
@@ -100,19 +101,18 @@ def test_text_stays_text_everywhere(page):
     assert page.locator("#transcript dd").all_text_contents() == ["true", HOSTILE, str(2**62 + 1)]
     page.check("#all-metrics")
     assert HOSTILE in page.locator(".chart h3").all_text_contents()
-    assert f"b-{NAME}" in page.text_content("table") and f"{HOSTILE} · {HOSTILE}" in page.text_content(
-        "table"
-    )
+    table = page.text_content("table")
+    assert f"b-{NAME}" in table and f"{HOSTILE} · {HOSTILE}" in table
     assert f"+# {HOSTILE.splitlines()[0]}\n" in page.locator("#node .added").all_text_contents()
     assert page.locator("main script, main img, .name b").count() == 0
 
 
 def test_filters_combine_and_clear(page):
-    assert page.text_content("#count") == "183 episodes"
+    assert page.text_content("#count") == "186 episodes"
     assert narrow(page, stage="warm-up", task="7", order="Last played") == [
         f"filler {n}.7" for n in (3, 2, 1)
     ]
-    assert narrow(page, search="2.") == ["filler 2.7"] and page.text_content("#count") == "1 of 183 episodes"
+    assert narrow(page, search="2.") == ["filler 2.7"] and page.text_content("#count") == "1 of 186 episodes"
     assert narrow(page, step="3") == [] and "No episode matches" in page.text_content("#transcript")
     page.click("[type=reset]")
     assert narrow(page, order="Lowest reward")[0] == RISKY[0]
@@ -136,7 +136,7 @@ def test_a_long_list_grows_as_it_is_scrolled_and_a_long_text_unfolds(page):
 
 
 def test_a_transcript_has_step_rewards_a_screenshot_children_and_an_address(page):
-    said = narrow(page, outcome="Has children")[3]
+    _, said = narrow(page, outcome="Has children")[3].split(" → ")
     page.locator(".row").nth(3).click()
     expect(page.locator("#transcript h3")).to_have_text("Episode 154")
     assert page.locator(".action .reward").all_text_contents() == ["reward +0.25", "reward -0.75"]
@@ -163,9 +163,11 @@ def test_curves_go_by_stage_and_lead_to_a_steps_episodes(page):
     assert [(zero - y) / unit for y in heights] == pytest.approx([0.25, 0.5, 0.75], abs=0.001)
     chart.locator("g .point").nth(1).hover()
     expect(chart.locator("small")).to_have_text("0.5 step 2 · a-quiz")
-    chart.locator("svg > .point").click()
-    expect(page.locator("#count")).to_have_text("50 of 183 episodes")
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.locator("#count")).to_have_text("50 of 186 episodes")
     assert page.text_content("#list .preview") == "filler 2.0"
+    assert chart.locator(".stage title").text_content() == "warm-up · steps 1 to 3"
     page.click("#legend button:has-text('a-quiz')")
     assert page.locator(".chart").count() == 0
 
@@ -182,11 +184,16 @@ def test_a_tree_opens_on_its_best_node_and_shows_each_change(page):
 def test_csv_has_the_filtered_turns_and_no_text_that_a_spreadsheet_would_read_otherwise(page):
     narrow(page, stage="cells")
     turns = exported(page, "#export-episodes")
-    assert [turn["action"] for turn in turns] == [f"'{text}" for text in RISKY] + HARMLESS
+    assert [turn["action"] for turn in turns] == [f"'{text}" for text in RISKY] + [*HARMLESS, *INNER.values()]
     assert {(turn["reward"], turn["step"], turn["success"]) for turn in turns} == {("-1.5", "3", "false")}
     narrow(page, stage="other")
     failed = exported(page, "#export-episodes")[1]
     assert (failed["error"], failed["episode_reward"], failed["success"]) == ("Server down", "", "")
     (result,) = exported(page, "#export-runs")
-    wanted = {"measured": "'=after", "mean_reward": "-0.5", "reward_low": "", "success_high": "0.75"}
+    wanted = {
+        "measured": "'=after",
+        "mean_reward": "-0.5",
+        "mean_reward_low": "",
+        "success_rate_high": "0.75",
+    }
     assert wanted.items() <= result.items()

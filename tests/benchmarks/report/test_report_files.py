@@ -15,6 +15,7 @@ from selectolax.lexbor import LexborHTMLParser
 from report_runs import episode, play_quiz, png, record_step, start, write_search
 from spicegym import InfrastructureError, InputError
 from spicegym.benchmarks import evaluate, write_report
+from spicegym.benchmarks.evaluation import suites
 from spicegym.benchmarks.report import archive, images, transcripts
 from support import Plain, parrot
 
@@ -59,6 +60,35 @@ def test_an_evaluations_row_has_its_own_figures_whatever_else_its_summary_holds(
     assert re.search("unfinished .* Not measured yet", Page(write_report(tmp_path / "a")).table)
 
 
+def test_a_suite_is_one_run_with_a_row_for_each_environment(tmp_path, monkeypatch):
+    envs = ["SPICE-Corpus-v0", "Shop-v0"]
+    monkeypatch.setitem(suites.SUITES, "Suite-Two-v0", [suites.Entry(env, env, 3, 64) for env in envs])
+    result = evaluate("Suite-Two-v0", "expert", samples=2, out=tmp_path / "a")
+    start(tmp_path / "b").write_json("summary.json", {"mean_reward": 0.25})
+    page = Page(write_report(tmp_path / "a", tmp_path / "b", out=tmp_path / "both.html"))
+    assert page.names == ["a", "b", *(f"a/{env}" for env in envs)] and len(page.rows) == 12
+    assert len(page.tree.css("tbody")) == 2 and "Mean reward pass@2 pass^2 Turns Episodes" in page.table
+    *own, older = page.data["results"]
+    assert [record["measured"] for record in own] == ["whole suite", *envs]
+    for record, wanted in zip(own, [result, *result.environments.values()], strict=True):
+        assert (record["pass^2_low"], record["episodes"]) == (wanted.pass_hat_k[2].ci95[0], wanted.episodes)
+        assert f"100.0% 100.0% {wanted.turns.mean:.1f} {wanted.episodes}" in page.table
+    assert list(older) == list(own[0]) and (older["mean_reward"], older["pass@2"]) == (0.25, None)
+
+    for folder in (tmp_path / "a", tmp_path / "a" / "Shop-v0"):
+        (folder / "summary.json").unlink()
+    page = Page(write_report(tmp_path / "a"))
+    assert "unfinished" in page.table and [record["measured"] for record in page.data["results"]] == envs[:1]
+
+
+def test_the_scores_of_imitated_examples_are_not_drawn_as_the_models(tmp_path):
+    folder = start(tmp_path / "run", recipe="spice")
+    record_step(folder, 1, "warm-up", [], mean_reward=1, success_rate=1, sampled_tokens=0, loss=2)
+    record_step(folder, 2, "play", [], mean_reward=0.5, sampled_tokens=9)
+    warm_up, play = Page(write_report(folder.path)).data["runs"][0]["curves"]
+    assert list(warm_up["metrics"]) == ["sampled_tokens", "loss"] and play["metrics"]["mean_reward"] == [0.5]
+
+
 def test_curves_go_by_stage_and_hold_only_numbers(run):
     assert Page(write_report(run)).data["runs"][0]["curves"] == [
         {"stage": "warm-up", "steps": [1], "metrics": {"mean_reward": [1], "loss": [2.5]}},
@@ -67,14 +97,12 @@ def test_curves_go_by_stage_and_hold_only_numbers(run):
 
 
 def test_a_folder_stands_for_the_runs_in_it_and_each_counts_once(run, tmp_path, monkeypatch):
-    suite = start(tmp_path / "all" / "suite", environments={"A-v0": 0.5, "B-v0": 0.5})
-    suite.write_json("summary.json", {"mean_reward": 0.25})
-    for name in ("suite/A-v0", "suite/B-v0", "other/A-v0"):
+    for name in ("trained", "trained/measured", "other/A-v0"):
         start(tmp_path / "all" / name).append_episodes([episode(name)])
     (tmp_path / "all" / "config.toml").write_text("not = ours = at all")
     monkeypatch.chdir(tmp_path)
     assert write_report("all") == tmp_path / "all" / "report.html"
-    assert Page(write_report("all/suite")).names == ["suite", "suite/A-v0", "suite/B-v0"]
+    assert Page(write_report("all/trained")).names == ["trained", "trained/measured"]
     report = write_report("run", "all/other", run, "all/../run/")
     assert report == tmp_path / "report.html" and Page(report).names == ["run", "all/other/A-v0"]
 
@@ -94,7 +122,7 @@ def test_children_find_the_very_episode_and_turn_that_they_were_played_in(tmp_pa
     assert len(pupils) == 16 and all(row["parent"] is None for row in rows if row not in pupils)
     for row in pupils:
         parent = rows[row["parent"]]
-        assert row["preview"] == f"pupil of {parent['preview']}"
+        assert row["preview"] == f"pupil of {parent['preview'].split(' → ')[1]}"
         assert (row["step"], row["parent_turn"]) == (parent["step"], 1)
 
 
