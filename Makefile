@@ -50,3 +50,4 @@ bench: install
 	$(BIN)/python -m spicegym.benchmarks.overhead
 	$(BIN)/python -m spicegym.benchmarks.large_corpus
 	$(BIN)/python -m spicegym.benchmarks.sandbox
+	$(BIN)/python -m spicegym.benchmarks.report.speed

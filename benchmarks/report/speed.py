@@ -22,17 +22,20 @@ _WHEN_DRAWN = """async (selector) => {
 }"""
 
 
-def open_and_search(browser: Browser, report: Path) -> tuple[float, float]:
-    """Seconds in a new tab until curves, list and first transcript are drawn; then to search all the text."""
+def open_and_search(browser: Browser, report: Path) -> tuple[float, float, float]:
+    """Seconds until a new tab is drawn, its processor time by then, and seconds to search all the text."""
     with browser.new_context() as context:
         context.set_default_timeout(0)
         page = context.new_page()
+        tools = context.new_cdp_session(page)
+        tools.send("Performance.enable")
         page.goto(report.as_uri(), wait_until="commit")
         opened = page.evaluate(_WHEN_DRAWN, "body[data-ready]")
+        metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
         started = page.evaluate("performance.now()")
         page.fill("[name=search]", "no episode says this")
         searched = page.evaluate(_WHEN_DRAWN, "#list[aria-busy=false]") - started
-    return opened / 1000, searched / 1000
+    return opened / 1000, metrics["ProcessTime"], searched / 1000
 
 
 def main() -> None:
@@ -55,9 +58,10 @@ def main() -> None:
             rounds = [
                 (open_and_search(browser, small)[0], *open_and_search(browser, large)) for _ in range(_ROUNDS)
             ]
-    floors, opened, searched = zip(*rounds, strict=True)
+    floors, opened, processor, searched = zip(*rounds, strict=True)
     ratio = median(opened) / median(floors)
     print(f"opens in {median(opened):.2f} s, at worst {max(opened):.2f}: {ratio:.1f} times {_FEW} episodes")
+    print(f"of processor time, the tab takes {median(processor):.2f} s")
     print(f"a search of all its text takes {median(searched):.2f} s")
 
 

@@ -14,8 +14,8 @@ from spicegym.envs.colbench.frontend.chromium import find_chromium
 
 PATIENCE_MS = 120_000
 NAME = "<b>odd & 'name\""
-RISKY = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "＝1", "007", "1/2", "1e5", "TRUE", "March 3", "'x"]
-INNER = {"a;=1+1": "a;'=1+1", 'a\n "@x': "a\n' \"@x", "b" * 40_000: "b" * 32_000 + " [cut short]"}
+RISKY = ["=1+1", "+1", "-1", "@SUM(A1)", "\t1", " =1", "＝1", "007", "1/2", "1e5", "TRUE", "March 3", "'x"]
+INNER = {"a;=1\t+1": "a;'=1\t'+1", 'a\n "@x': "a\n' \"@x", "b" * 40_000: "b" * 32_000 + " [cut short]"}
 HARMLESS = ["plain", 'a, "b"\r\nc', "Éa", "Maybe so", ""]
 
 
