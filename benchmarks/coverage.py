@@ -130,15 +130,14 @@ REGIMES: dict[str, Regime] = {
     "Paired difference, 50 tasks × 4": _with(_two_runs, 50, 4, 0.4),
     "A suite of 48, 32, 16, 16, 16 and 2 tasks": _with(_suite, (48, 32, 16, 16, 16, 2)),
     "A suite of six times 50 tasks": _with(_suite, (50,) * 6),
-}
-TOO_SMALL: dict[str, Regime] = {
     "Success, 3 tasks × 8, correlation 0.3": _with(_successes, 3, 8, 0.3, _USUAL),
     "Success, 10 tasks × 4, correlation 0.05": _with(_successes, 10, 4, 0.05, _USUAL),
     "Success of 0% to 2%, 16 tasks": _with(_successes, 16, 1, 0.5, (0.001, 0.02)),
     "Log-normal tokens, 8 tasks": _with(_tokens, 8, 1),
+    "Log-normal tokens, 16 tasks": _with(_tokens, 16, 1),
+    "Paired difference, 16 tasks": _with(_two_runs, 16, 1, 0.5),
     "Paired difference, 8 tasks": _with(_two_runs, 8, 1, 0.5),
 }
-"""Runs in which 93% to 97% is not promised."""
 
 
 def main() -> None:
@@ -146,7 +145,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20_000)
     runs = parser.parse_args().runs
     print("| Simulated run | Coverage |\n|---|---|")
-    for name, regime in (REGIMES | TOO_SMALL).items():
+    for name, regime in REGIMES.items():
         print(f"| {name} | {coverage(regime, runs):.1%} |", flush=True)
 
 

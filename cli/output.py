@@ -67,9 +67,7 @@ def show_comparison(result: "Comparison", as_json: bool = False) -> None:
         _difference_row("success", result.success, ".1%"),
     ]
     _show_table(rows)
-    show(
-        f"\nOf {result.tasks} tasks, the second run earned more on {result.better} and less on {result.worse}."
-    )
+    show(f"\nOf {result.tasks} tasks, the second earned more on {result.better} and less on {result.worse}.")
     if result.left_out:
         show(f"{result.left_out} episodes were left out, as errors or for lack of a counterpart.")
     if result.reward.p_value < 0.05:

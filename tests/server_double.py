@@ -90,7 +90,7 @@ class Double:
         ids, logprobs, ending = self._draw(self.model, prompt, limit, body["seed"], settings)
         message = {"content": self.tokenizer.decode(ids, skip_special_tokens=True)}
         choice = {"message": message, "finish_reason": ending}
-        answer = {"choices": [choice], "usage": {"prompt_tokens": len(prompt)}}
+        answer = {"choices": [choice], "usage": {"prompt_tokens": len(prompt), "completion_tokens": len(ids)}}
         if body.get("return_token_ids"):
             choice["logprobs"] = {"content": [{"logprob": value} for value in logprobs]}
             choice["response_token_ids" if self.kind == "sglang" else "token_ids"] = ids

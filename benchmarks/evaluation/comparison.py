@@ -71,6 +71,8 @@ class _Pairs:
 def compare(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> Comparison:
     """A paired test between the folders of two evaluations, of one environment or of one suite."""
     a, b = SavedRun.open(first), SavedRun.open(second)
+    a.check_finished()
+    b.check_finished()
     if not (a.config.environments or b.config.environments):
         return _compared([_paired(a, b)], [1.0])
     if a.config.env != b.config.env:

@@ -27,7 +27,7 @@ def evaluate(
     resume: bool = False,
     **settings: Any,
 ) -> Evaluation:
-    """Play each task once, greedily: those of a suite, of the test split, or of a given `tasks=` or `corpus=`.
+    """Play each task once, greedily: those of a suite, the test split, or a given `tasks=` or `corpus=`.
 
     `episodes` plays a seeded sample of the tasks, or goes round them again with new seeds. `samples` plays
     each of those several times, at temperature 1 unless that is set. `resume` goes on with the run in `out`.

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation.agent import Agent
 from spicegym.benchmarks.evaluation.folder import claimed, keep_only
 from spicegym.benchmarks.evaluation.plan import EPISODES_IF_ENDLESS, Plan
-from spicegym.benchmarks.evaluation.replies import Key, Replies, SavedReply, now_playing
+from spicegym.benchmarks.evaluation.replies import AGENT, Key, Replies, SavedReply, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.summary import Evaluation, summarise
 from spicegym.episodes import Episode
@@ -95,13 +95,16 @@ class _KeepingRunner(Runner):
         plan: Plan,
         agent: Agent,
         folder: RunFolder | None = None,
-        replies: Iterable[SavedReply] = (),
+        replies: Sequence[SavedReply] = (),
         done: Mapping[Key, Episode] | None = None,
     ) -> None:
         self._plan, self._agent, self._folder, self._done = plan, agent, folder, done or {}
         self._replies = Replies(folder, replies, agent.inherited)
         model, arguments = self._replies.watching(agent.model, plan.factory)
-        super().__init__(plan.factory.source, model, env_args=arguments, **plan.settings.for_runner())
+        # A judge's saved reply may be what failed an episode, and only a retry asks for another.
+        retries = max(plan.settings.retries, int(any(reply.argument != AGENT for reply in replies)))
+        settings = plan.settings.for_runner(retries=retries)
+        super().__init__(plan.factory.source, model, env_args=arguments, **settings)
 
     def play_rest(self, title: str) -> dict[Key, Episode]:
         work = draw(self, self._plan.episodes, self._plan.samples)

@@ -125,6 +125,8 @@ class _Replay(Model):
         if number < len(saved.turns):
             turn = saved.turns[number]
             return Reply(turn.action, turn.cut_off, usage=turn.usage)
+        if saved.error and not saved.turns and saved.error.startswith(ContextOverflowError.__name__):
+            raise ContextOverflowError("Its prompt did not fit the model's context.")
         if saved.error:
             raise InfrastructureError(f"It has no reply, as it failed before: {saved.error}")
         # The episode ends as one that filled its context does, with the score that it has.

@@ -13,7 +13,7 @@ from spicegym.benchmarks.evaluation.replies import Key, SavedReply
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError
 from spicegym.model import Usage
-from spicegym.runs import CONFIG, EPISODES, REPLIES, read_config
+from spicegym.runs import CONFIG, EPISODES, REPLIES, SUMMARY, read_config
 from spicegym.tasks.files import decode
 
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -103,6 +103,10 @@ class SavedRun:
         if len(episodes) < total:
             raise self._unfinished(f"{len(episodes)} of its {total} episodes")
         return episodes
+
+    def check_finished(self) -> None:
+        if not (self.path / SUMMARY).is_file():
+            raise self._unfinished("no result")
 
     def replies(self) -> Iterator[SavedReply]:
         return (_validated(SavedReply, *line) for line in read_records(self.path / REPLIES))

@@ -80,6 +80,7 @@ def play_suite(
         return summarise_suite({env: play(env, None) for env in shares}, shares)
     folder = RunFolder(out)
     with claimed(folder, config, resume):
+        (folder.path / SUMMARY).unlink(missing_ok=True)  # It is out of date once an error is played again.
         result = summarise_suite({env: play(env, folder.path / env) for env in shares}, shares)
         folder.write_json(SUMMARY, result.as_dict())
     return result

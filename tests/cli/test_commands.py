@@ -49,6 +49,19 @@ def test_eval_prints_one_object_and_progress_apart(cli):
     assert 0 < result["ci95"][0] < result["ci95"][1] == 1
 
 
+def test_eval_rescore_and_compare(cli):
+    code, out, _ = cli("eval support:Letters --model support:parrot --samples 2 --out a")
+    assert code == 0 and all(word in out for word in ("pass@2", "pass^2", "turns", "12 scored, 0 errors"))
+    assert (
+        cli("rescore a")[:2]
+        == cli("eval support:Letters --model support:parrot --samples 2 --out a --resume")[:2]
+        == (0, out)
+    )
+    cli("eval support:Letters --model expert --out b")
+    assert "The second run's reward is higher" in cli("compare a b")[1]
+    assert json.loads(cli("compare a b --json")[1])["better"] == 6
+
+
 def test_train_prints_before_and_after(cli, tiny):
     sets = "--set steps=1 --set eval_episodes=2 --set max_new_tokens=3"
     code, out, _ = cli(f"train grpo --env {support.__file__}:Letters --model {tiny()} --out run {sets}")
@@ -72,6 +85,8 @@ def test_doctor(cli):
         ("eval SPICE-Corpus-v0 --model ./absent", "no model folder"),
         ("eval support:Plain --model expert --split tset", "Did you mean 'test'"),
         ("eval Principia-Math-v0 --model expert --arg levle=2", "Did you mean 'level'"),
+        ("eval Suite-Mini --model expert", "Did you mean 'Suite-Mini-v0'"),
+        ("compare a b", "holds no run"),
         ("play CartPole-v1", "must return (text, info)"),
         ("train absent.toml --out run", "Cannot read absent.toml"),
         ("train spice --out run --set model=x", "not a setting"),

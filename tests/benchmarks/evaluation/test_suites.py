@@ -1,0 +1,99 @@
+import hashlib
+import json
+
+import pytest
+
+from spicegym import InfrastructureError, InputError
+from spicegym.agents import Runner
+from spicegym.benchmarks import Evaluation, compare, evaluate, rescore, results
+from spicegym.benchmarks.evaluation.playing import draw
+from spicegym.benchmarks.evaluation.suites import SUITES, Entry, weights
+from spicegym.envs.colbench.frontend import embedding
+from support import parrot
+
+# If one of these fails, results under that name are no longer comparable. Undo the change, or give the
+# suite a new version.
+PINNED = {
+    "Suite-Mini-v0": {},
+    "Suite-Full-v0": {},
+}
+
+
+@pytest.mark.parametrize(
+    ("suite", "entry"),
+    [pytest.param(name, entry, id=f"{name}/{entry.env}") for name in SUITES for entry in SUITES[name]],
+)
+def test_a_suites_prompts_answers_and_limits_never_change(suite, entry, monkeypatch):
+    monkeypatch.setattr(embedding, "shared_embedder", lambda name: None)  # A reset needs no weights.
+    factory = entry.plan(1, {}).factory
+    with Runner(entry.env, "expert", env_args=factory.arguments) as runner, factory() as env:
+        content = [entry.family, entry.max_new_tokens, entry.env_args, env.max_turns]
+        work = draw(runner, entry.episodes, samples=1)
+        content += [[each.task, each.seed] for each in work]
+        for each in work if "Mini" in suite else work[:: max(len(work) // 8, 1)]:  # All would take seconds.
+            prompt, _ = env.reset(seed=each.seed, options=None if each.task is None else {"task": each.task})
+            content.append([prompt, env.hidden, getattr(env, "tools", None)])
+    digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
+    assert digest == PINNED[suite].get(entry.env)
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_a_suite_has_its_pinned_environments_and_six_families_of_equal_weight(name):
+    shares, families = weights(SUITES[name]), {entry.family for entry in SUITES[name]}
+    assert list(shares) == list(PINNED[name]) and len(families) == 6
+    for family in families:
+        assert sum(shares[e.env] for e in SUITES[name] if e.family == family) == pytest.approx(1 / 6)
+
+
+@pytest.fixture
+def suite(monkeypatch):
+    """Two quick environments in the small suite's place."""
+    entries = (Entry("corpus", "SPICE-Corpus-v0", 6, 8), Entry("experience", "Shop-v0", 2, 8))
+    monkeypatch.setitem(SUITES, "Suite-Mini-v0", entries)
+    return "Suite-Mini-v0"
+
+
+def test_a_suite_resumes_is_scored_again_and_compares(suite, run, tmp_path):
+    calls, budget = [], 8
+
+    def agent(messages):
+        if len(calls) == budget:
+            raise OSError("down")
+        calls.append(messages)
+        return "no"
+
+    with pytest.raises(InfrastructureError):
+        evaluate(suite, agent, out=run, retries=0)
+    with pytest.raises(InputError, match="--resume"):
+        compare(run, run)
+    budget = None
+    result = evaluate(suite, agent, out=run, resume=True)
+    turns = [part.turns.mean for part in result.environments.values()]
+    assert len(calls) == 6 * turns[0] + 2 * turns[1] and result.turns.mean == sum(turns) / 2
+    assert (result.episodes, result.finished, result.out_of_turns) == (8, 6, 2)
+    assert Evaluation.from_dict(json.loads((run / "summary.json").read_text())) == result
+    assert rescore(run, out=tmp_path / "again") == result
+
+    best = evaluate(suite, "expert", samples=2, out=tmp_path / "expert")
+    assert best.pass_hat_k[2].mean == 1 == best.success_ci95[1] > best.success_ci95[0] > 0.5
+    change = compare(tmp_path / "again", tmp_path / "expert")
+    assert (change.better, change.success.difference) == (8, 1) and change.success.p_value == 2 / 2**8
+    assert change.environments["Shop-v0"].tasks == 2
+
+
+@pytest.mark.parametrize("change", [{"episodes": 3}, {"split": "train"}, {"seed": 1}, {"env_args": {"a": 1}}])
+def test_a_suites_tasks_cannot_be_chosen(suite, change):
+    with pytest.raises(InputError, match="fixes its tasks"):
+        evaluate(suite, "expert", **change)
+
+
+def test_one_command_fills_the_results_page(suite, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "AGENTS", {"expert": "expert", "small": parrot, "large": "expert"})
+    page = tmp_path / "results.md"
+    page.write_text("Before\n<!-- Written by spicegym.benchmarks.results --><!-- Up to here -->\nAfter\n")
+    results.main([f"--out={run}", f"--page={page}", "--only", "expert"])
+    assert "| `Shop-v0` | 100% (34% to 100%) | not measured | not measured |" in page.read_text()
+    results.main([f"--out={run}", f"--page={page}"])
+    text = page.read_text()
+    assert "| `Shop-v0` | 100% (34% to 100%) | 0% (0% to 66%) | 100% (34% to 100%) |" in text
+    assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "large less small is +" in text
