@@ -106,12 +106,15 @@ _with = functools.partial
 REGIMES: dict[str, Regime] = {
     "Success, 16 tasks": _with(_successes, 16, 1, 0.5, _USUAL),
     "Success, 200 tasks": _with(_successes, 200, 1, 0.5, _USUAL),
+    "Success of 0% to 2%, 16 tasks": _with(_successes, 16, 1, 0.5, (0.001, 0.02)),
     "Success of 2% to 10%, 100 tasks": _with(_successes, 100, 1, 0.5, _RARE),
     "Success, 50 tasks × 4, correlation 0.05": _with(_successes, 50, 4, 0.05, _USUAL),
     "Success, 50 tasks × 4, correlation 0.4": _with(_successes, 50, 4, 0.4, _USUAL),
     "Success, 30 tasks × 8, correlation 0.8": _with(_successes, 30, 8, 0.8, _USUAL),
+    "Success, 10 tasks × 4, correlation 0.05": _with(_successes, 10, 4, 0.05, _USUAL),
     "Success, 10 tasks × 8, correlation 0.4": _with(_successes, 10, 8, 0.4, _USUAL),
     "Success, 6 tasks × 32, correlation 0.3": _with(_successes, 6, 32, 0.3, _USUAL),
+    "Success, 3 tasks × 8, correlation 0.3": _with(_successes, 3, 8, 0.3, _USUAL),
     "Success of 90% to 98%, 50 tasks × 4, correlation 0.4": _with(_successes, 50, 4, 0.4, _NEARLY_ALWAYS),
     "Success of 2% to 10%, 30 tasks × 8, correlation 0.3": _with(_successes, 30, 8, 0.3, _RARE),
     "Success, 30 tasks × 4, correlation 0.4, a fifth errors": _with(
@@ -123,22 +126,18 @@ REGIMES: dict[str, Regime] = {
     "Smooth scores, 10 tasks": _with(_smooth_scores, 10),
     "Rewards of either sign, 20 tasks × 4": _signed_rewards,
     "Turns, 50 tasks": _turns,
+    "Log-normal tokens, 8 tasks": _with(_tokens, 8, 1),
+    "Log-normal tokens, 16 tasks": _with(_tokens, 16, 1),
     "Log-normal tokens, 32 tasks": _with(_tokens, 32, 1),
     "Log-normal tokens, 50 tasks × 4": _with(_tokens, 50, 4),
+    "Paired difference, 8 tasks": _with(_two_runs, 8, 1, 0.5),
+    "Paired difference, 16 tasks": _with(_two_runs, 16, 1, 0.5),
     "Paired difference, 32 tasks": _with(_two_runs, 32, 1, 0.5),
     "Paired difference, 200 tasks, correlation 0.9": _with(_two_runs, 200, 1, 0.9),
     "Paired difference, 50 tasks × 4": _with(_two_runs, 50, 4, 0.4),
     "A suite of 48, 32, 16, 16, 16 and 2 tasks": _with(_suite, (48, 32, 16, 16, 16, 2)),
     "A suite of six times 50 tasks": _with(_suite, (50,) * 6),
 }
-TOO_SMALL: dict[str, Regime] = {
-    "Success, 3 tasks × 8, correlation 0.3": _with(_successes, 3, 8, 0.3, _USUAL),
-    "Success, 10 tasks × 4, correlation 0.05": _with(_successes, 10, 4, 0.05, _USUAL),
-    "Success of 0% to 2%, 16 tasks": _with(_successes, 16, 1, 0.5, (0.001, 0.02)),
-    "Log-normal tokens, 8 tasks": _with(_tokens, 8, 1),
-    "Paired difference, 8 tasks": _with(_two_runs, 8, 1, 0.5),
-}
-"""Runs in which 93% to 97% is not promised."""
 
 
 def main() -> None:
@@ -146,7 +145,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20_000)
     runs = parser.parse_args().runs
     print("| Simulated run | Coverage |\n|---|---|")
-    for name, regime in (REGIMES | TOO_SMALL).items():
+    for name, regime in REGIMES.items():
         print(f"| {name} | {coverage(regime, runs):.1%} |", flush=True)
 
 
