@@ -81,6 +81,16 @@ def test_a_suite_is_one_run_with_a_row_for_each_environment(tmp_path, monkeypatc
     assert "unfinished" in page.table and [record["measured"] for record in page.data["results"]] == envs[:1]
 
 
+def test_a_row_counts_what_went_wrong_and_shortens_paths(tmp_path):
+    counts = {"episodes": 2000, "errors": 1000, "cut_off": 3, "out_of_turns": 4}
+    start(tmp_path / "a", model="/home/me/runs/a/model").write_json(
+        "summary.json", {"mean_reward": 1} | counts
+    )
+    table = Page(write_report(tmp_path / "a")).table
+    assert "2,000 (1,000 failed to run) (3 cut off) (4 out of turns)" in table
+    assert "Some-v0 · …/a/model" in table and "model /home/me/runs/a/model" in table
+
+
 def test_the_scores_of_imitated_examples_are_not_drawn_as_the_models(tmp_path):
     folder = start(tmp_path / "run", recipe="spice")
     record_step(folder, 1, "warm-up", [], mean_reward=1, success_rate=1, sampled_tokens=0, loss=2)
