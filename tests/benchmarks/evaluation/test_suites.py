@@ -14,8 +14,25 @@ from support import parrot
 # If one of these fails, results under that name are no longer comparable. Undo the change, or give the
 # suite a new version.
 PINNED = {
-    "Suite-Mini-v0": {},
-    "Suite-Full-v0": {},
+    "Suite-Mini-v0": {
+        "SPICE-Corpus-v0": "d7e0039945c5",
+        "Principia-Math-v0": "848f09bc9a38",
+        "ToolUse-Calc-v0": "c6cc1878ff09",
+        "ColBench-Backend-v0": "4461d990f78e",
+        "Shop-v0": "99f681527f4b",
+        "NanoGPT-Speedrun-v0": "134e2fc70f5f",
+    },
+    "Suite-Full-v0": {
+        "SPICE-Corpus-v0": "19a6d38cb6cd",
+        "Principia-Math-v0": "091e46034d9f",
+        "ToolUse-Retail-v0": "4e359fe73c58",
+        "ToolUse-Calc-v0": "f56bc547773a",
+        "ToolUse-Web-v0": "bd2548c2708e",
+        "ColBench-Backend-v0": "da72e6376778",
+        "ColBench-Frontend-v0": "03fc9be20ff7",
+        "Shop-v0": "fba217bec75f",
+        "NanoGPT-Speedrun-v0": "796345a6aef7",
+    },
 }
 
 
