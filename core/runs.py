@@ -1,6 +1,5 @@
 """A run's folder. Whenever its process dies, the folder holds a whole, earlier state."""
 
-import collections
 import contextlib
 import importlib.metadata
 import json
@@ -134,20 +133,6 @@ class RunFolder:
         if self._syncs_appends and self._attachments.path.is_dir():
             _sync(self._attachments.path)
         self.append(EPISODES, records)
-
-    def end_line(self, name: str) -> None:
-        """Make a log fit to append to: drop a last line that a kill cut short, or end one that is whole."""
-        path = self.path / name
-        if not path.exists():
-            return
-        with explaining_write_failure(path), path.open("r+b") as log:
-            last = b"".join(collections.deque(log, maxlen=1))
-            if last and not last.endswith(b"\n"):
-                try:
-                    json.loads(last)
-                    log.write(b"\n")
-                except ValueError:
-                    log.truncate(log.tell() - len(last))
 
     def abandon_if_unstarted(self) -> None:
         """Free the folder if no step was recorded, so that a corrected command can use it."""

@@ -40,12 +40,22 @@ def claimed(folder: RunFolder, config: Mapping[str, Any], resume: bool) -> Itera
 
 def keep_only(folder: RunFolder, episodes: Iterable[Key]) -> None:
     """Rewrite episodes.jsonl with these episodes, in this order."""
-    lines = {
-        (record["group"], record.get("sample", 0)): json.dumps(record) + "\n"
+    records = {
+        (record["group"], record.get("sample", 0)): record
         for record, _ in read_records(folder.path / EPISODES)
     }
-    with folder.replacing(EPISODES) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(lines[key] for key in episodes)
+    _rewrite(folder, EPISODES, (records[key] for key in episodes))
+
+
+def tidy_replies(folder: RunFolder) -> None:
+    """Make replies.jsonl fit to append to, though a kill cut its last line or an editor saved it."""
+    if (folder.path / REPLIES).exists():
+        _rewrite(folder, REPLIES, (record for record, _ in read_records(folder.path / REPLIES)))
+
+
+def _rewrite(folder: RunFolder, name: str, records: Iterable[Mapping[str, Any]]) -> None:
+    with folder.replacing(name) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
 
 
 def _check_is_free(folder: RunFolder) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 from spicegym.agents.rollout.pool import Assignment, Played
 from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation.agent import Agent
-from spicegym.benchmarks.evaluation.folder import claimed, keep_only
+from spicegym.benchmarks.evaluation.folder import claimed, keep_only, tidy_replies
 from spicegym.benchmarks.evaluation.plan import EPISODES_IF_ENDLESS, Plan
 from spicegym.benchmarks.evaluation.replies import AGENT, Key, Replies, SavedReply, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.summary import Evaluation, summarise
 from spicegym.episodes import Episode
 from spicegym.progress import progress
-from spicegym.runs import REPLIES, SUMMARY, RunFolder
+from spicegym.runs import SUMMARY, RunFolder
 
 Out = str | os.PathLike[str] | None
 _log = logging.getLogger("spicegym")
@@ -80,7 +80,7 @@ def _finish(run: SavedRun, folder: RunFolder, plan: Plan, agent: Agent, title: s
     replies = [reply for reply in run.replies() if reply.key not in done]
     with _KeepingRunner(plan, agent, folder, replies, done) as runner:
         (folder.path / SUMMARY).unlink(missing_ok=True)
-        folder.end_line(REPLIES)
+        tidy_replies(folder)
         keep_only(folder, done)
         played = runner.play_rest(title)
     keep_only(folder, played)

@@ -186,3 +186,14 @@ def test_a_damaged_log_is_named_and_left_alone(run, damage, message):
     with pytest.raises(InputError, match=message):
         evaluate(Letters, "expert", out=run, resume=True)
     assert log.read_text() == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_logs_that_an_editor_saved_resume_like_clean_ones(run, encoding):
+    calls = []
+    evaluate(Letters, counting(calls, answers=9), out=run, concurrency=1, retries=0)
+    for log in run.glob("*.jsonl"):
+        log.write_text("\n" + log.read_text().rstrip(), encoding=encoding, newline="\r\n")
+    for answers in (10, 12):
+        result = evaluate(Letters, counting(calls, answers), out=run, resume=True, concurrency=1, retries=0)
+    assert (result.scored, len(calls)) == (6, 12)
