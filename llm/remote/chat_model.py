@@ -96,7 +96,8 @@ class ChatModel(Model):
 
 
 def _usage(answer: dict[str, Any]) -> Usage | None:
-    counts = [(answer.get("usage") or {}).get(key) for key in ("prompt_tokens", "completion_tokens")]
+    usage: Any = answer.get("usage") or {}
+    counts = [usage.get(key) for key in ("prompt_tokens", "completion_tokens")]
     return Usage(*counts) if all(isinstance(count, int) for count in counts) else None
 
 
