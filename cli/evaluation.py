@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -34,7 +34,13 @@ def evaluate(
     """Measure an agent, greedily, on a suite, on the test split or on all of a given task file."""
     from spicegym import benchmarks
 
-    flags = {"split": split, "episodes": episodes, "samples": samples, "out": out, "resume": resume}
+    flags: dict[str, Any] = {
+        "split": split,
+        "episodes": episodes,
+        "samples": samples,
+        "out": out,
+        "resume": resume,
+    }
     settings = parse_pairs("--set", set_, reserved=("env", "model", "env_args", *flags))
     with _measuring(out):
         result = benchmarks.evaluate(env, model, env_args=parse_pairs("--arg", arg), **flags | settings)
@@ -53,7 +59,7 @@ def rescore(
     """Score an evaluation's saved replies again, without calling the agent."""
     from spicegym import benchmarks
 
-    flags = {"env": env, "out": out, "resume": resume}
+    flags: dict[str, Any] = {"env": env, "out": out, "resume": resume}
     settings = parse_pairs("--set", set_, reserved=("run", "env_args", *flags))
     with _measuring(out):
         result = benchmarks.rescore(run, env_args=parse_pairs("--arg", arg), **flags | settings)
