@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -76,7 +76,9 @@ class Trackers:
     def __init__(self) -> None:
         self._open: list[_Service] = []
 
-    def start(self, folder: RunFolder, config: Config, held_out: list[tuple[int, Mapping[str, Any]]]) -> None:
+    def start(
+        self, folder: RunFolder, config: Config, held_out: Iterable[tuple[int, Mapping[str, Any]]]
+    ) -> None:
         for key, service in _SERVICES.items():
             if getattr(config.settings, key):
                 try:
