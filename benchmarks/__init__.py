@@ -1,6 +1,17 @@
 """Measuring agents, and spicegym itself."""
 
 from spicegym.benchmarks.audit import Audit, check
-from spicegym.benchmarks.evaluation import Evaluation, evaluate
+from spicegym.benchmarks.evaluation import Comparison, Evaluation, compare, evaluate, rescore, summarise
+from spicegym.benchmarks.report import write_report
 
-__all__ = ["Audit", "Evaluation", "check", "evaluate"]
+__all__ = [
+    "Audit",
+    "Comparison",
+    "Evaluation",
+    "check",
+    "compare",
+    "evaluate",
+    "rescore",
+    "summarise",
+    "write_report",
+]
