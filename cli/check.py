@@ -7,15 +7,14 @@ from typing import Annotated
 
 import typer
 
+from spicegym.cli.options import Args, Env
 from spicegym.cli.output import show
 from spicegym.cli.values import parse_pairs
 
 
 def check(
-    env: Annotated[str, typer.Argument(help="An id, file.py:Class or module:Class.")],
-    arg: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An environment argument.")
-    ] = None,
+    env: Env,
+    arg: Args = None,
     episodes: Annotated[int, typer.Option(help="How many tasks each check is made on.")] = 20,
     seed: Annotated[int, typer.Option(help="Chooses the tasks.")] = 0,
     step_timeout: Annotated[float, typer.Option(help="Seconds after which a step counts as hung.")] = 600,

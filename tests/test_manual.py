@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from spicegym.cli.commands import app
+from spicegym.registry import registered_ids
 
 ROOT = Path(__file__).parent.parent
 TRAINING = "steps=1 warmup_steps=1 tasks_per_step=1 group_size=2 max_new_tokens=2 eval_episodes=0"
@@ -78,3 +79,7 @@ def test_the_readmes_commands_run_in_order(spicegym, tiny):
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
 def test_every_example_has_a_test(example):
     assert any(example.name in test.read_text("utf-8") for test in (ROOT / "tests").rglob("test_*.py"))
+
+
+def test_every_environment_has_an_example_episode():
+    assert set(registered_ids()) <= {episode.split()[3] for episode in EPISODES}
