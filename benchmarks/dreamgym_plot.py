@@ -18,20 +18,23 @@ class Point(NamedTuple):
 def draw(lines: Mapping[str, Sequence[Point]]) -> str:
     """Steps are on a log scale, and each bar is a 95% interval."""
     counts = [point.real_steps for points in lines.values() for point in points]
-    first, last = math.floor(math.log10(min(counts))), math.log10(max(counts)) + 0.1
+    first, last = math.log10(min(counts)) - 0.05, math.log10(max(counts)) + 0.05
+    lowest = min(point.result.ci95[0] for points in lines.values() for point in points)
+    floor = min(max(math.floor(10 * lowest) / 10, 0), 0.9)
 
     def x(steps: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * (math.log10(steps) - first) / (last - first), 1)
 
     def y(reward: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * min(max(reward, 0), 1), 1)
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (min(max(reward, floor), 1) - floor) / (1 - floor), 1)
 
     parts = ['<rect width="640" height="350" fill="white"/>']
-    for reward in (0, 0.2, 0.4, 0.6, 0.8, 1):
+    for reward in (floor + (1 - floor) * fifth / 5 for fifth in range(6)):
         parts.append(f'<path d="M{_LEFT} {y(reward)}H{_RIGHT}" stroke="#ddd"/>')
-        parts.append(f'<text x="{_LEFT - 18}" y="{y(reward) + 4}">{reward:.1f}</text>')
-    ticks = [digit * 10**power for power in range(first, math.ceil(last)) for digit in (1, 3)]
-    parts += [f'<text x="{x(n)}" y="{_BOTTOM + 18}">{n:,}</text>' for n in ticks if math.log10(n) <= last]
+        parts.append(f'<text x="{_LEFT - 18}" y="{y(reward) + 4}">{reward:.2f}</text>')
+    ticks = [digit * 10**power for power in range(math.ceil(last)) for digit in (1, 2, 3, 4, 6)]
+    shown = (n for n in ticks if first <= math.log10(n) <= last)
+    parts += [f'<text x="{x(n)}" y="{_BOTTOM + 18}">{n:,}</text>' for n in shown]
     parts.append('<text x="340" y="340">real steps learned from</text>')
     parts.append('<text transform="translate(16 160) rotate(-90)">real reward, held out</text>')
     for row, ((title, points), colour) in enumerate(zip(lines.items(), _COLOURS, strict=False)):
