@@ -60,9 +60,11 @@ def some_tasks(env):
     return range(min(env.unwrapped.num_tasks or 200, 400))
 
 
-@pytest.mark.filterwarnings("error")
+# The collector may find another test's socket at any moment.
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_passes_gymnasiums_checker(make):
-    check_env(make().unwrapped)
+    with make() as env:
+        check_env(env.unwrapped)
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

@@ -20,9 +20,10 @@ class Page:
 
     title: str
     url: str
-    parent: "Page | None"
+    # Pages link in cycles, so a repr that followed them would never end.
+    parent: "Page | None" = field(repr=False)
     facts: dict[str, str | int] = field(default_factory=dict)
-    links: dict[str, "Page"] = field(default_factory=dict)
+    links: dict[str, "Page"] = field(default_factory=dict, repr=False)
 
     def lines(self) -> list[str]:
         links = (

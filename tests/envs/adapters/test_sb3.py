@@ -28,7 +28,7 @@ class Doors(gym.Env):
         return "", float(action == f"go {self.right}"), True, False, {}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize(
     ("env_id", "arguments"), [("Shop-v0", {}), ("Shop-v0", {"level": 3}), ("DreamGym-v0", {})]
 )

@@ -5,6 +5,7 @@ import pytest
 
 import spicegym
 from spicegym.envs.tools.calc import tools
+from spicegym.envs.tools.web.company import company
 
 
 def make(name, **arguments):
@@ -86,3 +87,7 @@ def test_the_browser_shows_five_lines_and_opens_only_links_in_view():
     assert "lines 6 to 9 of 9" in env.step("scroll_down()")[0] and "end of" in env.step("scroll_down()")[0]
     assert "Larkfield" in env.step("go_back()")[0]
     assert finish(env)  # The expert goes on from wherever the agent is.
+
+
+def test_a_pages_repr_does_not_follow_its_links():
+    assert len(repr(company().people[0])) < 500
