@@ -3,14 +3,16 @@
 import asyncio
 import atexit
 import collections
+import contextlib
 import contextvars
 import os
 import queue
 import selectors
+import signal
 import threading
 import time
 import weakref
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -71,6 +73,21 @@ def _run_beside_this_loop(coroutine: Coroutine[Any, Any, T]) -> T:
             if not running.done():
                 loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks(loop)])
             raise
+
+
+@contextlib.contextmanager
+def interrupting_between_tasks() -> Iterator[None]:
+    """Raised inside a task that nothing awaits, a signal's KeyboardInterrupt is printed as a failure."""
+    loop, interrupt = asyncio.get_running_loop(), signal.default_int_handler
+    can_handle = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if can_handle and signal.getsignal(n) is interrupt]
+    for number in numbers:
+        signal.signal(number, lambda caught, _: loop.call_soon_threadsafe(interrupt, caught, None))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, interrupt)
 
 
 async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from spicegym.arguments import check_whole
-from spicegym.concurrency import run_sync
+from spicegym.concurrency import interrupting_between_tasks, run_sync
 from spicegym.env import TextEnv
 from spicegym.envs.adapters.openenv import access
 from spicegym.envs.adapters.openenv.messages import ClientError, Close, read_message
@@ -50,7 +50,8 @@ def serve(
     async def forever() -> None:
         async with server.listening(port) as url:
             _log.info(f"Serving {server.name} at {url}{', with a token' if token else ''}. Ctrl-C stops it.")
-            await asyncio.Future()
+            with interrupting_between_tasks():
+                await asyncio.Future()
 
     run_sync(forever())
 
