@@ -35,7 +35,8 @@ class Workers:
         self._successors: dict[Any, Any] = {}
         for node in ray.nodes():
             for _ in range(int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0):
-                self._start(NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
+                # A soft wish could put every worker on one node. One that has no place counts as lost.
+                self._start(NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
         if not self.busy:
             raise InputError("The Ray cluster has no node with a CPU.")
 
