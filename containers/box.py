@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import subprocess
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from importlib import resources
@@ -53,6 +54,9 @@ class Channel(Protocol):
 class Backend(Protocol):
     def start(self) -> "Box": ...
 
+    def close(self) -> None:
+        """Its boxes have ended."""
+
 
 class ProcessChannel:
     """A runner that is a child of this process."""
@@ -93,7 +97,7 @@ class Box:
             self._channel = connect()
         except OSError as error:
             raise InfrastructureError(f"The sandbox could not start: {error}") from error
-        self.stop = weakref.finalize(self, _stop, self._channel)
+        self._end, self._ending = weakref.finalize(self, _stop, self._channel), threading.RLock()
         _boxes.add(self)
         with self._stopping_on_failure("could not start"):
             self._channel.socket.settimeout(SILENCE_SECONDS)
@@ -105,7 +109,7 @@ class Box:
 
     def ask(self, kind: bytes, data: bytes = b"", *, seconds: float = 0, wait: float = 0) -> list[bytes]:
         """Send an order. Returns the kind of its answer, then the four parts."""
-        if not self.stop.alive:
+        if not self._end.alive:
             raise InfrastructureError("The sandbox was closed or lost, or belongs to the parent process.")
         with self._stopping_on_failure("was lost"):
             self._channel.socket.settimeout(wait + SILENCE_SECONDS)
@@ -121,15 +125,20 @@ class Box:
 
     def is_waiting(self) -> bool:
         """A runner says nothing unasked, so anything to read means that it has ended."""
-        if not self.stop.alive:
+        if not self._end.alive:
             return False
         events = select.poll()
         events.register(self._channel.socket, select.POLLIN)
         return not events.poll(0)
 
+    def stop(self) -> None:
+        """Return once the runner is gone, even if another thread began to end it."""
+        with self._ending:
+            self._end()
+
     def hang_up(self) -> None:
         """Let the runner begin to end, so that many can end at once."""
-        if self.stop.alive:
+        if self._end.alive:
             _hang_up(self._channel)
 
     def _read(self, size: int) -> bytes:
@@ -179,7 +188,8 @@ def _stop(channel: Channel) -> None:
 def _disown_boxes() -> None:
     """A forked child that kept the channels open would keep the boxes alive after their owner's death."""
     for box in list(_boxes):
-        if box.stop.detach():
+        box._ending = threading.RLock()
+        if box._end.detach():
             with contextlib.suppress(OSError):
                 os.close(box._channel.socket.detach())
 

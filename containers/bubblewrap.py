@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from spicegym.containers import host_python
 from spicegym.containers.box import PYTHON_ARGUMENTS, Box, ProcessChannel, variables_for
+from spicegym.containers.data import ReadableData
 from spicegym.containers.inside.wire import DATA, Settings
 from spicegym.errors import InfrastructureError
 
@@ -49,9 +50,13 @@ class Bubblewrap:
             raise InfrastructureError("bwrap is not on PATH")
         self._settings = settings._replace(folders=["/tmp"], counts_processes=True)
         self._ways = [_MOUNT_AS_ROOT, _LEAVE_ROOT_FIRST, _AS_USER] if os.geteuid() == 0 else [_AS_USER]
-        self._command = [program, *layout(settings.gpu), *scratch("/tmp", settings.disk)]
-        self._command += ["--ro-bind", settings.data, DATA] if settings.data else []
-        self._command += ["--symlink", "/tmp", "/dev/shm", "--remount-ro", "/"]
+        self._command = [program, *layout(settings.gpu)]
+        self._command += ["--perms", "1777", "--size", str(settings.disk), "--tmpfs", "/tmp"]
+        # Only root's box runs as another user. Anyone else's reads what they can.
+        self._data = ReadableData(settings.data if os.geteuid() == 0 else None)
+        self._command += ["--ro-bind", self._data.path or settings.data, DATA] if settings.data else []
+        self._command += ["--symlink", "/tmp", "/dev/shm", "--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
+        self._command += ["--remount-ro", "/"]
         for name, value in (variables_for(settings) | python_variables()).items():
             self._command += ["--setenv", name, value]
 
@@ -69,14 +74,13 @@ class Bubblewrap:
                 return box
         raise InfrastructureError(f"The sandbox could not start: {'; then '.join(dict.fromkeys(failures))}")
 
+    def close(self) -> None:
+        self._data.close()
+
 
 def inside(path: Path) -> str:
     """Folders keep their places, which compiled libraries rely on, unless scratch is in the way."""
-    return f"/python{path}" if path.is_relative_to("/tmp") or path.is_relative_to("/dev") else str(path)
-
-
-def scratch(place: str, size: int) -> list[str]:
-    return ["--perms", "1777", "--size", str(size), "--tmpfs", place]
+    return f"/python{path}" if any(map(path.is_relative_to, ("/tmp", "/var/tmp", "/dev"))) else str(path)
 
 
 def python_variables() -> dict[str, str]:

@@ -1,36 +1,40 @@
 """The Docker back end: one container for each box."""
 
 import contextlib
-import hashlib
-import io
 import os
 import socket
 import struct
 import sys
 import time
+import uuid
 from collections.abc import Iterator
 from http import HTTPStatus
-from importlib import resources
 from typing import Any
 
 import docker
-from docker.errors import APIError, DockerException, ImageNotFound
+from docker.errors import APIError, DockerException
 from docker.types import DeviceRequest, LogConfig, Mount
 
 from spicegym.containers.box import PYTHON_ARGUMENTS, Box, variables_for
+from spicegym.containers.data import ReadableData
+from spicegym.containers.docker_images import find_image
 from spicegym.containers.inside.wire import DATA, Settings
+from spicegym.containers.janitor import Janitor
 from spicegym.containers.limits import MIB
-from spicegym.errors import InfrastructureError, InputError
+from spicegym.errors import InfrastructureError
 
 LABEL = "spicegym.sandbox"
 _FRAME = struct.Struct("!4xI")
 _RUNNER_MEMORY = 128 * MIB
 _ABANDONED_SECONDS = 600
+_JANITORS_PAUSES = (0, 1, 4, 15, 40)
+_JANITOR = f"import sys; from {__name__} import remove_when_created; remove_when_created(sys.argv[1])"
+_SCRATCH = ("/tmp", "/var/tmp")
 
 
 class Docker:
-    def __init__(self, settings: Settings, image: str) -> None:
-        self._settings = settings._replace(folders=["/tmp", "/dev/shm", "/dev/mqueue"], loads_site=True)
+    def __init__(self, settings: Settings, image: str, *, insist: bool) -> None:
+        self._settings = settings._replace(folders=[*_SCRATCH, "/dev/shm", "/dev/mqueue"], loads_site=True)
         self._variables = dict(os.environ)
         with _client(self._variables) as client:
             engine = client.info()
@@ -40,26 +44,30 @@ class Docker:
             if not (engine.get("MemoryLimit") and engine.get("PidsLimit")):
                 raise InfrastructureError("the engine cannot limit memory and processes")
             self._cores = min(settings.cores, engine["NCPU"]) if engine.get("CpuCfsQuota") else 0
-            self._image = _find_image(client, image, settings.gpu)
+            self._image = find_image(client, image, gpu=settings.gpu, insist=insist)
             _remove_abandoned(client)
+        self._data = ReadableData(settings.data)
 
     def start(self) -> Box:
         return Box(lambda: _Container(self._variables, self._options()), self._settings)
+
+    def close(self) -> None:
+        self._data.close()
 
     def _options(self) -> dict[str, Any]:
         settings = self._settings
         # The runner names the limit that was hit. These are the kernel's, just behind it.
         memory = settings.memory + settings.disk + _RUNNER_MEMORY
         return {
-            "image": self._image,
+            "image": self._image.name,
             "entrypoint": ["python3"],
             "command": list(PYTHON_ARGUMENTS),
-            "environment": variables_for(settings),
+            "environment": self._image.variables | variables_for(settings),
             "use_config_proxy": False,
             "user": "65534:65534",
             "hostname": "sandbox",
             "working_dir": "/",
-            "labels": {LABEL: ""},
+            "labels": {LABEL: str(os.getpid())},
             # Input closes with the connection, the runner then ends, and the engine removes what is left.
             "stdin_open": True,
             "auto_remove": True,
@@ -69,8 +77,8 @@ class Docker:
             "network_mode": "none",
             "ipc_mode": "private",
             "read_only": True,
-            "tmpfs": {"/tmp": f"size={settings.disk},mode=1777,exec"},
-            "mounts": [Mount(DATA, settings.data, "bind", read_only=True)] if settings.data else None,
+            "tmpfs": dict.fromkeys(_SCRATCH, f"size={settings.disk},mode=1777,exec"),
+            "mounts": [Mount(DATA, self._data.path, "bind", read_only=True)] if settings.data else None,
             "shm_size": settings.disk,
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
@@ -87,10 +95,23 @@ class _Container:
 
     def __init__(self, variables: dict[str, str], options: dict[str, Any]) -> None:
         self._variables, self._left = variables, 0
-        with _client(variables) as client, contextlib.ExitStack() as undo:
-            container = client.containers.create(**options)
-            self._id = container.id
+        self._name = f"spicegym-{uuid.uuid4().hex}"
+        # Once it runs, a container ends with its input. Until then, nothing else would remove it.
+        janitor = Janitor([sys.executable, "-Pc", _JANITOR, self._name], variables)
+        try:
+            self._start(options)
+        except Exception:
+            janitor.dismiss()
+            raise
+        except BaseException:
+            janitor.release(wait=False)
+            raise
+        janitor.dismiss()
+
+    def _start(self, options: dict[str, Any]) -> None:
+        with _client(self._variables) as client, contextlib.ExitStack() as undo:
             undo.callback(self._remove)
+            container = client.containers.create(name=self._name, **options)
             # Before the start, since the SDK loses what arrives together with the engine's reply.
             self._stream = container.attach_socket(params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
             undo.callback(self._close_stream)
@@ -122,10 +143,10 @@ class _Container:
     def _remove(self) -> None:
         with contextlib.suppress(InfrastructureError), _client(self._variables) as client:
             try:
-                client.api.remove_container(self._id, force=True, v=True)
+                client.api.remove_container(self._name, force=True, v=True)
             except APIError as error:
                 if error.status_code == HTTPStatus.CONFLICT:  # The engine is already removing it.
-                    client.api.wait(self._id, timeout=30, condition="removed")
+                    client.api.wait(self._name, timeout=30, condition="removed")
 
 
 @contextlib.contextmanager
@@ -141,31 +162,17 @@ def _client(variables: dict[str, str]) -> Iterator[Any]:
         raise InfrastructureError(f"{reason}{denied}") from error
 
 
-def _find_image(client: Any, image: str, gpu: bool) -> str:
-    """A bundled image is built on first use. Its tag changes whenever its recipe does."""
-    if image not in ("python", "torch"):
-        if not _has_image(client, image):
-            raise InputError(f"Docker has no image {image!r}. Pull or build it, or use 'python' or 'torch'.")
-        return image
-    name = "torch-cuda" if image == "torch" and gpu else image
-    recipe = (resources.files("spicegym.containers") / "images" / f"{name}.Dockerfile").read_bytes()
-    tag = f"spicegym-{name}:{hashlib.sha256(recipe).hexdigest()[:12]}"
-    if not _has_image(client, tag):
-        print(f"Building the Docker image {tag}, which is done once.", file=sys.stderr)
-        client.images.build(fileobj=io.BytesIO(recipe), tag=tag, rm=True, forcerm=True)
-    return tag
-
-
-def _has_image(client: Any, name: str) -> bool:
-    try:
-        client.images.get(name)
-    except ImageNotFound:
-        return False
-    return True
+def remove_when_created(name: str) -> None:
+    """The janitor's work. The engine finishes creating a container even if whoever asked has died."""
+    for pause in _JANITORS_PAUSES:
+        time.sleep(pause)
+        with contextlib.suppress(InfrastructureError), _client(dict(os.environ)) as client:
+            client.api.remove_container(name, force=True, v=True)
+            return
 
 
 def _remove_abandoned(client: Any) -> None:
-    """An owner killed between creating a container and starting it leaves an entry that never ran."""
+    """A container that never ran is left only if its janitor died with its owner, as in a power cut."""
     for entry in client.api.containers(all=True, filters={"label": LABEL, "status": "created"}):
         if entry["Created"] < time.time() - _ABANDONED_SECONDS:
             with contextlib.suppress(APIError):

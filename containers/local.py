@@ -22,3 +22,6 @@ class Local:
     def start(self) -> Box:
         command = [sys.executable, *PYTHON_ARGUMENTS]
         return Box(lambda: ProcessChannel(command, env=self._variables), self._settings)
+
+    def close(self) -> None:
+        """It holds nothing but its boxes."""

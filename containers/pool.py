@@ -1,5 +1,6 @@
 """Warm boxes. There are as many as there have been sessions at once."""
 
+import contextlib
 import os
 import threading
 import weakref
@@ -7,6 +8,9 @@ import weakref
 from spicegym.containers.box import Backend, Box
 from spicegym.containers.inside.wire import RESET, Settings
 from spicegym.errors import InfrastructureError, InputError
+
+# Starting a hundred at once would only make each of them late.
+_STARTS_AT_ONCE = 8
 
 
 class Pool:
@@ -26,10 +30,8 @@ class Pool:
         with self._starting:
             self._check_open()
             box = self._backend.start()
-        with self._lock:
-            self._started.add(box)
-            if self.closed:
-                box.stop()
+            with self._lock:
+                self._started.add(box)
         return box
 
     def give_back(self, box: Box) -> None:
@@ -44,14 +46,19 @@ class Pool:
             self._idle.append(box)
 
     def close(self) -> None:
-        with self._lock:
-            self.closed = True
-            boxes = list(self._started)
-            self._idle.clear()
-        for box in boxes:
-            box.hang_up()
-        for box in boxes:
-            box.stop()
+        """Return once every box is gone, even one that another thread was starting."""
+        self.closed = True
+        with self._closing, contextlib.ExitStack() as starts:
+            for _ in range(_STARTS_AT_ONCE):
+                starts.enter_context(self._starting)
+            with self._lock:
+                boxes = list(self._started)
+                self._idle.clear()
+            for box in boxes:
+                box.hang_up()
+            for box in boxes:
+                box.stop()
+            self._backend.close()
 
     def _check_open(self) -> None:
         if self.closed:
@@ -59,9 +66,8 @@ class Pool:
 
     def _forget(self) -> None:
         """After a fork, the boxes and the locks are the parent's."""
-        self._lock = threading.Lock()
-        # Starting a hundred at once would only make each of them late.
-        self._starting = threading.Semaphore(8)
+        self._lock, self._closing = threading.Lock(), threading.Lock()
+        self._starting = threading.Semaphore(_STARTS_AT_ONCE)
         self._idle: list[Box] = []
         # Weak, so that a session dropped without `close()` takes its box with it.
         self._started = weakref.WeakSet[Box]()

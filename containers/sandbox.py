@@ -30,7 +30,7 @@ class Sandbox:
     """Runs untrusted Python with no network and none of the host's files. Threads may share one.
 
     `timeout` is in seconds; `memory`, `disk` and `output` are in bytes. Each limit holds for each session.
-    `image` matters only to Docker: "python", "torch" or the name of an image that the engine has.
+    `image` matters only to Docker: "python", "torch", "reasoning-gym" or an image that the engine has.
     """
 
     def __init__(
@@ -53,14 +53,14 @@ class Sandbox:
             memory=memory, processes=processes, disk=disk, output=output, cores=cores, gpu=gpu
         )._replace(loopback=check_flag("loopback", loopback), data=check_data(data))
         if not isinstance(image, str) or not image:
-            raise InputError(f"image must be 'python', 'torch' or the name of a Docker image, not {image!r}.")
+            raise InputError(f"image must be a name, such as 'python' or 'torch', not {image!r}.")
         chosen = _choose(backend)
         if chosen == "unsafe-local" and settings.data:
             raise InputError("unsafe-local cannot show a folder at /data. Use docker or bubblewrap.")
         reasons = []
         for name in ("docker", "bubblewrap") if chosen == "auto" else (chosen,):
             try:
-                self._pool = _open(name, settings, image)
+                self._pool = _open(name, settings, image, insist=name == chosen)
             except InfrastructureError as error:
                 reasons.append(f"{name}: {str(error).rstrip('.')}. {_REMEDIES[name]}")
             else:
@@ -106,12 +106,12 @@ def _choose(backend: str) -> str:
     return check_choice("SPICEGYM_SANDBOX value", os.environ.get("SPICEGYM_SANDBOX") or "auto", BACKENDS)
 
 
-def _open(name: str, settings: Settings, image: str) -> Pool:
+def _open(name: str, settings: Settings, image: str, insist: bool) -> Pool:
     backend: Backend
     if name == "docker":
         from spicegym.containers.docker_engine import Docker  # The SDK is slow to import.
 
-        backend = Docker(settings, image)
+        backend = Docker(settings, image, insist=insist)
     else:
         backend = Bubblewrap(settings) if name == "bubblewrap" else Local(settings)
     pool = Pool(backend, settings)

@@ -123,13 +123,20 @@ class Worker:
     def __init__(self) -> None:
         self._jobs = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]()
         # A daemon, so that a call that never returns cannot keep the process alive.
-        threading.Thread(target=self._serve, args=(self._jobs,), daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, args=(self._jobs,), daemon=True)
+        self._thread.start()
         self.stop = weakref.finalize(self, self._jobs.put, None)
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
         result = Future[T]()
         self._jobs.put((function, result))
         return result
+
+    def close(self, last: Callable[[], object], wait: float) -> None:
+        """Call `last` after the other calls, and wait up to `wait` seconds for the thread to end."""
+        self.submit(last)
+        self.stop()
+        self._thread.join(wait)
 
     async def call(self, function: Callable[[], T]) -> T:
         loop = asyncio.get_running_loop()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support import save_tiny_model
+from support import DOCKER, save_tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -19,7 +19,8 @@ def pytest_collection_modifyitems(items):
     """Keep in one process the tests that share a file's fixtures, or a real engine's weights."""
     for item in items:
         on_engine = re.search(r"real[ _](sglang|vllm|engine)", item.name)
-        item.add_marker(pytest.mark.xdist_group("engine" if on_engine else item.path.stem))
+        engine = "vllm" if "vllm" in item.name else "sglang"
+        item.add_marker(pytest.mark.xdist_group(engine if on_engine else item.path.stem))
         if on_engine:
             item.add_marker(pytest.mark.distributed)
 
@@ -30,10 +31,10 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_docker_engine(tmp_path_factory):
-    """No test reaches this machine's engine by default. SPICEGYM_TEST_DOCKER names one that tests may use."""
-    os.environ["DOCKER_HOST"] = f"unix://{tmp_path_factory.mktemp('docker')}/absent.sock"
-    os.environ.pop("SPICEGYM_SANDBOX", None)
+def sandbox_of_the_tests(tmp_path_factory):
+    """Code runs in the Docker engine that SPICEGYM_TEST_DOCKER names. Without one, no test reaches any."""
+    os.environ["DOCKER_HOST"] = DOCKER or f"unix://{tmp_path_factory.mktemp('docker')}/absent.sock"
+    os.environ["SPICEGYM_SANDBOX"] = "docker" if DOCKER else ""
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Tiny random models and small environments, shared by the tests."""
 
+import copy
 import json
 import os
 import time
@@ -10,11 +11,26 @@ import pytest
 import spicegym
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DOCKER = os.environ.get("SPICEGYM_TEST_DOCKER")
 SMALL_MODELS = {"ColBench-Frontend-v0": {"embedding": "facebook/dinov2-small"}}
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+WRITE_EVERYWHERE = """
+import os
+written = []
+for parent, folders, _ in os.walk("/"):
+    for path in (os.path.join(parent, folder, "left") for folder in folders):
+        try:
+            open(path, "w").close()
+            written.append(path)
+        except OSError:
+            pass
+    folders[:] = [name for name in folders if name not in ("proc", "sys", "lib")]
+written
+"""
+STILL_THERE = "import os; list(filter(os.path.exists, paths))"
 _SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 _GROUPED = {**_SIZES, "num_key_value_heads": 2, "head_dim": 8}
 _HALF_SLIDING = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
@@ -28,6 +44,43 @@ ARCHITECTURES = {
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
     "lfm2": {**_SIZES, "num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
 }
+# Wide enough for the engines' kernels.
+_SERVED = {
+    **_GROUPED,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "head_dim": 32,
+    "max_position_embeddings": 2048,
+}
+_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_TOWER = {"hidden_size": 32, "intermediate_size": 32}
+_QWEN3_5 = {
+    **_SERVED,
+    **{f"linear_{part}": 32 for part in ("key_head_dim", "value_head_dim")},
+    **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+    "layer_types": ["linear_attention", "full_attention"],
+}
+_QWEN3_5_TOWER = {**_TOWER, "depth": 1, "num_heads": 2, "out_hidden_size": 64}
+_PIXTRAL = {
+    **_TOWER,
+    "model_type": "pixtral",
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "head_dim": 16,
+}
+RENAMED_ARCHITECTURES = {
+    "qwen3_moe": {**_SERVED, **_EXPERTS, "num_experts": 4},
+    "mixtral": {**_SERVED, "num_local_experts": 4},
+    "glm4_moe": {**_SERVED, **_EXPERTS, "n_routed_experts": 4},
+    "granitemoe": {**_SERVED, "num_local_experts": 4},
+    "qwen3_5": {"text_config": _QWEN3_5, "vision_config": _QWEN3_5_TOWER},
+    "qwen3_5_moe": {
+        "text_config": {**_QWEN3_5, **_EXPERTS, "num_experts": 4, "shared_expert_intermediate_size": 32},
+        "vision_config": _QWEN3_5_TOWER,
+    },
+    "mistral3": {"text_config": {**_SERVED, "model_type": "ministral3"}, "vision_config": _PIXTRAL},
+}
+"""Those whose tensors have other names or shapes in transformers than in their files."""
 
 
 def make_tokenizer(template=TEMPLATE):
@@ -45,21 +98,20 @@ def make_tokenizer(template=TEMPLATE):
 
 def save_tiny_model(folder, architecture="llama", words=(), **changes):
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
     tokenizer = make_tokenizer()
     tokenizer.add_tokens(list(words))
     ids = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None, "pad_token_id": None}
-    sizes = {
-        "vocab_size": len(tokenizer),
-        "initializer_range": 0.15,
-        **ARCHITECTURES[architecture],
-        **changes,
-    }
+    common = {**ids, "vocab_size": len(tokenizer), "initializer_range": 0.15}
+    sizes, kind = (ARCHITECTURES | RENAMED_ARCHITECTURES)[architecture], AutoModelForCausalLM
+    if "text_config" in sizes:
+        sizes, kind = sizes | {"text_config": common | sizes["text_config"]}, AutoModelForImageTextToText
+    else:
+        sizes = common | sizes
+    config = AutoConfig.for_model(architecture, **copy.deepcopy(sizes | changes))
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **ids, **sizes)).save_pretrained(
-        folder
-    )
+    kind.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 
@@ -141,6 +193,12 @@ def real_server(kind):
     if not os.environ.get(variable):
         pytest.skip(f"set {variable} to a server's address")
     return f"{kind}:{os.environ[variable].removeprefix(f'{kind}:')}"
+
+
+def real_command(kind):
+    """A command that starts a real engine on this machine, as SPICEGYM_SGLANG_COMMAND does."""
+    variable = f"SPICEGYM_TEST_{kind.upper()}_COMMAND"
+    return os.environ.get(variable) or pytest.skip(f"set {variable} to the command that starts a server")
 
 
 class Even(spicegym.TextEnv):

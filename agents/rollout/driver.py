@@ -1,7 +1,6 @@
 """One environment as a coroutine sees it, whether it is a TextEnv or any other gymnasium.Env."""
 
 import asyncio
-import contextlib
 import functools
 import inspect
 import math
@@ -74,10 +73,7 @@ class Driver:
 
     def close(self, wait: float = 0.0) -> None:
         """Close the environment once its last call has returned."""
-        closing = self._worker.submit(self.env.close)
-        self._worker.stop()
-        with contextlib.suppress(TimeoutError):
-            closing.exception(timeout=wait)
+        self._worker.close(self.env.close, wait)
 
     async def _call(self, method: str, hook: str, *arguments: Any, **keywords: Any) -> Any:
         env = self.env

@@ -94,9 +94,7 @@ class Player:
         return self._play_once(start, policy)
 
     def close(self) -> None:
-        closing = self._worker.submit(self.env.close)
-        self._worker.stop()
-        wait([closing], 0 if self._is_hung else self.timeout)
+        self._worker.close(self.env.close, 0 if self._is_hung else self.timeout)
 
     def _play_once(self, start: Start, policy: Policy) -> Transcript:
         played = Transcript(start, self.factory.arguments)

@@ -11,18 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from spicegym.cache import cache_folder
 from spicegym.corpus.index import DamagedIndexError, FileBytes, Index
 from spicegym.errors import InfrastructureError
 
 Writer = Callable[[IO[bytes], IO[bytes]], None]  # takes the index file and a scratch file
 
 _log = logging.getLogger("spicegym")
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("SPICEGYM_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "spicegym"
 
 
 def index_folder() -> Path:

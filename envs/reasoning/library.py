@@ -31,7 +31,7 @@ class Library:
     def __init__(self, backend: str, image: str | None) -> None:
         if image is None:
             require_extra("reasoning-gym", "ReasoningGym-v0", "reasoning_gym")
-        box = Sandbox(backend, image=image or "python", memory=4096 * MIB, output=64 * MIB)
+        box = Sandbox(backend, image=image or "reasoning-gym", memory=4096 * MIB, output=64 * MIB)
         self._session = box.session()
         self._turn = threading.Lock()
         self._is_loaded = False
@@ -80,9 +80,8 @@ def _checked(result: Result) -> Result:
 
 
 def shared_library(backend: str, image: str | None) -> Library:
-    if backend == "auto":
-        # Bubblewrap sees the packages that are installed here. Docker has only those of its image.
-        backend = "docker" if image else "bubblewrap"
+    if backend == "auto" and image:
+        backend = "docker"
     with _opening:
         return _library(backend, image, os.getpid())
 

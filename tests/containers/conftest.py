@@ -1,49 +1,24 @@
-import contextlib
-import os
-import shutil
 import sys
-import tempfile
 
 import pytest
 
-from engine_double import Engine
 from spicegym.containers import Sandbox
+from support import DOCKER
 
 MIB = 1 << 20
-BOXED = ["bubblewrap", "docker-double", "docker-engine"]
 
 
-@contextlib.contextmanager
-def serving():
-    if sys.platform != "linux":
+@pytest.fixture(scope="module", params=["docker"] if DOCKER else ["bubblewrap", "unsafe-local"])
+def backend(request):
+    if request.param == "bubblewrap" and sys.platform != "linux":
         pytest.skip("bubblewrap runs only on Linux")
-    assert shutil.which("bwrap"), "These tests need bubblewrap. Run: sudo apt install bubblewrap"
-    # A socket's path must be short.
-    with tempfile.TemporaryDirectory() as folder, Engine(f"{folder}/engine") as engine:
-        yield engine
+    return request.param
 
 
 @pytest.fixture
-def engine(monkeypatch):
-    with serving() as engine:
-        monkeypatch.setenv("DOCKER_HOST", engine.address)
-        yield engine
-
-
-@pytest.fixture(scope="module", params=[*BOXED, "unsafe-local"])
-def backend(request):
-    """A back end's name, with DOCKER_HOST set for it."""
-    with contextlib.ExitStack() as stack:
-        patch = stack.enter_context(pytest.MonkeyPatch.context())
-        if request.param == "docker-engine":
-            if not os.environ.get("SPICEGYM_TEST_DOCKER"):
-                pytest.skip("set SPICEGYM_TEST_DOCKER to the address of a Docker engine")
-            patch.setenv("DOCKER_HOST", os.environ["SPICEGYM_TEST_DOCKER"])
-        elif request.param == "docker-double":
-            patch.setenv("DOCKER_HOST", stack.enter_context(serving()).address)
-        elif request.param == "bubblewrap" and sys.platform != "linux":
-            pytest.skip("bubblewrap runs only on Linux")
-        yield "docker" if request.param.startswith("docker") else request.param
+def no_engine(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    monkeypatch.delenv("SPICEGYM_SANDBOX")
 
 
 @pytest.fixture(scope="module")

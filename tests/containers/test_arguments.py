@@ -25,7 +25,7 @@ def local():
         yield box
 
 
-def test_with_no_sandbox_it_refuses_and_says_how_to_get_one(monkeypatch, tmp_path):
+def test_with_no_sandbox_it_refuses_and_says_how_to_get_one(no_engine, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InfrastructureError, match=r"Install Docker.*apt install bubblewrap"):
         Sandbox()
@@ -41,7 +41,7 @@ def test_a_bubblewrap_that_cannot_start_is_quoted(monkeypatch, tmp_path):
 
 
 @linux
-def test_the_variable_sets_the_default_and_an_argument_overrides_it(monkeypatch):
+def test_the_variable_sets_the_default_and_an_argument_overrides_it(no_engine, monkeypatch):
     assert machine._sandbox() == "ready, on bubblewrap"
     monkeypatch.setenv("SPICEGYM_SANDBOX", "unsafe-local")
     with Sandbox() as default, Sandbox("bubblewrap") as named:

@@ -9,6 +9,7 @@ import pytest
 
 import spicegym
 from spicegym.containers import Sandbox
+from support import STILL_THERE, WRITE_EVERYWHERE
 
 boxed = pytest.mark.boxed
 FORGED = b'["ok",42,{}]\n'
@@ -165,6 +166,13 @@ os.getppid(), os.getcwd(), left, os.listdir()
     first = box.run(litter)
     assert first.status == "ok", first
     assert box.run(look).value == (*first.value, False, ["new"])
+
+
+@boxed
+def test_nothing_that_a_session_writes_anywhere_reaches_the_next(box):
+    written = box.run(WRITE_EVERYWHERE).value
+    assert {"/tmp/left", "/var/tmp/left", "/dev/shm/left"} <= set(written)
+    assert box.run(STILL_THERE, variables={"paths": written}).value == []
 
 
 @boxed

@@ -16,6 +16,8 @@ import pytest
 
 from spicegym import InfrastructureError, InputError
 from spicegym.containers import Sandbox
+from spicegym.containers import box as boxes
+from spicegym.containers.box import Box
 from spicegym.containers.inside.processes import descendants
 from spicegym.containers.sandbox import shared_sandbox
 
@@ -109,6 +111,30 @@ def test_closing_a_session_cuts_short_its_run_on_another_thread(box, name):
         session.close()
         assert isinstance(running.exception(), InfrastructureError)
     wait_until(lambda: count(name) == 0)
+
+
+def test_closing_waits_for_every_box_even_those_that_other_threads_are_starting(backend, monkeypatch):
+    running, start, stop = set(), Box.__init__, boxes._stop
+
+    def counted_start(self, connect, settings):
+        running.add(self)
+        start(self, connect, settings)
+
+    def counted_stop(channel):
+        stop(channel)
+        running.difference_update([box for box in list(running) if vars(box).get("_channel") is channel])
+
+    monkeypatch.setattr(Box, "__init__", counted_start)
+    monkeypatch.setattr(boxes, "_stop", counted_stop)
+    before = set(threading.enumerate())
+    with ThreadPoolExecutor(4) as threads:
+        with Sandbox(backend, timeout=60) as box:
+            runs = [threads.submit(box.run, "import time; time.sleep(300)") for _ in range(4)]
+            while len(running) < 2:
+                time.sleep(0.001)
+        assert not running
+    assert all(isinstance(run.exception(), InfrastructureError | InputError) for run in runs)
+    assert set(threading.enumerate()) <= before
 
 
 def test_ctrl_c_ends_the_run(box, name):

@@ -122,7 +122,7 @@ while os.getpriority(os.PRIO_PROCESS, 0) < 19: pass
     assert box.run(code).status == "ok"
 
 
-@pytest.mark.parametrize("backend", ["bubblewrap"])
+@pytest.mark.boxed
 def test_torch_trains_within_the_default_limits(backend):
     code = """
 import torch
@@ -130,5 +130,5 @@ model = torch.nn.Linear(1, 1)
 model(torch.ones(1)).backward()
 model.weight.grad.item()
 """
-    with Sandbox(backend, cores=2) as box:
+    with Sandbox(backend, cores=2, image="torch") as box:
         assert box.run(code, timeout=120).value == 1
