@@ -88,6 +88,8 @@ class Request:
     """PNG files that go with the last message."""
     hidden: str = field(default="", repr=False)
     """The environment's text for critics. It is empty unless the model `reads_hidden`."""
+    group: str = field(default="", compare=False)
+    """Requests that name one group go to one server, whose cache holds their prompt."""
 
     def chat(self) -> list[Message]:
         """The messages, after the system prompt if there is one, for a model that reads only text."""

@@ -24,12 +24,15 @@ async def play(
     episode.role, episode.tools = str(env.optional("role", "agent")), env.tools
     episode.sampling, episode.hidden = sampling, str(env.optional("hidden") or "")
     messages: list[dict[str, str]] = list(env.optional("conversation_so_far", ()))
+    group = f"{episode.role}/{episode.group}/{episode.task}"
     reply: Reply | None = None
     terminated = truncated = False
     for turn in range(turn_limit(env.env)):
         messages.append({"role": "user", "content": observation})
         expert = env.optional("expert_action")
-        request = Request(tuple(messages), sampling, derive_seed(seed, turn), episode.tools, reply, expert)
+        request = Request(
+            tuple(messages), sampling, derive_seed(seed, turn), episode.tools, reply, expert, group=group
+        )
         if model.reads_hidden:
             request = replace(request, hidden=episode.hidden)
         try:

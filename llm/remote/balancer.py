@@ -1,4 +1,4 @@
-"""Spreads conversations over servers, keeping each where its prompt is cached."""
+"""Spreads groups over servers, keeping each where its prompt is cached."""
 
 import collections
 import contextlib
@@ -12,22 +12,34 @@ _REMEMBERED = 100_000
 
 
 class Balancer(Generic[Server]):
-    """A new opening goes to the least busy server. A group and its later turns share their opening."""
+    """A new group goes to the least busy server. Outside a group, equal conversations stay together."""
 
     def __init__(self, servers: Sequence[Server]) -> None:
         self.servers = servers
         self._busy = [0] * len(servers)
         self._homes = collections.OrderedDict[int, int]()
+        self._next = 0
 
     @contextlib.contextmanager
     def server_for(self, request: Request) -> Iterator[Server]:
-        opening = hash(request.messages[0]["content"])
-        home = self._homes.setdefault(opening, self._busy.index(min(self._busy)))
-        self._homes.move_to_end(opening)
-        if len(self._homes) > _REMEMBERED:
-            self._homes.popitem(last=False)
+        home = self._home_of(request)
         self._busy[home] += 1
         try:
             yield self.servers[home]
         finally:
             self._busy[home] -= 1
+
+    def _home_of(self, request: Request) -> int:
+        said = tuple(message["content"] for message in request.messages)
+        key, a_turn_ago = (hash(request.group),) * 2 if request.group else (hash(said), hash(said[:-2]))
+        home = self._homes.get(key, self._homes.get(a_turn_ago))
+        if home is None:
+            # Ties go round, since a server whose episodes are all in their environments looks idle.
+            places = [(self._next + step) % len(self.servers) for step in range(len(self.servers))]
+            home = min(places, key=self._busy.__getitem__)
+            self._next = home + 1
+        self._homes[key] = home
+        self._homes.move_to_end(key)
+        if len(self._homes) > _REMEMBERED:
+            self._homes.popitem(last=False)
+        return home
