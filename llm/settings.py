@@ -49,6 +49,7 @@ class TrainableSettings(ModelSettings):
     weights_via: Literal["folder", "broadcast"] = "folder"
     weights_folder: str | None = None
     broadcast_host: str = "127.0.0.1"
+    server_nccl: str | None = Field(None, pattern=r"^\d+\.\d+\.\d+$")
     share_gpu: bool = False
     sampler_gpus: _Gpus = Field(default_factory=list)
     tensor_parallel: int = Field(1, ge=1)

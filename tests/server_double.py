@@ -1,4 +1,4 @@
-"""A loopback server with the routes of SGLang 1.0 or vLLM 0.35, which runs a real model by transformers.
+"""A loopback server with the routes of SGLang 1.0 or vLLM 0.36, which runs a real model by transformers.
 
 It keeps the habits that a client must allow for, and can be told to fail. As a script, it takes the
 engines' own flags.
@@ -34,6 +34,8 @@ class Double:
         self.kind, self.folder, self.context, self.admin_key = kind, folder, context, admin_key
         self.takes_lora, self.tempered = lora, tempered
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        packages = "numpy==2.3.5\nnvidia-nccl-cu13==2.30.7\ntorch==2.14.0"
+        self.info = {"version": "1.0.1"} if kind == "sglang" else {"system_env": {"pip_packages": packages}}
         self.calls, self.aborted, self.keys = [], [], set()
         self.faults = collections.deque()
         """For the next generations: a status, "abort", "drop", "garbage", or seconds to wait."""
@@ -75,6 +77,9 @@ class Double:
         return ""
 
     sglang_ready = any_health
+
+    def any_server_info(self, body):
+        return self.info
 
     def any_v1_models(self, body):
         return {"data": [{"id": self.folder, "max_model_len": self.context}]}

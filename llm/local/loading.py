@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    PreTrainedConfig,
+)
 from transformers.utils import logging as transformers_logging
 
 from spicegym.errors import InputError
@@ -68,20 +76,26 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def open_module(
-    name: str, precision: str, kind: Any = AutoModelForCausalLM, *, without_experts: bool = False
-) -> Any:
+def open_module(name: str, precision: str, kind: Any = None, *, without_experts: bool = False) -> Any:
     if (Path(name) / EXPERTS).exists() and not without_experts:
         raise InputError(f"{name} holds routed experts, which this would leave out. It can only be played.")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     with explaining_failure(name), quietly():
-        loaded: Any = kind.from_pretrained(
+        loaded: Any = (kind or _writer_of_text(name)).from_pretrained(
             name, dtype=dtype, output_loading_info=True, trust_remote_code=False
         )
     module, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}.")
     return module
+
+
+def _writer_of_text(name: str) -> Any:
+    """Some chat models, such as Ministral 3, are published only with a vision tower beside them."""
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    has_tower = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
+    only_so = has_tower and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING
+    return AutoModelForImageTextToText if only_so else AutoModelForCausalLM
 
 
 def open_tokenizer(name: str) -> Any:

@@ -16,7 +16,7 @@ from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
 from spicegym.llm.local.sampler import Drawn, Sampler
 from spicegym.llm.local.scoring import score
-from spicegym.llm.local.transfer import Broadcast, Staging
+from spicegym.llm.local.transfer import Broadcast, Staging, check_nccl
 from spicegym.llm.local.weights import MasterWeights
 from spicegym.llm.local.world import World
 from spicegym.llm.remote.addresses import Address
@@ -24,7 +24,7 @@ from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.remote.engine import Engine, Job
 from spicegym.llm.remote.fleet import MAX_ROUNDING, Action, Fleet, Weights, gap
 from spicegym.llm.remote.io_thread import on_io_thread, wait_for
-from spicegym.llm.remote.launching import Served, launched
+from spicegym.llm.remote.launching import Served, launched, own_command
 from spicegym.llm.remote.sglang import SGLang
 from spicegym.llm.remote.vllm import VLLM
 from spicegym.llm.settings import TrainableSettings
@@ -62,6 +62,8 @@ class OnServers(Sampler):
         self._is_on_learners_gpu = self._is_ours and bool(set(learners) & set(samplers))
         if self._is_on_learners_gpu and settings.weights_via == "broadcast":
             raise InputError("NCCL cannot broadcast within one GPU. Set sampler_gpus, or weights_via=folder.")
+        if settings.weights_via == "broadcast" and settings.sampler.startswith("vllm") and None in learners:
+            raise InputError("vLLM takes a broadcast only over NCCL, from a GPU. Use weights_via=folder.")
         self._resources = contextlib.ExitStack()
         self._failure: SpicegymError | None = None
         self._has_made_room = False
@@ -131,7 +133,10 @@ class OnServers(Sampler):
         is_fresh = [self._admit(engine, source) for engine in engines]
         self._broadcast = None
         if self._settings.weights_via == "broadcast":
-            broadcast = Broadcast(engines, self._settings.broadcast_host, self._network.device)
+            shares_our_torch = self._is_ours and not own_command(kind)
+            for engine in engines if self._network.device.type == "cuda" and not shares_our_torch else ():
+                check_nccl(engine, self._settings.server_nccl)
+            broadcast = Broadcast(engines, self._settings.broadcast_host, self._network.module)
             self._broadcast = self._resources.enter_context(broadcast)
         return not all(is_fresh)
 

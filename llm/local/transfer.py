@@ -1,9 +1,11 @@
 """The two ways for weights to reach a server: a folder that both can see, and the engine's own broadcast."""
 
 import asyncio
+import collections
 import contextlib
 import datetime
 import functools
+import re
 import shutil
 import socket
 import tempfile
@@ -16,9 +18,16 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import save_file
 from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
 
 from spicegym.concurrency import Worker, gather
-from spicegym.errors import InfrastructureError, SpicegymError, explaining_write_failure, require_extra
+from spicegym.errors import (
+    InfrastructureError,
+    InputError,
+    SpicegymError,
+    explaining_write_failure,
+    require_extra,
+)
 from spicegym.llm.local.loading import quietly
 from spicegym.llm.remote.engine import Engine, Manifest
 from spicegym.llm.remote.io_thread import wait_for
@@ -27,6 +36,7 @@ from spicegym.llm.remote.vllm import VLLM
 
 # A server holds all of one part at once, beside its model.
 _PART_BYTES = 2**29
+_LAYER = re.compile(r".*?\.\d+\.")
 _TIMEOUT = datetime.timedelta(minutes=5)
 
 
@@ -50,7 +60,8 @@ class Staging:
 
     @contextlib.contextmanager
     def adapter(self, label: str, tensors: Mapping[str, Tensor]) -> Iterator[str]:
-        named = {f"base_model.model.{name.replace('.default', '')}": t for name, t in tensors.items()}
+        renamed = as_in_checkpoint(self._module, tensors)
+        named = {f"base_model.model.{name.replace('.default', '')}": t for name, t in renamed.items()}
         with self._replacing(label) as folder:
             with explaining_write_failure(folder):
                 self._module.peft_config["default"].save_pretrained(folder)
@@ -78,8 +89,8 @@ class Staging:
 class Broadcast:
     """A process group with each server, in which the learner is rank 0. `host` is how they reach it."""
 
-    def __init__(self, engines: Sequence[Engine], host: str, device: torch.device) -> None:
-        self._engines, self._host, self._device = engines, host, device
+    def __init__(self, engines: Sequence[Engine], host: str, module: Any) -> None:
+        self._engines, self._host, self._module, self._device = engines, host, module, module.device
         self._name = f"spicegym_{uuid.uuid4().hex[:8]}"
         self._channels: dict[Engine, Callable[[Tensor], object]] = {}
         self._worker = Worker()
@@ -100,10 +111,12 @@ class Broadcast:
         turn = asyncio.Lock()
 
         async def send_to(engine: Engine) -> None:
-            parts = [
+            # One part at a time, since converting may copy it.
+            converted = (as_in_checkpoint(self._module, part) for part in _parts(tensors))
+            parts = (
                 (_manifest(part), functools.partial(self._blocking, self._send, engine, part))
-                for part in _parts(tensors)
-            ]
+                for part in converted
+            )
             # A restarted server has left the group, and a broadcast to it would never end.
             if await engine.read_label() != engine.label:
                 raise InfrastructureError(f"The server at {engine.url} has restarted and lost the weights.")
@@ -156,6 +169,29 @@ class Broadcast:
             ) from error
 
 
+def as_in_checkpoint(module: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Servers know the names in a model's files. transformers renames some on loading, and fuses experts."""
+    return dict(revert_weight_conversion(module, dict(tensors)))
+
+
+def check_nccl(engine: Engine, stated: str | None) -> None:
+    """Two versions of NCCL may wait for each other for ever, and neither says why."""
+    c10d: Any = dist
+    ours = ".".join(map(str, c10d.ProcessGroupNCCL.get_runtime_nccl_version()))
+    theirs = stated or wait_for(engine.nccl_version())
+    ways_out = "Set server_nccl to what `pip list | grep nccl` shows there, or use weights_via=folder."
+    if theirs is None:
+        raise InputError(
+            f"A broadcast needs the learner's NCCL, {ours}, and the server at {engine.url} "
+            f"does not say which it has. {ways_out}"
+        )
+    if theirs != ours:
+        raise InputError(
+            f"The learner has NCCL {ours} and the server at {engine.url} has {theirs}, so a broadcast could "
+            f"hang. Install the same torch for both. Or has the server's NCCL been replaced? {ways_out}"
+        )
+
+
 def _readable(folder: Path) -> str:
     """safetensors writes for its owner alone, and the server may be another user. The umask should decide."""
     for file in folder.iterdir():
@@ -164,12 +200,16 @@ def _readable(folder: Path) -> str:
 
 
 def _parts(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
-    part: dict[str, Tensor] = {}
+    """Whole layers, since both a checkpoint and a server may join several of a layer's tensors into one."""
+    layers = collections.defaultdict[str, dict[str, Tensor]](dict)
     for name, tensor in tensors.items():
-        if part and tensor.nbytes + sum(other.nbytes for other in part.values()) > _PART_BYTES:
+        layers[found[0] if (found := _LAYER.match(name)) else ""][name] = tensor
+    part: dict[str, Tensor] = {}
+    for layer in layers.values():
+        if part and sum(tensor.nbytes for tensor in (part | layer).values()) > _PART_BYTES:
             yield part
             part = {}
-        part[name] = tensor
+        part |= layer
     yield part
 
 

@@ -1,5 +1,6 @@
 """The weights that a learner changes. They are kept in fp32, since bf16 would round small updates away."""
 
+import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -116,19 +117,32 @@ class MasterWeights:
         return ((name, _gathered(working)) for name, working in self._working.items())
 
     def merged(self) -> Iterator[tuple[str, Tensor]]:
-        """Every parameter, by its name in a model with no adapter."""
-        for name, parameter in self._module.named_parameters():
-            path, is_adapted, kind = name.partition(".base_layer.")
-            if is_adapted and kind == "weight":
-                layer = self._module.get_submodule(path)
-                down, up = (
-                    _gathered(half["default"].weight).float() for half in (layer.lora_A, layer.lora_B)
-                )
-                change = _ALPHA_OVER_RANK * up @ down
-                change = change.T if layer.fan_in_fan_out else change
-                yield f"{path}.weight", (_gathered(parameter) + change).to(parameter.dtype)
-            elif ".lora_" not in name:
-                yield name.replace(".base_layer.", "."), _gathered(parameter)
+        """Every tensor of a checkpoint, by its name in a model with no adapter."""
+        # An adapter wraps a linear layer, or one parameter of a layer, such as a stack of experts.
+        adapters = {
+            _unwrapped(f"{path}.{getattr(layer, 'parameter_name', 'weight')}"): layer
+            for path, layer in self._module.named_modules()
+            if hasattr(layer, "lora_A")
+        }
+        saved = self._module.state_dict().keys()
+        for name, tensor in (*self._module.named_parameters(), *self._module.named_buffers()):
+            if name in saved and ".lora_" not in name:
+                whole = _gathered(tensor)
+                if (layer := adapters.get(_unwrapped(name))) is not None:
+                    whole = (whole + _change_by(layer)).to(whole.dtype)
+                yield _unwrapped(name), whole
+
+
+def _unwrapped(name: str) -> str:
+    return name.replace(".base_layer", "")
+
+
+def _change_by(layer: Any) -> Any:
+    """What a LoRA layer adds to its weight. peft works it out, on a copy with whole fp32 factors."""
+    factors = (factor for name, factor in layer.named_parameters() if name.startswith("lora_"))
+    replaced = {id(factor): torch.nn.Parameter(_gathered(factor).float(), False) for factor in factors}
+    replaced[id(layer.base_layer)] = layer.base_layer
+    return copy.deepcopy(layer, replaced).get_delta_weight("default")
 
 
 def _is_sharded(tensor: Tensor) -> bool:

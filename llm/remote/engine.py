@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -139,6 +139,10 @@ class Engine(ABC):
         """How many of the server's processes receive a broadcast."""
 
     @abstractmethod
+    async def nccl_version(self) -> str | None:
+        """Such as "2.30.7", if the server gives a way to tell."""
+
+    @abstractmethod
     async def join_broadcast(self, host: str, port: int, size: int, name: str, backend: str) -> None:
         """Take every rank but the first of a group of `size`."""
 
@@ -146,7 +150,7 @@ class Engine(ABC):
     async def leave_broadcast(self, name: str) -> None: ...
 
     @abstractmethod
-    async def receive_weights(self, name: str, parts: Sequence[Part], label: str) -> None:
+    async def receive_weights(self, name: str, parts: Iterable[Part], label: str) -> None:
         """Announce each part while its function broadcasts it."""
 
     async def _get(self, route: str) -> Any:

@@ -19,7 +19,7 @@ Action = Callable[[Engine], Awaitable[None]]
 _ATTEMPTS = 3
 # In nats a token: well above the rounding of bf16, and well below the gap between two models.
 MAX_ROUNDING = 0.15
-_SMALLEST_VISIBLE_CHANGE = 1e-4
+_SMALLEST_VISIBLE_CHANGE, _MAX_SLACK = 1e-4, 1e-3
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Fleet:
     def __init__(self, engines: Sequence[Engine], probe: Sequence[int], weights: Weights) -> None:
         self.engines, self.weights = engines, weights
         self._balancer = Balancer(engines)
-        self._probe = probe
+        self._probe, self._first_scores = probe, weights.probe_scores
         self._rounding: dict[Engine, float] = {}
         self._last_check: dict[Engine, tuple[Sequence[float], Sequence[float]]] = {}
         self._updating = asyncio.Lock()
@@ -139,7 +139,9 @@ class Fleet:
         """A server may report success for an update that it took in part, or not at all."""
         scores, expected = await engine.score(self._probe), weights.probe_scores
         difference = gap(scores, expected)
-        allowed = 4 * self._rounding[engine] + 1e-3 if engine in self._rounding else MAX_ROUNDING
+        # The first updates are small, so the slack starts small: a tenth of how far training has moved.
+        slack = min(max(gap(expected, self._first_scores) / 10, _SMALLEST_VISIBLE_CHANGE), _MAX_SLACK)
+        allowed = 4 * self._rounding[engine] + slack if engine in self._rounding else MAX_ROUNDING
         old_scores, old_expected = self._last_check.get(engine, ((), ()))
         ignored = scores == old_scores and gap(expected, old_expected) > _SMALLEST_VISIBLE_CHANGE
         if ignored or not difference <= allowed:

@@ -89,9 +89,13 @@ def free_port() -> int:
             return port
 
 
-def _program(kind: str) -> list[str]:
+def own_command(kind: str) -> str | None:
     """An engine pins its own torch, so it often lives in another environment."""
-    if given := os.environ.get(f"SPICEGYM_{kind.upper()}_COMMAND"):
+    return os.environ.get(f"SPICEGYM_{kind.upper()}_COMMAND")
+
+
+def _program(kind: str) -> list[str]:
+    if given := own_command(kind):
         return shlex.split(given)
     require_extra(kind, f"Starting {kind} without SPICEGYM_{kind.upper()}_COMMAND", kind)
     return [sys.executable, "-m", *_LAUNCHERS[kind].module]
@@ -119,6 +123,7 @@ def _vllm(model: Served, settings: TrainableSettings, key: str) -> tuple[list[st
     if settings.weights_via == "broadcast":
         flags += ["--weight-transfer-config", '{"backend": "nccl"}']
     variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_API_KEY": ""}
+    variables["VLLM_USE_RUST_FRONTEND"] = "0"  # Only the Python front end has the routes for weights.
     return flags + ["--enable-sleep-mode"] * settings.share_gpu, variables
 
 

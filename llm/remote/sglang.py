@@ -1,6 +1,6 @@
 """SGLang's native routes, as of 1.0."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from spicegym.concurrency import gather
@@ -10,6 +10,8 @@ from spicegym.llm.remote.engine import Completion, Engine, Job, Part, WrongWeigh
 
 # The weights stay, since released ones are lost unless the server keeps a copy of them.
 _RELEASED = {"tags": ["kv_cache"]}
+# SGLang does not report its NCCL, but each release pins a torch, and that pins an NCCL.
+_NCCL_OF_RELEASE = {"0.5.23": "2.30.7", "1.0.1": "2.30.7"}
 
 
 class SGLang(Engine):
@@ -74,10 +76,10 @@ class SGLang(Engine):
         await self._attempt("/end_weight_update", {})
 
     async def count_workers(self) -> int:
-        with self.endpoint.reading("/server_info"):
-            return int(
-                (await self.endpoint.call("/server_info", key=self.admin_key, method="GET"))["tp_size"]
-            )
+        return int(await self._server_info("tp_size"))
+
+    async def nccl_version(self) -> str | None:
+        return _NCCL_OF_RELEASE.get(await self._server_info("version"))
 
     async def join_broadcast(self, host: str, port: int, size: int, name: str, backend: str) -> None:
         group = {"master_address": host, "master_port": port, "rank_offset": 1, "world_size": size}
@@ -86,7 +88,7 @@ class SGLang(Engine):
     async def leave_broadcast(self, name: str) -> None:
         await self._order("/destroy_weights_update_group", {"group_name": name})
 
-    async def receive_weights(self, name: str, parts: Sequence[Part], label: str) -> None:
+    async def receive_weights(self, name: str, parts: Iterable[Part], label: str) -> None:
         await self._order("/begin_weight_update", {})
         try:
             for manifest, send in parts:
@@ -94,6 +96,10 @@ class SGLang(Engine):
                 await gather([self._order("/update_weights_from_distributed", body, once=True), send()])
         finally:
             await self._order("/end_weight_update", {})
+
+    async def _server_info(self, field: str) -> Any:
+        with self.endpoint.reading("/server_info"):
+            return (await self.endpoint.call("/server_info", key=self.admin_key, method="GET"))[field]
 
     async def _run(self, ids: Sequence[int], sampling: dict[str, Any], **fields: Any) -> Any:
         body = {"input_ids": list(ids), "sampling_params": sampling, "return_logprob": True, **fields}

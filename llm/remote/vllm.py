@@ -1,8 +1,11 @@
-"""vLLM's token and development routes, as of 0.35."""
+"""vLLM's token and development routes, as of 0.36."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
+
+import httpx
 
 from spicegym.concurrency import gather
 from spicegym.llm.remote.chat_model import UNTRUNCATED
@@ -16,8 +19,8 @@ _MISSING_LOGPROB = -9999.0
 class VLLM(Engine):
     api_key = admin_key = "VLLM_API_KEY"
     flags_hint = (
-        "VLLM_SERVER_DEV_MODE=1 and --logprobs-mode processed_logprobs, and for LoRA "
-        "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora --max-lora-rank RANK"
+        "VLLM_SERVER_DEV_MODE=1, VLLM_USE_RUST_FRONTEND=0 and --logprobs-mode processed_logprobs, "
+        "and for LoRA VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora --max-lora-rank RANK"
     )
 
     async def _generate(self, job: Job, request_id: str) -> Completion:
@@ -82,6 +85,15 @@ class VLLM(Engine):
         with self.endpoint.reading("/get_world_size"):
             return int((await self._get("/get_world_size"))["world_size"])
 
+    async def nccl_version(self) -> str | None:
+        with contextlib.suppress(httpx.HTTPError, ValueError, LookupError):
+            # One attempt: where it cannot list its packages, as without pip, it answers 500.
+            answer = await self.endpoint.send("GET", "/server_info", None, self.api_key)
+            packages = str(answer.json()["system_env"]["pip_packages"])
+            found = set(re.findall(r"nvidia[-_]nccl[-_]cu\d+==(\d+\.\d+\.\d+)", packages))
+            return found.pop() if len(found) == 1 else None
+        return None
+
     async def join_broadcast(self, host: str, port: int, size: int, name: str, backend: str) -> None:
         group = {"master_address": host, "master_port": port, "rank_offset": 1, "world_size": size}
         await self._order("/init_weight_transfer_engine", {"init_info": group})
@@ -89,7 +101,7 @@ class VLLM(Engine):
     async def leave_broadcast(self, name: str) -> None:
         await self._order("/shutdown_weight_transfer_engine")
 
-    async def receive_weights(self, name: str, parts: Sequence[Part], label: str) -> None:
+    async def receive_weights(self, name: str, parts: Iterable[Part], label: str) -> None:
         async with self._updating(label):
             await self._order("/start_weight_update")
             for manifest, send in parts:

@@ -1,5 +1,9 @@
 """What every back end does. The real engines join in when SPICEGYM_TEST_SGLANG or _VLLM names one."""
 
+import asyncio
+import re
+import uuid
+
 import pytest
 
 from spicegym import llm
@@ -7,7 +11,9 @@ from spicegym.agents import Runner
 from spicegym.concurrency import gather, run_sync
 from spicegym.errors import ContextOverflowError
 from spicegym.llm.local.scoring import score
-from spicegym.model import Request, Sampling
+from spicegym.llm.remote.engine import Job
+from spicegym.llm.remote.io_thread import wait_for
+from spicegym.model import Request, Sampling, in_turns
 from support import REAL_MODEL, Letters, real_server
 
 ENGINES = ["sglang", "vllm", "real sglang", "real vllm"]
@@ -84,6 +90,28 @@ def test_the_learner_gives_each_turn_the_samplers_log_probabilities(model, tempe
     assert second.prompt[: len(first.prompt) + 2] == first.prompt + first.reply[:2]
     for tokens, logprobs in zip((first, second), score(model.network, [first, second]), strict=True):
         assert logprobs.tolist() == pytest.approx(tokens.logprobs, abs=1e-3)
+
+
+@pytest.mark.parametrize("model", ["sampler real sglang", "sampler real vllm"], indirect=True)
+def test_an_abort_ends_its_own_request_and_no_other(model):
+    (engine,) = model.sampler._fleet.engines
+    prompt = model.chat.prompt(Request(in_turns("Count to 1000: 1, 2, 3, 4, 5, 6,"), Sampling(), 0))
+    endless, short = Job(prompt + model.chat.reply_ids("1, 2, 3,")[:-1], 1500, 0, 0), Job(prompt, 3, 0, 0)
+
+    async def abort_one():
+        running = asyncio.ensure_future(engine._generate(endless, name := uuid.uuid4().hex))
+        alone = await engine.generate(short)
+        beside, _ = await asyncio.gather(engine.generate(short), engine.abort(name))
+        return await running, alone, beside
+
+    aborted, alone, beside = wait_for(abort_one())
+    assert aborted.ending == "abort" and len(aborted.ids) < 1500 and beside.ids == alone.ids
+
+
+@pytest.mark.parametrize("model", ["sampler real vllm"], indirect=True)
+def test_vllm_says_which_nccl_it_has(model):
+    (engine,) = model.sampler._fleet.engines
+    assert re.fullmatch(r"2\.\d+\.\d+", wait_for(engine.nccl_version()))
 
 
 @pytest.mark.parametrize("model", [f"chat {engine}" for engine in ENGINES], indirect=True)

@@ -7,6 +7,8 @@ import pickle
 import socket
 import subprocess
 import sys
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -16,8 +18,9 @@ from spicegym.agents import GRPO, Runner
 from spicegym.benchmarks import evaluate
 from spicegym.concurrency import run_sync
 from spicegym.llm.remote.addresses import Address
+from spicegym.llm.remote.balancer import Balancer
 from spicegym.llm.remote.chat_model import _text
-from spicegym.model import Request, Sampling
+from spicegym.model import Request, Sampling, in_turns
 from support import Letters, eventually, save_tiny_model
 
 both_engines = pytest.mark.parametrize("kind", ["sglang", "vllm"])
@@ -141,14 +144,14 @@ def test_an_update_that_is_accepted_and_ignored_stops_sampling(serve, connect, k
         run_sync(asking(model))
 
 
-@pytest.mark.parametrize("is_reused", [False, True])
-def test_an_update_that_is_taken_in_part_stops_sampling(serve, connect, is_reused):
+@pytest.mark.parametrize(("is_reused", "learning_rate"), [(False, 5e-4), (True, 5e-4), (False, 2e-5)])
+def test_an_update_that_is_taken_in_part_stops_sampling(serve, connect, is_reused, learning_rate):
     server = serve()
     if is_reused:
         train_once(connect(server.spec))
     model, server.skips = connect(server.spec), "layers.1."
     with Runner(Letters, model, max_new_tokens=4) as runner:
-        GRPO(model, learning_rate=5e-4).step(runner.collect(1, 4))
+        GRPO(model, learning_rate=learning_rate).step(runner.collect(1, 4))
     with pytest.raises(InfrastructureError, match="from the learner's"):
         run_sync(asking(model))
 
@@ -243,6 +246,41 @@ def test_a_group_and_its_turns_stay_on_one_of_several_servers(serve, connect):
         assert GRPO(model).step(runner.collect(4, 3))["logprob_gap"] < 1e-4
     openings = [[tuple(b["input_ids"][:25]) for b in s.bodies("generate") if "rid" in b] for s in servers]
     assert all(openings) and sum(map(len, openings)) == 24 and not set(openings[0]) & set(openings[1])
+
+
+class Briefed(Letters):
+    """Every task opens with the same words."""
+
+    conversation_so_far = ({"role": "system", "content": "Be brief."},)
+
+    def begin(self, task):
+        self.task_shown = super().begin(task)
+        return "Hello."
+
+    def respond(self, action):
+        return replace(super().respond(action), observation=self.task_shown)
+
+
+@pytest.mark.parametrize("concurrency", [1, 12])
+def test_groups_are_spread_though_all_open_alike(serve, concurrency):
+    servers = serve(), serve()
+    spec = f"sglang:{servers[0].url},{servers[1].url}"
+    with Runner(Briefed, spec, max_new_tokens=2, concurrency=concurrency) as runner:
+        runner.collect(4, 3)
+    chats = [[body["messages"] for body in server.bodies("completions")] for server in servers]
+    tasks = [Counter(chat[-1]["content"] for chat in own if len(chat) > 2) for own in chats]
+    assert [list(own.values()) for own in tasks] == [[3, 3], [3, 3]] and list(map(len, chats)) == [12, 12]
+
+
+def test_outside_a_group_conversations_are_spread_and_their_turns_follow():
+    def server_for(*said):
+        messages = [{"role": "system", "content": "Judge."}, *in_turns(*said)]
+        with balancer.server_for(Request(messages, Sampling(), 0)) as server:
+            return server
+
+    balancer = Balancer("abc")
+    assert [server_for(question) for question in "123451"] == list("abcaba")
+    assert server_for("3", "yes", "why?") == server_for("3", "yes", "why?", "so", "and?") == "c"
 
 
 def test_keys_come_from_the_environment_and_reach_no_file_or_message(serve, connect, monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""GRPO takes a step on each family through the real SGLang server, where one is named."""
+"""GRPO takes a step on each family through each real engine, where one is named."""
 
 import pytest
 
@@ -20,11 +20,11 @@ FAMILIES = {
 ROUNDING = 1e-3
 
 
-@pytest.fixture(scope="module")
-def model():
+@pytest.fixture(scope="module", params=["real sglang", "real vllm"])
+def model(request):
     """One for all, since opening it costs more than a step."""
     adapter = {"lora_rank": 4, "lora_modules": "q_proj,v_proj"}
-    model = llm.load(REAL_MODEL, sampler=real_server("sglang"), precision="fp32", **adapter)
+    model = llm.load(REAL_MODEL, sampler=real_server(request.param.split()[1]), precision="fp32", **adapter)
     yield model
     model.close()
 
@@ -46,7 +46,7 @@ def learners_gap(model, tokens):
 
 
 @pytest.mark.parametrize("env", FAMILIES)
-def test_grpo_takes_a_step_through_real_sglang(model, env):
+def test_grpo_takes_a_step_through_the_engine(model, env):
     with Runner(env, model, env_args=FAMILIES[env], max_new_tokens=3) as runner:
         (group,) = runner.collect(tasks=1, group_size=2)
     assert [(e.error, len(e.turns)) for e in group] == [(None, FAMILIES[env].get("max_turns", 1))] * 2

@@ -108,25 +108,34 @@ def test_a_preset_is_valid(preset):
     assert configure(preset, None, None, {}, {}, None).settings.steps > 100
 
 
+WAYS = {
+    "folder": {},
+    "broadcast": {"weights_via": "broadcast"},
+    "lora": {"lora_rank": 4, "lora_modules": "q_proj,k_proj,v_proj,o_proj"},
+}
+
+
 @pytest.mark.parametrize("kind", ["sglang", "vllm"])
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"weights_via": "broadcast"}, {"lora_rank": 4, "lora_modules": "q_proj,k_proj,v_proj,o_proj"}],
-    ids=["folder", "broadcast", "lora"],
-)
-def test_grpo_trains_through_a_real_engine_over_two_turns(kind, settings, tmp_path, caplog):
+@pytest.mark.parametrize("way", WAYS)
+def test_grpo_trains_through_a_real_engine_over_two_turns(kind, way, tmp_path, caplog):
+    if (kind, way) == ("vllm", "broadcast") and not torch.cuda.is_available():
+        pytest.skip("vLLM takes a broadcast only over NCCL")
     spec = real_server(kind)
     settings = {
         **SMALL,
-        **settings,
-        "steps": 2,
+        **WAYS[way],
+        "steps": 3,
         "max_staleness": 0,
         "temperature": 1.5,
         "learning_rate": 2e-4,
     }
     result = train("grpo", out=tmp_path, env=LETTERS, model=REAL_MODEL, sampler=spec, **settings)
     assert all(line["trained_tokens"] and line["logprob_gap"] < 0.01 for line in result.metrics)
-    assert served_gap(spec, result.model) < 0.01 < served_gap(spec, REAL_MODEL)
+    left, moved = served_gap(spec, result.model), served_gap(spec, REAL_MODEL)
+    print(
+        f"gap {max(line['logprob_gap'] for line in result.metrics):.1e}, then {left:.1e}; moved {moved:.2g}"
+    )
+    assert left < 0.01 < moved
     assert "merged" not in caplog.text
 
 
