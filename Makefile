@@ -4,15 +4,22 @@ BIN := $(VENV)/bin
 SEED ?= 0
 OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+ENGINES ?= sglang vllm
+PYTEST_BESIDE_ENGINES := .ci/with-engines "$(ENGINES)" env $(PYTEST)
+EXTRAS := train,data,frontend,reasoning-gym,sb3,trl,serve,ray,tensorboard,dev
 SUBPACKAGES := agents benchmarks cli containers envs llm recipes rewards world_models
+# The sandbox's own tests, and those of every environment that runs model-written code.
+SANDBOXED := tests/containers tests/envs/tools tests/envs/speedrun tests/envs/test_reasoning.py \
+  $(wildcard tests/envs/colbench/test_backend*.py)
 
-.PHONY: install quickstart test test-distributed lint types bench bubblewrap chromium
+.PHONY: install quickstart test test-docker test-distributed test-families test-floors resolve lint types bench
+.PHONY: bubblewrap chromium
 
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,data,frontend,reasoning-gym,sb3,trl,serve,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	@# The tests use only OpenEnv's client. The dev extra has what that imports, without gradio and the rest.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps openenv
 	touch $@
@@ -23,8 +30,25 @@ quickstart: install
 test: install bubblewrap chromium
 	$(PYTEST) -m "not distributed"
 
+test-docker: export SPICEGYM_TEST_DOCKER ?= $(or $(DOCKER_HOST),unix:///var/run/docker.sock)
+test-docker: install bubblewrap
+	$(PYTEST) $(SANDBOXED)
+
 test-distributed: install bubblewrap
-	$(PYTEST) -m distributed
+	$(PYTEST_BESIDE_ENGINES) -m "distributed and not families"
+
+# Starts each engine on a tiny model of each family whose weights have other names in transformers.
+test-families: install
+	$(PYTEST_BESIDE_ENGINES) -m families
+
+test-floors: install bubblewrap chromium
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-floors
+	$(BIN)/uv pip install --quiet --python .venv-floors --resolution lowest-direct --editable ".[$(EXTRAS)]"
+	$(BIN)/uv pip install --quiet --python .venv-floors --constraint constraints.txt --no-deps openenv
+	$(subst $(BIN),.venv-floors/bin,$(PYTEST)) -m "not distributed"
+
+resolve: install
+	$(BIN)/python .ci/resolve.py
 
 # The tests run model-written code in it. Root installs it; anyone else is told how.
 bubblewrap:
