@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import os
 import subprocess
 import sys
 import time
@@ -10,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
 
-from spicegym.containers import Sandbox, Session
+from spicegym.containers import Sandbox, Session, bubblewrap, host_python
 from spicegym.containers.inside.processes import descendants, own_memory
 
 _CODE = "print(6 * 7)"
-_ROUNDS, _RUNS_A_ROUND = 20, 25
+_ROUNDS, _RUNS_A_ROUND, _COLD_RUNS_A_ROUND = 20, 25, 3
 _WARM_UP_RUNS, _LEAK_RUNS = 500, 10_000
 _SESSIONS = 128
 # The leak check takes these in turn, so that it passes through each way in which a run can end.
@@ -36,9 +37,27 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def compare_with_bare_python(box: Sandbox, session: Session) -> None:
+def cold_run(backend: str) -> Callable[[], object]:
+    """A new container, or a new set of namespaces, for each job. Neither loads the runner."""
+    if backend == "docker":
+        import docker
+
+        from spicegym.containers.docker_images import find_image
+
+        image = find_image(docker.from_env(), "python", gpu=False, insist=True).name
+        command = ["docker", "run", "--rm", "--network=none", "--read-only", image, "python3"]
+    else:
+        command = ["bwrap", *bubblewrap.layout(gpu=False), bubblewrap.inside(host_python.interpreter())]
+    variables = os.environ | ({} if backend == "docker" else bubblewrap.python_variables())
+    return lambda: subprocess.check_output([*command, "-I", "-S", "-c", _CODE], env=variables)
+
+
+def compare_with_cold_runs(box: Sandbox, session: Session) -> None:
     actions: dict[str, Callable[[], object]] = {
-        "python -I -S": lambda: subprocess.check_output([sys.executable, "-I", "-S", "-c", _CODE]),
+        "cold run": cold_run(box.backend),
+        "python -I -S, with no box": lambda: subprocess.check_output(
+            [sys.executable, "-I", "-S", "-c", _CODE]
+        ),
         "warm run": lambda: box.run(_CODE),
         "run in an open session": lambda: session.run(_CODE),
     }
@@ -47,12 +66,13 @@ def compare_with_bare_python(box: Sandbox, session: Session) -> None:
     # what the sandbox does between runs is counted.
     for _ in range(_ROUNDS):
         for name, action in actions.items():
-            seconds[name] += [seconds_of(action) for _ in range(_RUNS_A_ROUND)]
-    bare = seconds["python -I -S"]
+            runs = _COLD_RUNS_A_ROUND if name == "cold run" else _RUNS_A_ROUND
+            seconds[name] += [seconds_of(action) for _ in range(runs)]
+    cold = seconds["cold run"]
     for name, times in seconds.items():
         print(
-            f"{name}: median {median(times) * 1000:.2f} ms ({median(bare) / median(times):.1f}×), "
-            f"mean {fmean(times) * 1000:.2f} ms ({fmean(bare) / fmean(times):.1f}×)"
+            f"{name}: median {median(times) * 1000:.2f} ms ({median(cold) / median(times):.1f}×), "
+            f"mean {fmean(times) * 1000:.2f} ms ({fmean(cold) / fmean(times):.1f}×)"
         )
 
 
@@ -98,7 +118,7 @@ def open_many(box: Sandbox) -> None:
 
 def main(backend: str = "bubblewrap") -> None:
     with Sandbox(backend) as box, box.session() as session:
-        compare_with_bare_python(box, session)
+        compare_with_cold_runs(box, session)
     if backend == "docker":  # Its processes belong to the engine, and cannot be counted from here.
         return
     for measure in (check_leaks, open_many):
