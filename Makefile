@@ -42,7 +42,7 @@ test-families: install
 	$(PYTEST_BESIDE_ENGINES) -m families
 
 test-floors: install bubblewrap chromium
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-floors
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-floors
 	$(BIN)/uv pip install --quiet --python .venv-floors --resolution lowest-direct --editable ".[$(EXTRAS)]"
 	$(BIN)/uv pip install --quiet --python .venv-floors --constraint constraints.txt --no-deps openenv
 	$(subst $(BIN),.venv-floors/bin,$(PYTEST)) -m "not distributed"

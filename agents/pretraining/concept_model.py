@@ -14,6 +14,9 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from spicegym.errors import InputError
 
+# transformers renamed this after the version that SGLang pins.
+_CACHE = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
+
 
 @strict
 class ConceptConfig(LlamaConfig):
@@ -94,10 +97,12 @@ class ConceptModel(LlamaForCausalLM):
         labels: Tensor | None = None,
         use_cache: bool | None = None,
         logits_to_keep: int = 0,
+        past_key_values: Any = None,
         **_: Any,
     ) -> ConceptOutput:
         body, split = self.model, self.config.concept_layer
         states = body.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
+        cache = past_key_values if cache is None else cache
         cache = DynamicCache(config=self.config) if use_cache and cache is None else cache
         # The first layer's cache has an entry a token, and an upper layer's two.
         past, length = 0 if cache is None else cache.get_seq_length(), states.shape[1]
@@ -111,7 +116,7 @@ class ConceptModel(LlamaForCausalLM):
             is_implied = real is None and not past and self.config._attn_implementation != "eager"
             mask = None if is_implied else _causal_mask(states, past * slots, real)
             for layer in layers:
-                states = layer(states, attention_mask=mask, position_embeddings=rotation, cache=cache)
+                states = layer(states, attention_mask=mask, position_embeddings=rotation, **{_CACHE: cache})
             return states
 
         states = through(body.layers[:split], states, slots=1)
@@ -119,7 +124,7 @@ class ConceptModel(LlamaForCausalLM):
         states = through(body.layers[split:], torch.stack([states, vectors], dim=2).flatten(1, 2), slots=2)
         logits = self.lm_head(body.norm(states[:, 1::2][:, -logits_to_keep:]))
         loss = None if labels is None else self.loss_function(logits, labels, self.config.vocab_size)
-        return ConceptOutput(loss=loss, logits=logits, cache=cache, concept_logits=concept_logits)
+        return ConceptOutput(loss=loss, logits=logits, concept_logits=concept_logits, **{_CACHE: cache})
 
 
 def _causal_mask(states: Tensor, past: int, real: Tensor | None) -> Tensor:

@@ -32,7 +32,8 @@ class RoutedClassifier:
         lora_modules: Sequence[str] = (),
     ) -> None:
         require_extra("frontend", "Reading images", "PIL")
-        from transformers import AutoImageProcessor, AutoModel
+        from transformers import AutoModel
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
         name = os.path.expanduser(name)  # noqa: PTH111 - a hub name is not a path
         self.version, self.device = 0, choose_device(device)

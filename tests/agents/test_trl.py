@@ -26,6 +26,10 @@ from support import (
 pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
 ROOT = Path(__file__).parents[2]
 FORGETFUL = TEMPLATE.replace("m.content", "m.content if m.role == 'user' else m.content.split('/')[-1]")
+# transformers renamed it in 5.23.
+CHECKPOINTING = (
+    "activation" if hasattr(GRPOConfig, "activation_checkpointing") else "gradient"
+) + "_checkpointing"
 
 
 @pytest.fixture
@@ -33,7 +37,7 @@ def trainer_for(tiny, tmp_path):
     def trainer_for(rollouts, model=None, template=TEMPLATE, options=(), **settings):
         sizes = {"num_generations": 4, "per_device_train_batch_size": 4, "max_completion_length": 4}
         quiet = {"save_strategy": "no", "disable_tqdm": True, "logging_steps": 1}
-        settings = {"max_steps": 1, "activation_checkpointing": False, **sizes, **quiet, **settings}
+        settings = {"max_steps": 1, CHECKPOINTING: False, **sizes, **quiet, **settings}
         return GRPOTrainer(
             model or tiny(),
             args=GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, **settings),

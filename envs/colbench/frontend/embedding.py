@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel
+from transformers import AutoModel
+
+# In transformers 5.17, the name at the top level asks for torchvision.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from spicegym.concurrency import Worker
 from spicegym.envs.colbench.frontend.page import Page, as_image
