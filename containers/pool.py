@@ -21,15 +21,11 @@ class Pool:
         _pools.add(self)
 
     def borrow(self) -> Box:
-        with self._lock:
-            self._check_open()
-            while self._idle:
-                if (box := self._idle.pop()).is_waiting():
-                    return box
-                box.stop()
+        if box := self._take_idle():
+            return box
         with self._starting:
-            self._check_open()
-            box = self._backend.start()
+            # A job is far shorter than a container's start, so one has often come free during the wait.
+            box = self._take_idle() or self._backend.start()
             with self._lock:
                 self._started.add(box)
         return box
@@ -60,9 +56,15 @@ class Pool:
                 box.stop()
             self._backend.close()
 
-    def _check_open(self) -> None:
-        if self.closed:
-            raise InputError("This Sandbox is closed. Open another.")
+    def _take_idle(self) -> Box | None:
+        with self._lock:
+            if self.closed:
+                raise InputError("This Sandbox is closed. Open another.")
+            while self._idle:
+                if (box := self._idle.pop()).is_waiting():
+                    return box
+                box.stop()
+        return None
 
     def _forget(self) -> None:
         """After a fork, the boxes and the locks are the parent's."""

@@ -137,6 +137,17 @@ def test_closing_waits_for_every_box_even_those_that_other_threads_are_starting(
     assert set(threading.enumerate()) <= before
 
 
+def test_jobs_that_wait_to_start_a_box_take_one_that_has_come_free(backend):
+    with Sandbox(backend, timeout=60) as box, box.session() as session, ThreadPoolExecutor(1) as thread:
+        session.run("1")
+        box._pool._starting = gate = threading.Semaphore(0)
+        waiting = thread.submit(box.run, "2")
+        wait_until(lambda: gate._cond._waiters)
+        session.close()
+        gate.release(8)
+        assert waiting.result().value == 2 and len(box._pool._started) == 1
+
+
 def test_ctrl_c_ends_the_run(box, name):
     def interrupt():
         wait_until(lambda: count(name) == 2)
