@@ -13,7 +13,7 @@ SANDBOXED := tests/containers tests/envs/tools tests/envs/speedrun tests/envs/te
   $(wildcard tests/envs/colbench/test_backend*.py)
 
 .PHONY: install quickstart test test-docker test-distributed test-families test-floors resolve lint types bench
-.PHONY: bubblewrap chromium
+.PHONY: bubblewrap chromium images
 
 install: $(VENV)/installed
 
@@ -31,7 +31,7 @@ test: install bubblewrap chromium
 	$(PYTEST) -m "not distributed"
 
 test-docker: export SPICEGYM_TEST_DOCKER ?= $(or $(DOCKER_HOST),unix:///var/run/docker.sock)
-test-docker: install bubblewrap
+test-docker: install bubblewrap images
 	$(PYTEST) $(SANDBOXED)
 
 test-distributed: install bubblewrap
@@ -55,6 +55,10 @@ bubblewrap:
 	@command -v bwrap >/dev/null || [ "$$(uname)" != Linux ] \
 	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes bubblewrap; } \
 	  || { echo "The tests need bubblewrap. Run: sudo apt install bubblewrap" >&2; exit 1; }
+
+images: install
+	$(BIN)/python -c "from spicegym.containers import Sandbox, docker_images; \
+	  [Sandbox('docker', image=name).close() for name in docker_images.BUNDLED]"
 
 # The tests draw web pages in it. Root installs Debian's; anyone else is told how.
 chromium: install

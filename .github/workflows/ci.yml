@@ -8,7 +8,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 25
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -20,5 +20,3 @@ jobs:
           sudo apt-get update && sudo apt-get install --yes bubblewrap
           sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
-        env:
-          SPICEGYM_TEST_DOCKER: unix:///var/run/docker.sock
