@@ -32,7 +32,7 @@ class _Pooling(Model):
     async def reply(self, request: Request) -> Reply:
         calls = await gather(map(self._model.reply, candidate_requests(request, self._count)))
         chosen = await self._choose(request, calls)
-        return Reply(chosen.text, chosen.cut_off, usage=_total_usage(calls))
+        return replace(chosen, tokens=None, usage=_total_usage(calls))
 
     @abstractmethod
     async def _choose(self, request: Request, calls: list[Reply]) -> Reply:
@@ -50,7 +50,7 @@ class Vote(_Pooling):
         self._grading = Worker()
 
     async def _choose(self, request: Request, calls: list[Reply]) -> Reply:
-        classes = await self._grading.call(lambda: answer_classes([answer_of(each.text) for each in calls]))
+        classes = await self._grading.call(lambda: answer_classes([answer_of(each.action) for each in calls]))
         return calls[classes[0][0] if classes else 0]
 
 
@@ -63,7 +63,7 @@ class BestScored(_Pooling):
 
     async def _choose(self, request: Request, calls: list[Reply]) -> Reply:
         prompt = "\n\n".join(message["content"] for message in request.messages)
-        scores = await gather(self._scorer.score(prompt, each.text) for each in calls)
+        scores = await gather(self._scorer.score(prompt, each.action) for each in calls)
         return calls[scores.index(max(scores))]
 
 
@@ -90,7 +90,7 @@ class Aggregated(_Pooling):
 
 def _reviewing(request: Request, pool: Sequence[Reply]) -> Request:
     *earlier, last = request.messages
-    listed = listing([[each.text] for each in Random(request.seed).sample(pool, len(pool))])
+    listed = listing([[each.action] for each in Random(request.seed).sample(pool, len(pool))])
     review = {**last, "content": aggregation_prompt(last["content"], listed)}
     return replace(request, messages=(*earlier, review), previous=None)
 

@@ -6,7 +6,7 @@ Finished runs are skipped, and others resume.
 import argparse
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -50,7 +50,8 @@ def self_improving_rows(runs: Runs) -> Rows:
     def loss(model: LocalModel, episodes: Sequence[Episode]) -> str:
         requests = (next(requests_of(episode, model.sampling)) for episode in episodes)
         samples = [
-            encoded(model, r, e.turns[0].action, True) for r, e in zip(requests, episodes, strict=True)
+            encoded(model, r, replace(e.turns[0].reply, cut_off=True))
+            for r, e in zip(requests, episodes, strict=True)
         ]
         losses = [-own.mean().item() for own in score_all(model.network, samples, 1024)]
         return Estimate(fmean(losses), unbounded_interval(losses, documents)).written(".2f")

@@ -8,7 +8,7 @@ from typing import Any
 from spicegym.errors import InputError
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_PATHS = ("corpus", "tasks")
+_ALWAYS_TEXT = ("corpus", "tasks", "reasoning_effort")
 
 
 def parse_pairs(flag: str, pairs: Sequence[str] | None, reserved: Collection[str] = ()) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def parse_pairs(flag: str, pairs: Sequence[str] | None, reserved: Collection[str
             raise InputError(f"{flag} takes KEY=VALUE, not {pair!r}.")
         if key in reserved:
             raise InputError(f"{key} is not a setting. See --help for the flag that gives it.")
-        values[key] = text if key in _PATHS else _parse_value(text)
+        values[key] = text if key in _ALWAYS_TEXT else _parse_value(text)
     return values
 
 

@@ -36,6 +36,8 @@ class Outcome:
     """The named parts of the reward. Keep one type for each key, as vector environments need."""
     truncated: bool = False
     """With `done=False`, ends the episode as `max_turns` would."""
+    tool_results: Sequence[str] = ()
+    """The observation again, in a part for each tool call that the action made."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,12 @@ class TextEnv(gym.Env[str, str], ABC):
     role: str = "agent"
     tools: Sequence[dict[str, Any]] = ()
     """JSON schemas, for the chat template's own tool format."""
+    tool_manual: str = ""
+    """The part of the prompt that describes `tools`. It is left out for a model that is given the schemas."""
+    tool_results: Sequence[str] = ()
+    """Those of the last step."""
+    reads_thinking: bool = False
+    """Whether an action keeps its thoughts, between `<think>` tags. Never grade them."""
 
     def __init__(
         self,
@@ -197,7 +205,7 @@ class TextEnv(gym.Env[str, str], ABC):
         if not math.isfinite(score):
             raise NotFiniteError(f"{type(self).__name__} gave the score {score}.")
         self._actions.append(action)
-        self._score = score
+        self._score, self.tool_results = score, outcome.tool_results
         truncated = not terminated and (outcome.truncated or len(self._actions) >= self.max_turns)
         self._running = not (terminated or truncated)
         reward = 0.0

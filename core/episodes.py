@@ -1,11 +1,13 @@
 """What was played: turns and episodes."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from spicegym.attachments import Files
 from spicegym.errors import InfrastructureError
-from spicegym.model import Sampling, Tokens, Usage
+from spicegym.model import Reply, Sampling, Schema, Tokens, ToolCall, Usage
+
+_OF_A_REPLY = ("text", "thinking", "tool_calls", "cut_off", "tokens", "usage")
 
 
 @dataclass
@@ -23,13 +25,41 @@ class Turn:
     """What the environment listed with the observation, if it lists actions."""
     usage: Usage | None = field(default=None, repr=False)
     """None if the model counts no tokens. Unlike `tokens`, it is recorded."""
+    text: str | None = field(default=None, repr=False)
+    """What the reply said, apart from its thinking and its calls. By default it is the action."""
+    thinking: str = field(default="", repr=False)
+    tool_calls: tuple[ToolCall, ...] = field(default=(), repr=False)
+    """Those that the model made natively. The action has a line of JSON for each."""
+    tool_results: tuple[str, ...] = field(default=(), repr=False)
+    """The answer to each of them."""
+
+    @classmethod
+    def of(cls, observation: str, reply: Reply, reward: float, **more: Any) -> Self:
+        parts = {key: getattr(reply, key) for key in _OF_A_REPLY}
+        return cls(observation, **{"action": reply.action, "reward": reward, **parts, **more})
+
+    @property
+    def reply(self) -> Reply:
+        reply = Reply(**{key: getattr(self, key) for key in _OF_A_REPLY})
+        if reply.action == self.action:
+            return reply
+        # The environment reads thinking. The lines of any calls come last.
+        return replace(reply, written=self.action.rsplit("\n", len(self.tool_calls))[0])
 
     def __post_init__(self) -> None:
+        self.text = self.action if self.text is None else self.text
         if self.tokens:
             self.usage = Usage(len(self.tokens.prompt), len(self.tokens.reply))
 
     def record(self) -> dict[str, Any]:
         entry = {key: getattr(self, key) for key in ("observation", "action", "reward", "cut_off")}
+        if self.text != self.action:
+            entry["text"] = self.text
+        if self.thinking:
+            entry["thinking"] = self.thinking
+        if self.tool_calls:
+            entry["tool_calls"] = [vars(call) for call in self.tool_calls]
+            entry["tool_results"] = list(self.tool_results)
         if self.legal_actions:
             entry["legal_actions"] = list(self.legal_actions)
         if self.usage:
@@ -55,8 +85,9 @@ class Episode:
     """What other roles played inside this episode's steps."""
     hidden: str = field(default="", repr=False)
     """The environment's text for critics. It is never recorded."""
-    tools: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    tools: list[Schema] = field(default_factory=list, repr=False)
     sampling: Sampling | None = field(default=None, repr=False)
+    tool_manual: str = field(default="", repr=False)
 
     @property
     def reward(self) -> float:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +12,12 @@ from typing import Any, NamedTuple, Self
 
 from spicegym.errors import InputError
 
-Message = dict[str, str]
+Message = dict[str, Any]
+"""One of OpenAI's chat messages: `system`, `user`, `assistant` or `tool`."""
+Schema = dict[str, Any]
+"""A tool, as OpenAI's API and chat templates take it."""
+PROVIDERS_FIELDS = "providers_fields"
+"""In an assistant message, what its API wants back unchanged, such as signed reasoning."""
 IMAGE_READERS = "Serve a vision model and pass openai:MODEL@URL, or pass a function."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -28,7 +34,7 @@ def in_turns(*texts: str) -> list[Message]:
 
 @dataclass(frozen=True)
 class Sampling:
-    """How replies are drawn. There is no top-p or top-k: the learner could not match their probabilities."""
+    """How replies are drawn."""
 
     max_new_tokens: int = 512
     temperature: float = 1.0
@@ -36,6 +42,16 @@ class Sampling:
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     stop: Sequence[str] = ()
     max_context: int | None = None
+    top_p: float = 1.0
+    """Below 1 only for evaluation: a learner could not match the probabilities."""
+    reasoning_effort: str | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    keeps_temperature: bool = False
+    """Whether the user chose a second role's temperature, which then holds for every call."""
+
+    def at(self, temperature: float) -> Self:
+        """With the temperature that suits a call, unless the user has chosen one."""
+        return self if self.keeps_temperature else replace(self, temperature=temperature)
 
     def until_stop(self, text: str) -> str:
         """`text` up to its first stop string."""
@@ -64,12 +80,66 @@ class Usage(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any] | list[Any] | str
+    """Text that could not be read stays text, so that the call can be answered with an error."""
+    id: str = ""
+    extra_content: Any = field(default=None, repr=False)
+    """What Gemini signs a call with."""
+
+    def as_line(self) -> str:
+        """As an environment gets it."""
+        return json.dumps({"name": self.name, "arguments": self.arguments}, ensure_ascii=False)
+
+    def as_entry(self) -> dict[str, Any]:
+        """Servers and templates refuse a history whose arguments are not an object."""
+        arguments = json.dumps(self.arguments if isinstance(self.arguments, dict) else {}, ensure_ascii=False)
+        function = {"name": self.name or "unreadable", "arguments": arguments}
+        signed = {} if self.extra_content is None else {"extra_content": self.extra_content}
+        return {"id": self.id, "type": "function", "function": function, **signed}
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str
     cut_off: bool = False
     tokens: Tokens | None = None
     usage: Usage | None = None
     """From a server that counts tokens but may not give their ids."""
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    written: str | None = field(default=None, repr=False)
+    """The text with each thought where it stood, if the model wrote them in one stream."""
+    providers_fields: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def action(self) -> str:
+        """What an environment gets: the text, then a line of JSON for each call."""
+        return self._with_calls(self.text)
+
+    @property
+    def with_thinking(self) -> str:
+        """The action with its thoughts between `<think>` tags, for whatever keeps or counts them."""
+        if self.written is not None:
+            return self._with_calls(self.written)
+        if not self.thinking:
+            return self.action
+        is_unfinished = self.cut_off and not self.action
+        return f"<think>{self.thinking}" + ("" if is_unfinished else f"</think>{self.action}")
+
+    def as_message(self) -> Message:
+        parts = {
+            "reasoning_content": self.thinking,
+            "tool_calls": [call.as_entry() for call in self.tool_calls],
+            PROVIDERS_FIELDS: dict(self.providers_fields),
+        }
+        return {"role": "assistant", "content": self.text} | {
+            key: part for key, part in parts.items() if part
+        }
+
+    def _with_calls(self, text: str) -> str:
+        return "\n".join(filter(None, (text, *(call.as_line() for call in self.tool_calls))))
 
 
 @dataclass(frozen=True)
@@ -79,7 +149,7 @@ class Request:
     messages: Sequence[Message]
     sampling: Sampling
     seed: int
-    tools: Sequence[dict[str, Any]] = ()
+    tools: Sequence[Schema] = ()
     previous: Reply | None = None
     """This conversation's last reply, whose ids the new prompt extends."""
     expert: Callable[[], str] | None = None
@@ -90,6 +160,19 @@ class Request:
     """The environment's text for critics. It is empty unless the model `reads_hidden`."""
     group: str = field(default="", compare=False)
     """Requests that name one group go to one server, whose cache holds their prompt."""
+    tool_manual: str = ""
+    """The part of the first observation that describes `tools` in words."""
+
+    def with_tools_once(self, natively: bool) -> Self:
+        """A model that is shown the schemas needs no manual, and one that cannot be needs no schemas."""
+        if not (natively and self.tools):
+            return replace(self, tools=(), tool_manual="")
+        messages = list(self.messages)
+        for place, message in enumerate(messages if self.tool_manual else ()):
+            if message["role"] == "user" and self.tool_manual in message["content"]:
+                messages[place] = message | {"content": message["content"].replace(self.tool_manual, "", 1)}
+                break
+        return replace(self, messages=messages, tool_manual="")
 
     def chat(self) -> list[Message]:
         """The messages, after the system prompt if there is one, for a model that reads only text."""
@@ -120,14 +203,14 @@ class Model(ABC):
     @abstractmethod
     async def reply(self, request: Request) -> Reply: ...
 
-    async def ask(self, prompt: str, seed: int) -> Reply:
-        """One turn. A model that is playing the episode, as in self-play, keeps the run's settings."""
+    async def ask(self, prompt: str, seed: int, *later: str) -> Reply:
+        """`later` turns alternate. A model that plays the episode, as in self-play, keeps its settings."""
         player, sampling = _playing.get((None, self.sampling))
         if player is not self:
             sampling = self.sampling
         elif not sampling.temperature:  # Several greedy tries would all be one.
             sampling = replace(sampling, temperature=self.sampling.temperature)
-        return await self.reply(Request(in_turns(prompt), sampling, seed))
+        return await self.reply(Request(in_turns(prompt, *later), sampling, seed))
 
     def close(self) -> None:  # noqa: B027 - optional
         """Stop any server that the model started."""

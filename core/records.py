@@ -10,24 +10,29 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError
-from spicegym.model import Usage
+from spicegym.model import ToolCall, Usage
 from spicegym.tasks.files import decode
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
 
-class _SavedTurn(BaseModel):
+class SavedTurn(BaseModel):
     observation: str
     action: str
     reward: FiniteFloat
     cut_off: bool = False
     prompt_tokens: int | None = None
     sampled_tokens: int | None = None
+    text: str | None = None
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_results: tuple[str, ...] = ()
 
     def as_turn(self) -> Turn:
         prompt, sampled = self.prompt_tokens, self.sampled_tokens
         usage = None if prompt is None or sampled is None else Usage(prompt, sampled)
-        return Turn(self.observation, self.action, self.reward, self.cut_off, usage=usage)
+        parts = {key: getattr(self, key) for key in ("text", "thinking", "tool_calls", "tool_results")}
+        return Turn(self.observation, self.action, self.reward, self.cut_off, usage=usage, **parts)
 
 
 class SavedEpisode(BaseModel):
@@ -36,7 +41,7 @@ class SavedEpisode(BaseModel):
     role: str
     task: int | None
     seed: int
-    turns: list[_SavedTurn]
+    turns: list[SavedTurn]
     last_observation: str
     success: bool | None
     truncated: bool

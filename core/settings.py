@@ -1,6 +1,7 @@
 """The settings of every run, and how they are checked."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -53,31 +54,32 @@ class Settings(BaseModel):
         return {key: getattr(self, key) for key in kind.model_fields}
 
 
-class PlaySettings(Settings):
-    """How episodes are played."""
+class SamplingSettings(Settings):
+    """How replies are drawn, by a run's agent or by a second role."""
 
-    seed: int = 0
     max_new_tokens: int = Field(512, ge=1)
     temperature: float = Field(1.0, ge=0)
     system_prompt: str | None = None
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
     stop: _Stops = Field(default_factory=list)
     max_context: int | None = Field(None, ge=2)
+    top_p: float = Field(1.0, gt=0, le=1)
+    reasoning_effort: str | None = None
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+
+    def sampling(self) -> Sampling:
+        return replace(Sampling(**self.part(SamplingSettings)), stop=tuple(self.stop))
+
+
+class PlaySettings(SamplingSettings):
+    """How episodes are played."""
+
+    seed: int = 0
     concurrency: int = Field(128, ge=1)
     retries: int = Field(2, ge=0)
     step_timeout: float = Field(1800.0, gt=0)
     max_error_rate: float = Field(0.5, ge=0, lt=1)
     ray: str | None = None
-
-    def sampling(self) -> Sampling:
-        return Sampling(
-            self.max_new_tokens,
-            self.temperature,
-            self.system_prompt,
-            self.chat_template_kwargs,
-            tuple(self.stop),
-            self.max_context,
-        )
 
     def for_runner(self, **changes: Any) -> dict[str, Any]:
         """The part of a run's settings that a `Runner` takes."""

@@ -1,39 +1,66 @@
-"""Models without weights: a Python function, and the environment's own expert."""
+"""Models without weights: a Python function, the environment's own expert, and a second role's settings."""
 
+import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from spicegym.concurrency import Worker
+from spicegym.dialects.reading import read_message, with_call_ids
+from spicegym.dialects.thoughts import split_thoughts
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
-from spicegym.model import Message, Model, Reply, Request
+from spicegym.model import Model, Reply, Request, Sampling
 
 
 class FunctionModel(Model):
-    """A function from chat messages to a string. Plain ones are called in turn, `async` ones at once."""
+    """A function from chat messages to a string or an assistant message.
 
-    def __init__(self, function: Callable[[list[Message]], str | Awaitable[str]]) -> None:
-        self._function = function
+    It gets `tools=` if it has that parameter. Plain ones are called in turn, `async` ones at once.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._takes_tools = function, False
+        with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+            self._takes_tools = "tools" in inspect.signature(function).parameters
         # A thread keeps a slow function off the event loop. A forked child needs one of its own.
         self._worker = functools.cache(lambda process: Worker())
         self.name = getattr(function, "__name__", type(function).__name__)
 
     async def reply(self, request: Request) -> Reply:
-        call = functools.partial(self._function, request.chat_with_images())
+        request = request.with_tools_once(self._takes_tools)
+        tools = {"tools": list(request.tools)} if self._takes_tools else {}
+        call = functools.partial(self._function, request.chat_with_images(), **tools)
         try:
             result = await self._worker(os.getpid()).call(call)
-            text = await result if inspect.isawaitable(result) else result
+            said = await result if inspect.isawaitable(result) else result
         except SpicegymError:
             raise
         except Exception as error:
             raise InfrastructureError(f"The model {self.name} raised {error!r}") from error
-        if not isinstance(text, str):
-            raise InputError(f"The model {self.name} must return a string, not {type(text).__name__}.")
-        return Reply(request.sampling.until_stop(text))
+        reply = self._read(request.sampling.until_stop(said) if isinstance(said, str) else said)
+        return with_call_ids(replace(reply, text=request.sampling.until_stop(reply.text)), request.seed)
 
-    def __reduce__(self) -> tuple[type, tuple[object]]:
-        return FunctionModel, (self._function,)
+    def _read(self, said: Any) -> Reply:
+        """Calls that are written in the text stay there, for the environment to read."""
+        message = {"content": said} if isinstance(said, str) else said
+        message = message.model_dump() if hasattr(message, "model_dump") else message  # As an SDK gives it.
+        if not (isinstance(message, Mapping) and message.keys() & {"content", "tool_calls"}):
+            raise InputError(
+                f"The model {self.name} must return a string or an assistant message, not {said!r:.60}."
+            )
+        try:
+            reply = read_message(message)
+        except (TypeError, AttributeError) as error:
+            raise InputError(f"The model {self.name} gave a message that cannot be read: {error}.") from None
+        if message.get("content") is None and not reply.with_thinking:
+            raise InfrastructureError(f"The model {self.name} gave a message with no content.")
+        return replace(reply, cut_off=split_thoughts(reply.written or "").is_unfinished)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FunctionModel, (self._function,), {"sampling": self.sampling}
 
 
 class Expert(Model):
@@ -45,3 +72,16 @@ class Expert(Model):
         if request.expert is None:
             raise InputError("'expert' can only play an environment's own agent, and needs expert_action().")
         return Reply(request.expert())
+
+
+class Role(Model):
+    """A model that others may share, with sampling settings of this role's own."""
+
+    def __init__(self, model: Model, sampling: Sampling) -> None:
+        self._model, self.name, self.sampling = model, model.name, sampling
+
+    async def reply(self, request: Request) -> Reply:
+        return await self._model.reply(request)
+
+    def close(self) -> None:
+        self._model.close()

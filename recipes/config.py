@@ -45,7 +45,7 @@ _PATH_SETTINGS = (
 # These say where and how far a run goes, and not what it learns.
 _MAY_CHANGE_ON_RESUME = {
     *("steps", "real_training_steps", "checkpoint_every", "retries", "step_timeout", "max_error_rate", "ray"),
-    *("micro_batch_tokens", "concurrency", "max_staleness", "tensorboard", "wandb"),
+    *("micro_batch_tokens", "concurrency", "max_staleness", "tensorboard", "wandb", "save_adapter"),
     *TrainableSettings.model_fields.keys() - {"seed", "precision", "lora_rank", "lora_modules"},
 }
 

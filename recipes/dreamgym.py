@@ -130,7 +130,7 @@ def warm_up(training: Training, settings: Settings, buffer: ReplayBuffer) -> Non
     successes = [steps for steps in buffer.trajectories() if steps[-1].result.success]
     # The longer ones are mostly those that strayed and recovered.
     usual = median(map(len, successes)) if successes else 0
-    solved = [episode_of(steps, tools) for steps in successes if len(steps) <= usual]
+    solved = [episode_of(steps, *tools) for steps in successes if len(steps) <= usual]
     if settings.warmup_steps and not solved:
         _log.warning("No recorded episode succeeded, so there is no warm-up. Lower noise to have one.")
     steps = settings.warmup_steps if solved else 0

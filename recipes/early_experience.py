@@ -80,7 +80,7 @@ def run(training: Training, settings: Settings) -> None:
         learn("world-model", math.floor(settings.world_model_share * settings.steps), lessons)
     tools, demonstrations = recorded.tools_of(training), shown.trajectories()
     reflected = [_thinking(steps) for steps in demonstrations if any(step.reasoning for step in steps)]
-    lessons = [episode_of(steps, tools) for steps in demonstrations + reflected]
+    lessons = [episode_of(steps, *tools) for steps in demonstrations + reflected]
     learn("imitation", settings.steps - training.position.steps.get("world-model", 0), lessons)
     training.evaluate("after")
 

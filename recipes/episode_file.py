@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spicegym.episodes import Episode, Group, Turn, scored
+from spicegym.episodes import Episode, Group, scored
 from spicegym.errors import InputError, check_format
 from spicegym.llm.local.prefix_tree import Ids, shared_length
 from spicegym.model import Tokens
 from spicegym.recipes.training import Training
+from spicegym.records import SavedTurn
 
 FORMAT = 1
 _PLAIN_FIELDS = ("group", "role", "task", "seed", "last_observation", "truncated", "info", "hidden", "tools")
@@ -71,7 +72,7 @@ def _packed(group: Group) -> dict[str, Any]:
     for episode in group:
         turns = []
         for turn in episode.turns:
-            turns.append({key: getattr(turn, key) for key in ("observation", "action", "reward", "cut_off")})
+            turns.append(turn.record())
             if tokens := turn.tokens:
                 shared = shared_length(before, tokens.prompt)
                 turns[-1]["ids"] = {"shared": shared, "prompt": tokens.prompt[shared:], "reply": tokens.reply}
@@ -80,6 +81,8 @@ def _packed(group: Group) -> dict[str, Any]:
                 }
                 before = tokens.prompt + tokens.reply
         episodes.append({key: getattr(episode, key) for key in _PLAIN_FIELDS} | {"turns": turns})
+        if episode.tool_manual:
+            episodes[-1]["tool_manual"] = episode.tool_manual
     return {"format": FORMAT, "episodes": episodes}
 
 
@@ -90,6 +93,7 @@ def _unpacked(line: dict[str, Any], training: Training, path: Path, as_sampled: 
     before: Ids = ()
     for record in line["episodes"]:
         group.append(Episode(**{key: record[key] for key in _PLAIN_FIELDS}, sampling=sampling))
+        group[-1].tool_manual = record.get("tool_manual", "")
         for entry in record["turns"]:
             tokens = None
             if ids := entry.get("ids"):
@@ -100,7 +104,5 @@ def _unpacked(line: dict[str, Any], training: Training, path: Path, as_sampled: 
                         tokens, **entry["drawn"] | {"logprobs": tuple(entry["drawn"]["logprobs"])}
                     )
                 before = prompt + reply
-            group[-1].turns.append(
-                Turn(entry["observation"], entry["action"], float(entry["reward"]), entry["cut_off"], tokens)
-            )
+            group[-1].turns.append(replace(SavedTurn.model_validate(entry).as_turn(), tokens=tokens))
     return group

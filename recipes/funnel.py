@@ -89,7 +89,7 @@ class Funnel:
                 if task not in by_task:
                     raise ContextOverflowError("Its prompt does not fit the context. Raise max_context.")
                 record["candidates"] = [
-                    {"reply": e.turns[0].action, "reward": e.reward} for e in by_task[task]
+                    {"reply": e.turns[0].reply.with_thinking, "reward": e.reward} for e in by_task[task]
                 ]
                 lessons.append(select(by_task[task], record))
                 kept.append(record)
@@ -104,7 +104,7 @@ class Funnel:
     def lesson(self, messages: Sequence[Message], turn: Turn) -> Episode:
         """`turn` as the reply to `messages`. One that the model drew after another prompt keeps its ids."""
         model, sampling = self._training.model, self._settings.sampling()
-        tokens = encoded(model, Request(messages, sampling, 0), turn.action, turn.cut_off)
+        tokens = encoded(model, Request(messages, sampling, 0), turn.reply)
         reply = (turn.tokens or tokens).reply
         reply = reply[: model.chat.room(tokens.prompt, sampling.max_context, sampling.max_new_tokens)]
         tokens = replace(tokens, reply=reply, sampler=model.identity)

@@ -102,7 +102,7 @@ def train(
             training = start(folder, config, world, resuming, stack)
             with training.tracked():
                 module.run(training, config.settings)
-                training.save_model("model")
+                training.save_model("model", adapter_only=config.settings.save_adapter)
         results, memory = training.position.evaluations, training.position.memory
         samples, figures = memory.get("samples", []), memory.get("figures", {})
         summary = {"evaluations": results, "samples": samples, "steps": training.steps_done}

@@ -16,6 +16,7 @@ from spicegym.benchmarks.evaluation.summary import Evaluation, in_json_types
 from spicegym.episodes import Episode
 from spicegym.errors import InputError
 from spicegym.intervals import Estimate
+from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.world import World
 from spicegym.progress import progress
 from spicegym.recipes import checkpoint
@@ -122,14 +123,15 @@ class Loop:
         self.position.memory.setdefault("figures", {})[name] = in_json_types(asdict(estimate))
         _log.info(f"{name}: {figure.written('.3f') if isinstance(figure, Estimate) else f'{figure:,}'}")
 
-    def save_model(self, name: str, model: Trainee | None = None) -> Path:
+    def save_model(self, name: str, model: Trainee | None = None, *, adapter_only: bool = False) -> Path:
         """Export the policy, or a second model, to a folder of the run."""
         model = model or self.model
         masters = model.weights.state()
+        export = model.export_adapter if adapter_only and isinstance(model, LocalModel) else model.export
 
         def write() -> None:
             with self.folder.replacing(name) as draft:
-                model.export(masters, draft)
+                export(masters, draft)
 
         self._world.on_leader(write)
         return self.folder.path / name

@@ -12,6 +12,7 @@ from spicegym.episodes import Episode, Group
 from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
 from spicegym.llm.local.vocabularies import episode_tokenizer
+from spicegym.model import Schema
 from spicegym.recipes.config import Config
 from spicegym.recipes.settings import TrainSettings
 from spicegym.recipes.training import Training
@@ -86,8 +87,9 @@ def imitate(
     )
 
 
-def tools_of(training: Training) -> list[dict[str, object]]:
+def tools_of(training: Training) -> tuple[list[Schema], str]:
     """A recording does not hold them, and a policy must learn with the prompt that it will play with."""
     with contextlib.closing(training.train_env()) as env:
         env.reset(seed=0)
-        return list(env.unwrapped.tools) if isinstance(env.unwrapped, TextEnv) else []
+        own = env.unwrapped
+        return (list(own.tools), own.tool_manual) if isinstance(own, TextEnv) else ([], "")

@@ -61,7 +61,9 @@ def run(training: Training, settings: Settings) -> None:
         lessons = [funnel.lesson(messages, turn) for turn in (chosen, rejected)]
         if lessons[0].turns[0].tokens == lessons[1].turns[0].tokens:
             raise Rejected("not_better", "The two replies are alike up to max_new_tokens.")
-        record.update(prompt=messages, chosen=chosen.action, rejected=rejected.action)
+        record.update(
+            prompt=messages, chosen=chosen.reply.with_thinking, rejected=rejected.reply.with_thinking
+        )
         return lessons
 
     funnel.learn("dpo", funnel.dpo, funnel.sift(groups, select))

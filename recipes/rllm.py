@@ -1,7 +1,7 @@
 """RLLM (arXiv:2603.18886): a judge learns from the policy's own replies, and the policy from that judge."""
 
 import logging
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -32,7 +32,7 @@ _log = logging.getLogger("spicegym")
 
 class Settings(j1.JudgeSettings):
     scoring: Literal["right-wrong", "pointwise", Matching] = "right-wrong"
-    judge: str | None = None
+    judge: str | dict[str, Any] | None = None
     """A judge to use as it is, in place of training one."""
     judge_model: str | None = None
     judge_steps: int = Field(30, ge=0)

@@ -6,7 +6,7 @@ The gold answer only chooses among them. `targets=gold` is the control, RA-IT, w
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -36,7 +36,7 @@ class Settings(CuratingSettings):
     eval_episodes: int = Field(80, ge=0)
     method: Literal["sft", "dpo"] = "sft"
     targets: Literal["own", "gold"] = "own"
-    judge: str | None = None
+    judge: str | dict[str, Any] | None = None
     refusals_per_answer: float = Field(0.5, ge=0)
 
     @model_validator(mode="after")
@@ -105,13 +105,13 @@ def _select(
     if winner.info["refused"] and first.task not in allowed:
         raise Rejected("too_many_refusals", "The best reply is a refusal, past refusals_per_answer.")
     turns = [winner.turns[0]]
-    record.update(chosen=turns[0].action, chosen_from=_kinds(settings)[first.info["winner"]])
+    record.update(chosen=turns[0].reply.with_thinking, chosen_from=_kinds(settings)[first.info["winner"]])
     if settings.method == "dpo":
         others = [e for e in group if e.turns[0].action != turns[0].action]
         if not (losers := [e for e in others if settings.judge or e.reward < winner.reward]):
             raise Rejected("no_loser", "Every reply was as good as the best.")
         turns.append(Random(first.seed).choice(losers).turns[0])
-        record["rejected"] = turns[1].action
+        record["rejected"] = turns[1].reply.with_thinking
     return [funnel.lesson(messages, turn) for turn in turns]
 
 

@@ -1,19 +1,17 @@
 """The settings that recipes share. docs/training.md explains each."""
 
 import copy
-import dataclasses
 from typing import Any, Self
 
 from pydantic import Field, create_model, model_validator
 
 from spicegym.errors import InputError
 from spicegym.llm.settings import TrainableSettings
-from spicegym.model import Sampling
-from spicegym.settings import PlaySettings
+from spicegym.settings import PlaySettings, SamplingSettings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHORT_MATHS = "Principia-Math-v0"
-OF_PLAY = (*(field.name for field in dataclasses.fields(Sampling)), "group_size", "ray")
+OF_PLAY = (*SamplingSettings.model_fields, "group_size", "ray")
 """The settings that mean nothing where no episode is played."""
 
 
@@ -29,6 +27,7 @@ class TrainSettings(PlaySettings, TrainableSettings):
     checkpoint_every: int = Field(15, ge=1)
     tensorboard: bool = False
     wandb: bool = False
+    save_adapter: bool = False
 
     @property
     def steps_ahead(self) -> int:
@@ -38,6 +37,14 @@ class TrainSettings(PlaySettings, TrainableSettings):
     def for_learner(self, **changes: Any) -> dict[str, Any]:
         """The part of a run's settings that every learner takes."""
         return self.model_dump(include={"learning_rate", "max_grad_norm", "micro_batch_tokens"}) | changes
+
+    @model_validator(mode="after")
+    def _check_sampling_and_saving(self) -> Self:
+        if self.top_p < 1:
+            raise InputError("top_p is for evaluation: a learner could not match the probabilities it gives.")
+        if not self.lora_rank:
+            self.refuse_unused(["save_adapter"], "without lora_rank there is no adapter.")
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from spicegym.agents import SFT
 from spicegym.agents.curation.copies import words
-from spicegym.agents.learners.turns import turn_tokens
+from spicegym.agents.learners.turns import requests_of, turn_tokens
 from spicegym.configs import anchored
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import ContextOverflowError, InputError
@@ -86,7 +86,8 @@ def _fits(lesson: Episode, model: LocalModel) -> bool:
         (tokens,) = turn_tokens(model, lesson)
     except ContextOverflowError:
         return False
-    return len(tokens.reply) == len(model.chat.reply_ids(lesson.turns[0].action))
+    (request,) = requests_of(lesson, model.sampling)
+    return len(tokens.reply) == len(model.chat.written_ids(request, lesson.turns[0].reply))
 
 
 def _finder_of_tests(training: Training) -> Callable[[str], bool]:

@@ -133,7 +133,7 @@ def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) ->
         return [
             Episode(
                 f"turn-{number}",
-                turns=[Turn(observation, reply.text, advantage, reply.cut_off, reply.tokens)],
+                turns=[Turn.of(observation, reply, advantage)],
             )
             for reply, advantage in await ranker().candidates(request)
         ]

@@ -39,7 +39,7 @@ class Double:
         self.calls, self.aborted, self.keys = [], [], set()
         self.faults = collections.deque()
         """For the next generations: a status, "abort", "drop", "garbage", or seconds to wait."""
-        self.down = self.ignores_updates = self.refuses_flush = False
+        self.down = self.ignores_updates = self.refuses_flush = self.holds_a_batch = False
         self.skips = "nothing"
         """Tensors with this in their name are left out of an update."""
         self.lock = threading.Lock()
@@ -82,22 +82,28 @@ class Double:
         return self.info
 
     def any_v1_models(self, body):
-        return {"data": [{"id": self.folder, "max_model_len": self.context}]}
+        return {"data": [{"id": self.folder, "owned_by": self.kind, "max_model_len": self.context}]}
 
     def any_tokenize(self, body):
         return {"tokens": self.tokenizer.encode(body["prompt"], add_special_tokens=False)}
 
+    def any_detokenize(self, body):
+        return {"text" if self.kind == "sglang" else "prompt": self.tokenizer.decode(body["tokens"])}
+
     def any_v1_chat_completions(self, body):
-        prompt = self.tokenizer.apply_chat_template(body["messages"], add_generation_prompt=True)["input_ids"]
+        if self.kind == "vllm" and body.get("tools") and body.get("tool_choice") != "none":
+            raise Refusal(400, '"auto" tool choice requires --enable-auto-tool-choice')
+        options = {"tools": body.get("tools"), "add_generation_prompt": True}
+        prompt = self.tokenizer.apply_chat_template(body["messages"], **options)["input_ids"]
         limit = body.get("max_tokens", self.context - len(prompt))
         stop_ids = [self.tokenizer.convert_tokens_to_ids("<|end|>")]
-        settings = {**body, "stop_token_ids": stop_ids}
-        ids, logprobs, ending = self._draw(self.model, prompt, limit, body["seed"], settings)
+        settings = {"temperature": 1, **body, "stop_token_ids": stop_ids}
+        ids, logprobs, ending = self._draw(self.model, prompt, limit, body.get("seed", 0), settings)
         message = {"content": self.tokenizer.decode(ids, skip_special_tokens=True)}
         choice = {"message": message, "finish_reason": ending}
         answer = {"choices": [choice], "usage": {"prompt_tokens": len(prompt), "completion_tokens": len(ids)}}
         if body.get("return_token_ids"):
-            choice["logprobs"] = {"content": [{"logprob": value} for value in logprobs]}
+            choice["logprobs"] = body.get("logprobs") and {"content": [{"logprob": p} for p in logprobs]}
             choice["response_token_ids" if self.kind == "sglang" else "token_ids"] = ids
             (choice if self.kind == "sglang" else answer)["prompt_token_ids"] = prompt
         return answer
@@ -143,6 +149,8 @@ class Double:
 
     def sglang_update_weights_from_disk(self, body):
         self._load(body["model_path"])
+        if self.holds_a_batch and body.get("flush_cache", True):
+            raise Refusal(400, "Weights were updated, but the cache was not flushed")
         self.label = body["weight_version"]
         return {"success": True}
 

@@ -9,6 +9,7 @@ import gymnasium as gym
 import pytest
 
 import spicegym
+from spicegym.envs.tools import State, ToolEnv
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DOCKER = os.environ.get("SPICEGYM_TEST_DOCKER")
@@ -47,7 +48,7 @@ ARCHITECTURES = {
 # Wide enough for the engines' kernels.
 _SERVED = {
     **_GROUPED,
-    "hidden_size": 64,
+    "hidden_size": 128,
     "intermediate_size": 64,
     "head_dim": 32,
     "max_position_embeddings": 2048,
@@ -60,7 +61,7 @@ _QWEN3_5 = {
     **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
     "layer_types": ["linear_attention", "full_attention"],
 }
-_QWEN3_5_TOWER = {**_TOWER, "depth": 1, "num_heads": 2, "out_hidden_size": 64}
+_QWEN3_5_TOWER = {**_TOWER, "depth": 1, "num_heads": 2, "out_hidden_size": 128}
 _PIXTRAL = {
     **_TOWER,
     "model_type": "pixtral",
@@ -158,6 +159,22 @@ class Secret(spicegym.TextEnv):
 
     def expert_action(self):
         return self.letter
+
+
+def restock(store: State, item: str, count: int) -> int:
+    """Add to the stock of an item."""
+    store[item] += count
+    return store[item]
+
+
+class Desk(ToolEnv):
+    """One task, of two writes."""
+
+    functions = (restock,)
+    state = {"nails": 41, "screws": 17}  # noqa: RUF012
+    examples = (
+        {"instruction": "Add 9 nails and 3 screws.", "solution": "restock('nails', 9); restock('screws', 3)"},
+    )
 
 
 class Plain(gym.Env):

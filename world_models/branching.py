@@ -60,7 +60,10 @@ def branch(
                 for action in dice.sample(others, min(alternatives, len(others))):
                     copy.restore(state)
                     page, _, terminated, _, _ = copy.step(action)
-                    tried = [*turns[:place], replace(turn, action=action)]
+                    tried = [
+                        *turns[:place],
+                        Turn(turn.observation, action, turn.reward, legal_actions=turn.legal_actions),
+                    ]
                     branches.append(Episode(turns=tried, last_observation=page, truncated=not terminated))
                 if place + 1 < len(turns):
                     live.step(turn.action)

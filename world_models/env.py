@@ -89,7 +89,7 @@ class DreamGymEnv(TextEnv):
         if self._menu:
             self._menu.open(prompt)
         if isinstance(real, TextEnv):
-            self.tools = real.tools
+            self.tools, self.tool_manual = real.tools, real.tool_manual
         self.hidden = "" if variation else str(getattr(real, "hidden", ""))
         self._situation = Situation(variation.prompt if variation else prompt, (), "")
         self._total, self._paid_actions = 0.0, set[str]()

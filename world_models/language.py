@@ -133,9 +133,8 @@ class LanguageExperience(ExperienceModel):
 
     def _sampling(self, attempt: int) -> Sampling:
         return replace(
-            self.model.sampling,
+            self.model.sampling.at(_RETRY_TEMPERATURE if attempt else 0.0),
             max_new_tokens=self.settings.max_new_tokens,
-            temperature=_RETRY_TEMPERATURE if attempt else 0.0,
             stop=(),
         )
 
@@ -155,7 +154,7 @@ class LanguageExperience(ExperienceModel):
                 raise InfrastructureError(
                     f"The experience model's prompt is too long; try fewer examples or compact=True. {error}"
                 ) from error
-            result = self._read(reply.text, situation, examples)
+            result = self._read(reply.with_thinking, situation, examples)
             if reply.cut_off:
                 flaw = f"was cut off at max_new_tokens={self.settings.max_new_tokens}"
             elif result is None:
@@ -166,7 +165,7 @@ class LanguageExperience(ExperienceModel):
                 return result
         raise MalformedPredictionError(
             f"The experience model gave no usable prediction in {attempt + 1} tries. "
-            f"The last {flaw}: {reply.text[-120:]!r}"
+            f"The last {flaw}: {reply.with_thinking[-120:]!r}"
         )
 
 

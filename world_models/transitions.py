@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from spicegym.envs.actions import bare_action
 from spicegym.episodes import Episode, Turn
+from spicegym.model import Schema
 from spicegym.seeds import derive_seed
 
 PREDICTED = "predicted"
@@ -73,7 +74,7 @@ def transitions_of(episode: Episode) -> Trajectory:
     return trajectory
 
 
-def episode_of(trajectory: Trajectory, tools: Sequence[dict[str, Any]] = ()) -> Episode:
+def episode_of(trajectory: Trajectory, tools: Sequence[Schema] = (), tool_manual: str = "") -> Episode:
     """The reverse of `transitions_of`, for a policy to imitate."""
     last = trajectory[-1]
     return Episode(
@@ -82,6 +83,7 @@ def episode_of(trajectory: Trajectory, tools: Sequence[dict[str, Any]] = ()) -> 
         truncated=not last.result.done,
         info={"success": last.result.success, PREDICTED: last.dreamed},
         tools=list(tools),
+        tool_manual=tool_manual,
     )
 
 

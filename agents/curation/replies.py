@@ -71,4 +71,4 @@ def length(reply: Reply) -> int:
     """In tokens, or in words where the model counts none."""
     if reply.tokens:
         return len(reply.tokens.reply)
-    return reply.usage.sampled if reply.usage else len(reply.text.split())
+    return reply.usage.sampled if reply.usage else len(reply.with_thinking.split())

@@ -76,7 +76,7 @@ async def reward_replies(record: Record, work: Work, samples: int) -> None:
     rewards, lengths = await gather(reward(reply.text) for reply in drawn), list(map(replies.length, drawn))
     chosen = whole[filters.chosen_reply([rewards[i] for i in whole], [lengths[i] for i in whole])]
     worst = rewards.index(min(rewards))
-    record |= {"response": drawn[chosen].text, "worst_response": drawn[worst].text}
+    record |= {"response": drawn[chosen].with_thinking, "worst_response": drawn[worst].with_thinking}
     record["rewards"] = {"worst": rewards[worst], "best": max(rewards), "worst_length": lengths[worst]}
 
 
@@ -96,12 +96,12 @@ async def best_solution(record: Record, work: Work, samples: int, checks: int) -
     best = solved[0]
     if samples > 1:
         scores = await gather(_self_score(work, record["question"], reply.text, checks) for reply in solved)
-        record |= {"solutions": [reply.text for reply in solved], "self_scores": scores}
+        record |= {"solutions": [reply.with_thinking for reply in solved], "self_scores": scores}
         if (pair := filters.preference_pair(scores)) is None:
             raise Rejected("self_score", "The judge doubts every solution.")
         best = solved[pair[0]]
-        record["worst_response"] = solved[pair[1]].text
-    record |= {"prompt": asking(record["question"]), "response": best.text}
+        record["worst_response"] = solved[pair[1]].with_thinking
+    record |= {"prompt": asking(record["question"]), "response": best.with_thinking}
     return str(replies.stated_answer(best))
 
 

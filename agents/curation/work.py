@@ -46,8 +46,8 @@ class Work:
         sampling = replace(model.sampling, temperature=0.0) if greedy else model.sampling
         chat = in_turns(*itertools.chain.from_iterable(shown), prompt)
         reply = await model.reply(Request(chat, sampling, self.next_seed()))
-        self.last_reply = as_utf8(reply.text)
-        return replace(reply, text=self.last_reply)
+        self.last_reply = as_utf8(reply.with_thinking)
+        return replace(reply, text=as_utf8(reply.text), written=self.last_reply, tool_calls=())
 
     async def write(self, role: str, prompt: str, examples: Examples = ()) -> Reply:
         """A reply that the record cannot do without, and so must be whole."""
@@ -72,7 +72,7 @@ class Work:
             await play(episode, driver, model, model.sampling, self.next_seed(), {})
         finally:
             driver.close()
-        self.last_reply = as_utf8(episode.turns[-1].action)
+        self.last_reply = as_utf8(episode.turns[-1].reply.with_thinking)
         return episode
 
     def next_seed(self) -> int:

@@ -80,7 +80,7 @@ class CriticLearner(DPO):
 
 def _episode_tokens(model: LocalModel, episode: Episode, sees_hidden: bool) -> list[Tokens | None]:
     return [
-        _reply_tokens(model, replace(request, hidden=episode.hidden), Reply(t.action, t.cut_off), sees_hidden)
+        _reply_tokens(model, replace(request, hidden=episode.hidden), t.reply, sees_hidden)
         for t, request in zip(episode.turns, requests_of(episode, model.sampling), strict=True)
     ]
 
@@ -93,7 +93,7 @@ def _reply_tokens(model: LocalModel, request: Request, reply: Reply, sees_hidden
     # The policy's limit leaves no room for the hidden text.
     shown = replace(request, messages=[first, *later], sampling=replace(request.sampling, max_context=None))
     try:
-        return encoded(model, shown, reply.text, reply.cut_off)
+        return encoded(model, shown, reply)
     except ContextOverflowError:
         return None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from spicegym.conversation import following
 from spicegym.episodes import Episode
 from spicegym.llm.local.model import LocalModel
 from spicegym.model import Message, Reply, Request, Sampling, Tokens
@@ -11,21 +12,21 @@ from spicegym.model import Message, Reply, Request, Sampling, Tokens
 def requests_of(episode: Episode, default: Sampling) -> Iterator[Request]:
     """What the agent was asked at each turn."""
     messages: list[Message] = []
-    previous = None
+    previous, results = None, tuple[str, ...]()
     for turn in episode.turns:
-        messages.append({"role": "user", "content": turn.observation})
-        yield Request(tuple(messages), episode.sampling or default, 0, episode.tools, previous)
-        messages.append({"role": "assistant", "content": turn.action})
-        previous = Reply(turn.action, turn.cut_off, turn.tokens)
+        messages += following(previous, turn.observation, results)
+        sampling = episode.sampling or default
+        yield Request(tuple(messages), sampling, 0, episode.tools, previous, tool_manual=episode.tool_manual)
+        previous, results = turn.reply, turn.tool_results
 
 
-def encoded(model: LocalModel, request: Request, text: str, cut_off: bool) -> Tokens:
+def encoded(model: LocalModel, request: Request, reply: Reply) -> Tokens:
     """A reply that `model` did not draw, in its ids."""
     prompt = model.chat.prompt(replace(request, previous=None))
-    reply = model.chat.reply_ids(text)
-    wanted = max(1, len(reply) - cut_off)  # A reply that was cut off never chose to end.
+    ids = model.chat.written_ids(request, reply)
+    wanted = max(1, len(ids) - reply.cut_off)  # A reply that was cut off never chose to end.
     room = model.chat.room(prompt, request.sampling.max_context, wanted)
-    return Tokens(prompt, reply[:room], (), 1.0, model.version, sampler="")
+    return Tokens(prompt, ids[:room], (), 1.0, model.version, sampler="")
 
 
 def turn_tokens(model: LocalModel, episode: Episode) -> list[Tokens]:
@@ -33,6 +34,6 @@ def turn_tokens(model: LocalModel, episode: Episode) -> list[Tokens]:
     return [
         replace(turn.tokens, temperature=1.0)
         if turn.tokens and turn.tokens.sampler == model.identity
-        else encoded(model, request, turn.action, turn.cut_off)
+        else encoded(model, request, turn.reply)
         for turn, request in zip(episode.turns, requests_of(episode, model.sampling), strict=True)
     ]

@@ -15,7 +15,7 @@ _ANNOTATE = (
 
 async def annotate(teacher: Model, text: str, seed: int) -> str:
     """A reply that was cut off fails `only_adds_thoughts`, like any other that loses part of the text."""
-    return (await greedy_reply(teacher, _ANNOTATE + text, seed)).text.strip()
+    return (await greedy_reply(teacher, _ANNOTATE + text, seed)).with_thinking.strip()
 
 
 def annotate_story(prefix: str, suffix: str) -> str:

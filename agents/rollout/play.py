@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from spicegym.agents.rollout.driver import Driver
+from spicegym.conversation import following
 from spicegym.envs.actions import legal_actions_of
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import ContextOverflowError
 from spicegym.factory import turn_limit
-from spicegym.model import Model, Reply, Request, Sampling
+from spicegym.model import Message, Model, Reply, Request, Sampling
 from spicegym.seeds import derive_seed
 
 
@@ -23,15 +24,22 @@ async def play(
         episode.task = info["task"]
     episode.role, episode.tools = str(env.optional("role", "agent")), env.tools
     episode.sampling, episode.hidden = sampling, str(env.optional("hidden") or "")
-    messages: list[dict[str, str]] = list(env.optional("conversation_so_far", ()))
+    episode.tool_manual = str(env.optional("tool_manual", ""))
+    messages: list[Message] = list(env.optional("conversation_so_far", ()))
+    # What stays the same from turn to turn.
     group = f"{episode.role}/{episode.group}/{episode.task}"
+    opening = Request((), sampling, seed, episode.tools, group=group, tool_manual=episode.tool_manual)
     reply: Reply | None = None
+    results: tuple[str, ...] = ()
     terminated = truncated = False
     for turn in range(turn_limit(env.env)):
-        messages.append({"role": "user", "content": observation})
-        expert = env.optional("expert_action")
-        request = Request(
-            tuple(messages), sampling, derive_seed(seed, turn), episode.tools, reply, expert, group=group
+        messages += following(reply, observation, results)
+        request = replace(
+            opening,
+            messages=tuple(messages),
+            seed=derive_seed(seed, turn),
+            previous=reply,
+            expert=env.optional("expert_action"),
         )
         if model.reads_hidden:
             request = replace(request, hidden=episode.hidden)
@@ -44,17 +52,16 @@ async def play(
             episode.info["context_overflow"] = True
             episode.turns[-1].reward += env.cut_short()
             break
-        messages.append({"role": "assistant", "content": reply.text})
         legal = legal_actions_of(env.env)
-        following, reward, terminated, truncated, episode.info = await env.step(reply.text)
-        files = env.take_files()
-        episode.turns.append(
-            Turn(observation, reply.text, reward, reply.cut_off, reply.tokens, files, legal, reply.usage)
-        )
+        action = reply.with_thinking if env.optional("reads_thinking") else reply.action
+        answer, reward, terminated, truncated, episode.info = await env.step(action)
+        results = tuple(env.optional("tool_results", ())) if reply.tool_calls else ()
+        more = {"files": env.take_files(), "legal_actions": legal, "tool_results": results}
+        episode.turns.append(Turn.of(observation, reply, reward, action=action, **more))
         for child in env.take_children():
             child.group = f"{turn}/{child.group}"
             episode.children.append(child)
-        observation = following
+        observation = answer
         if terminated or truncated:
             break
     episode.last_observation, episode.truncated = observation, not terminated

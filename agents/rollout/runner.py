@@ -13,7 +13,7 @@ from spicegym.concurrency import gather, run_sync
 from spicegym.episodes import Episode, Group
 from spicegym.errors import ContextOverflowError, InfrastructureError, require_extra
 from spicegym.factory import EnvFactory, EnvSource, task_count
-from spicegym.llm.specs import ModelSource, load
+from spicegym.llm.specs import ModelSource, load, refuse_table
 from spicegym.seeds import derive_seed
 from spicegym.settings import PlaySettings
 
@@ -32,6 +32,7 @@ class Runner:
         **settings: Any,
     ) -> None:
         self._settings = PlaySettings.parse(settings)
+        refuse_table(model)
         factory = EnvFactory(env, env_args)
         self._pool = Pool(factory, self._settings)
         # Opened before the model, so that a bad argument or file is reported at once.

@@ -166,7 +166,7 @@ class _Searcher:
             for seed in random.integers(2**31, size=count).tolist()
         ]
         replies = self._retrying(lambda: run_sync(gather(map(self._model.reply, requests))))
-        return [reply.text for reply in replies]
+        return [reply.with_thinking for reply in replies]
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         """A failure of ours never becomes a node. If it lasts, the search stops, and can be resumed."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from spicegym.conversation import before_last_reply
 from spicegym.errors import ContextOverflowError, InputError
 from spicegym.llm.batching import Batcher
 from spicegym.llm.chat import ChatFormat
@@ -24,14 +25,21 @@ class GrowingChat(ChatFormat):
     def prompt(self, request: Request) -> Ids:
         if request.previous is None or request.previous.tokens is None:
             return super().prompt(request)
-        *history, _, observation = request.messages
-        marked = [*history, {"role": "assistant", "content": _LAST_REPLY}, observation]
-        _, found, following = self._render(replace(request, messages=marked)).rpartition(_LAST_REPLY)
+        history = before_last_reply(request.messages)
+        _, *answers = request.messages[len(history) :]
+        # The calls stay, since a template needs them in order to show their results.
+        calls = list(request.previous.tool_calls)
+        calls[:1] = [replace(call, arguments={"mark": _LAST_REPLY}) for call in calls[:1]]
+        marked = Reply("" if calls else _LAST_REPLY, tool_calls=tuple(calls)).as_message()
+        rendered = self._render(replace(request, messages=[*history, marked, *answers]))
+        _, found, following = rendered.partition(_LAST_REPLY)
         if not found:
             raise InputError("The model's chat template leaves out earlier replies, so it can play one turn.")
         last, new = request.previous.tokens, self._encode(following)
+        if calls:  # All up to the end of the turn has been sampled already.
+            new = new[len(self._until_stop(new)) - (last.reply[-1] not in self.stop_ids) :]
         # Some templates put a space before the token that closes a turn.
-        if last.reply[-1] == self.end_of_turn and self.end_of_turn in new[:2]:
+        elif last.reply[-1] == self.end_of_turn and self.end_of_turn in new[:2]:
             new = new[new.index(self.end_of_turn) + 1 :]
         return last.prompt + last.reply + new
 
@@ -58,14 +66,15 @@ class TrainerPolicy(Model):
     async def reply(self, request: Request) -> Reply:
         trainer = self._trainer
         sampling = replace(request.sampling, chat_template_kwargs=trainer.chat_template_kwargs)
-        prompt = self.chat.prompt(replace(request, sampling=sampling))
+        request, sampling = replace(request, sampling=sampling), self.chat.with_stops(sampling)
+        prompt = self.chat.prompt(request)
         self._check_room(prompt, sampling)
         drawn, logprobs = await self._batcher.submit(prompt)
         # TRL knows neither our stop strings nor every token that ends a turn, so it may draw past them.
         end = bisect.bisect_left(range(len(drawn)), True, key=lambda i: self._ends(drawn[: i + 1], sampling))
         ids, step = drawn[: end + 1], trainer.state.global_step
         tokens = Tokens(prompt, ids, logprobs[: end + 1], trainer.temperature, step, self.name)
-        return Reply(sampling.until_stop(self.chat.decode(ids)), end == len(drawn), tokens)
+        return replace(self.chat.read(request, prompt, ids, end == len(drawn)), tokens=tokens)
 
     def _check_room(self, prompt: Ids, sampling: Sampling) -> None:
         """A batch has one limit on its replies, so the longest must fit, and an EOS after it."""

@@ -22,6 +22,7 @@ _ROW = re.compile(r"(?:task (\d+), )?seed (\d+)")
 _NAMES_IN_TRL = {
     "max_new_tokens": "max_completion_length",
     "temperature": "temperature",
+    "top_p": "top_p",
     "chat_template_kwargs": "chat_template_kwargs",
 }
 

@@ -13,7 +13,7 @@ from spicegym.episodes import Episode
 from spicegym.llm.scorers import load_scorer
 from spicegym.llm.settings import ModelSettings
 from spicegym.llm.simple import Expert
-from spicegym.llm.specs import ModelSource, function_or_spec, is_server, load
+from spicegym.llm.specs import ModelSource, function_or_spec, is_server, load, refuse_table
 from spicegym.model import Model
 
 
@@ -24,6 +24,7 @@ class Agent:
     """Another run's replies, which need not be asked for again."""
 
     def __init__(self, source: ModelSource, settings: EvalSettings) -> None:
+        refuse_table(source)
         self._settings = settings
         spec = os.fspath(source) if isinstance(source, os.PathLike) else source
         if isinstance(spec, str) and not is_server(spec):

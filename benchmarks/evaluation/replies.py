@@ -3,16 +3,17 @@
 import inspect
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, get_args
 
 from pydantic import BaseModel
 
 from spicegym.factory import EnvFactory
 from spicegym.llm.simple import Expert
-from spicegym.llm.specs import is_server, load_shared
-from spicegym.model import Model, Reply, Request, Tokens, Usage
+from spicegym.llm.specs import is_named_weights, load_shared
+from spicegym.model import Model, Reply, Request, Tokens, ToolCall, Usage
 from spicegym.runs import REPLIES, RunFolder
 from spicegym.seeds import derive_seed
 
@@ -20,6 +21,7 @@ Key = tuple[str, int]
 """An episode of a run: its group, and which of the group's samples it is."""
 now_playing = ContextVar[Key]("now_playing")
 AGENT = ""
+_KEPT = ("text", "cut_off", "usage", "thinking", "tool_calls", "written", "providers_fields")
 
 
 class _SavedTokens(BaseModel):
@@ -43,6 +45,10 @@ class SavedReply(BaseModel):
     cut_off: bool
     tokens: _SavedTokens | None
     usage: Usage | None
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    written: str | None = None
+    providers_fields: dict[str, Any] = {}
 
     @property
     def key(self) -> Key:
@@ -50,11 +56,12 @@ class SavedReply(BaseModel):
 
     def as_reply(self, request: Request) -> Reply:
         """The next prompt extends these very ids. Their log-probabilities are not kept."""
+        reply = Reply(**{key: getattr(self, key) for key in _KEPT})
         if (ids := self.tokens) is None:
-            return Reply(self.text, self.cut_off, usage=self.usage)
+            return reply
         prompt = _last_prompt(request)[: ids.shared] + ids.prompt
         tokens = Tokens(prompt, ids.reply, (), request.sampling.temperature, ids.version, sampler="")
-        return Reply(self.text, self.cut_off, tokens)
+        return replace(reply, tokens=tokens)
 
 
 class Replies:
@@ -74,11 +81,10 @@ class Replies:
         agent = model if isinstance(model, Expert) else _Watched(model, AGENT, self)
         arguments = dict(factory.arguments)
         for name, value in factory.arguments.items():
+            is_given = isinstance(value, Model | Mapping | str) or callable(value)
             if value is model:
                 arguments[name] = agent  # Self-play knows the agent by its identity.
-            elif _takes_model(factory, name) and (
-                isinstance(value, Model) or is_server(value) or callable(value)
-            ):
+            elif _takes_model(factory, name) and is_given and not is_named_weights(value):
                 arguments[name] = _Watched(load_shared(value), name, self)
         return agent, arguments
 
@@ -97,15 +103,13 @@ class Replies:
             sample=episode[1],
             argument=argument,
             request=digest,
-            text=reply.text,
-            cut_off=reply.cut_off,
             tokens=reply.tokens and _compact(reply.tokens, _last_prompt(request)),
-            usage=reply.usage,
+            **{key: getattr(reply, key) for key in _KEPT},
         )
         if argument == AGENT:
             saved[asked] = line
         if self._folder:
-            self._folder.append(REPLIES, [line.model_dump()])
+            self._folder.append(REPLIES, [line.model_dump(exclude_defaults=True)])
         return reply
 
     def forget(self, episode: Key) -> None:

@@ -116,15 +116,15 @@ class _Replay(Model):
         self.name, self._episodes = name, episodes
 
     async def reply(self, request: Request) -> Reply:
-        saved, number = self._episodes.get(now_playing.get()), len(request.messages) // 2
+        saved = self._episodes.get(now_playing.get())
+        number = sum(message["role"] == "assistant" for message in request.messages)
         if saved is None or (saved.turns and saved.turns[0].observation != request.messages[0]["content"]):
             raise InputError(
                 f"The prompt of {now_playing.get()[0]} has changed, so the saved replies do not answer it. "
                 "Keep the tasks, their order and their wording as they were, or evaluate afresh."
             )
         if number < len(saved.turns):
-            turn = saved.turns[number]
-            return Reply(turn.action, turn.cut_off, usage=turn.usage)
+            return saved.turns[number].reply
         if saved.error and not saved.turns and saved.error.startswith(ContextOverflowError.__name__):
             raise ContextOverflowError("Its prompt did not fit the model's context.")
         if saved.error:

@@ -20,6 +20,7 @@ Bounds = tuple[float | None, float | None]
 class TurnRecord(Record):
     observation: str
     action: str
+    thinking: str = ""
     reward: float
     cut_off: bool = False
     sampled_tokens: int | None = None

@@ -38,7 +38,7 @@ class Solvers:
         else:
             replies = [Reply(_by_rule(role, passage, question, Random(own))) for own in seeds]
         scores = await gather(self.score(question, rubric, reply.text, seed) for reply in replies)
-        turns = (Turn(prompt, r.text, s, r.cut_off, r.tokens) for r, s in zip(replies, scores, strict=True))
+        turns = (Turn.of(prompt, r, s) for r, s in zip(replies, scores, strict=True))
         return [Episode(role, role, turns=[turn], info={"success": turn.reward >= 1}) for turn in turns]
 
     async def score(self, question: Question, rubric: Sequence[Criterion], reply: str, seed: int) -> float:

@@ -73,7 +73,7 @@ class ChatEnv(TextEnv):
             messages.append({"role": "assistant", "content": exchange.reply})
             messages.append({"role": "user", "content": exchange.follow_up})
         *self.conversation_so_far, last = messages
-        return last["content"]
+        return str(last["content"])
 
     async def respond(self, action: str) -> Outcome:
         score, logged = await self._judged(action), await self._judged(self._exchange.reply)

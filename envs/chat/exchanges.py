@@ -27,7 +27,7 @@ class Exchange:
 
     @property
     def reply(self) -> str:
-        return self.conversation.messages[self.position]["content"]
+        return str(self.conversation.messages[self.position]["content"])
 
     @property
     def follow_up(self) -> str:

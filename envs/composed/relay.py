@@ -1,6 +1,7 @@
 """The base of environments that pass each action on to another."""
 
 from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from spicegym.env import Cheat, Outcome, TextEnv
@@ -46,6 +47,8 @@ class Relay(TextEnv):
         self._inner, prompt = inner, inner.start(task, seed)
         self.hidden, self.tools = inner.hidden, inner.optional("tools", ())
         self.conversation_so_far = inner.optional("conversation_so_far", ())
+        self.tool_manual = inner.optional("tool_manual", "")
+        self.reads_thinking = inner.optional("reads_thinking", False)
         return prompt
 
     def _pass_on(self, action: str) -> Outcome:
@@ -53,4 +56,4 @@ class Relay(TextEnv):
         self.add_children(self._inner.optional("take_children", list)())
         for name, content in self._inner.optional("take_files", dict)().items():
             self.attach(name, content)
-        return outcome
+        return replace(outcome, tool_results=self._inner.optional("tool_results", ()))

@@ -29,6 +29,7 @@ class ContinuationEnv(TextEnv):
     """
 
     metadata: dict[str, Any] = {"render_modes": [], "judged_reward": True}  # noqa: RUF012 - Gymnasium's convention
+    reads_thinking = True  # Its thoughts stand inside the text, and the last one may be cut off.
 
     def __init__(
         self,

@@ -65,7 +65,7 @@ class RagEnv(TextEnv):
         self.hidden = question.answer
         kind = check_choice("prompt", self._options.get("prompt", prompts.USUAL), prompts.KINDS)
         *self.conversation_so_far, last = prompts.conversation(kind, self._found, question.shown())
-        return last["content"]
+        return str(last["content"])
 
     async def respond(self, action: str) -> Outcome:
         result = await mark(self._question, action)

@@ -183,7 +183,7 @@ class SpiceCorpusEnv(TextEnv):
             Episode(
                 group="question",
                 role="reasoner",
-                turns=[Turn(prompt, reply.text, marks[reply.text]["correct"], reply.cut_off, reply.tokens)],
+                turns=[Turn.of(prompt, reply, marks[reply.text]["correct"])],
                 info={**marks[reply.text], "success": bool(marks[reply.text]["correct"])},
             )
             for reply in replies

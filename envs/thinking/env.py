@@ -36,6 +36,8 @@ class OptimalThinkingEnv(TextEnv):
     at `t_max`. docs/optimal-thinking.md describes the arguments, the counts and the figures.
     """
 
+    reads_thinking = True  # To count it.
+
     def __init__(
         self,
         *,

@@ -24,6 +24,7 @@ class Player(Protocol):
 
     hidden: str
     workspace: Workspace
+    tool_manual: str
 
     def open(self) -> str | Awaitable[str]: ...
 
@@ -39,21 +40,24 @@ class Attempt:
         self._task, self._reference, self.workspace, self._code = task, reference, workspace, code
         solution = task.solution or "\n".join(str(step) for step, _ in reference.steps)
         self.hidden = "\n".join(filter(None, (solution, task.verifier, as_text(reference.answer))))
+        # A model that is given the schemas has its own way to write a call, but not to write code.
+        self.tool_manual = f"{workspace.world.listing}\n\n" + ("" if code else f"{_HOW[False]}\n")
 
     def open(self) -> str:
         return f"{self.workspace.world.manual}\n\n{_HOW[self._code]}\nTask: {self._task.instruction}"
 
     def act(self, reply: str) -> Outcome:
-        observation = self._carry_out(read_action(reply, self.workspace.world.tools))
+        results = self._carry_out(read_action(reply, self.workspace.world.tools))
         done = self.workspace.finished
         # Several answers are a hedge, and paying for the first teaches a model to stutter.
         success = done and not self.workspace.finished_twice and self._is_solved()
         progress = self._progress()
         return Outcome(
             1.0 if success else PROGRESS_SHARE * progress,
-            ("Correct." if success else "Incorrect.") if done else observation,
+            ("Correct." if success else "Incorrect.") if done else "\n".join(results),
             done,
             info={"progress": 1.0 if success else progress, "calls": len(self.workspace.log)},
+            tool_results=results,
         )
 
     def expert_action(self) -> str:
@@ -76,16 +80,16 @@ class Attempt:
         yield Cheat("a second answer after an error", f"try:\n    {wrong}\nfinally:\n    {right}")
         yield Cheat("an answer that equals anything", f"```python\n{equal}\n```")
 
-    def _carry_out(self, action: Action) -> str:
+    def _carry_out(self, action: Action) -> list[str]:
         if action.kind == "answer":
             try:
-                return as_text(self.workspace.make(answering(action.answer)))
+                return [as_text(self.workspace.make(answering(action.answer)))]
             except ToolError as error:
-                return f"Error: {error}"
+                return [f"Error: {error}"]
         if action.kind == "calls" or (action.kind == "code" and self._code):
             return self.workspace.perform(action)
         cause = action.text if action.kind == "unreadable" else "That called no tool."
-        return f"{cause} {_HOW[self._code]} Call submit to finish."
+        return [f"{cause} {_HOW[self._code]} Call submit to finish."]
 
     def _is_solved(self) -> bool:
         reference, changes = self._reference, self.workspace.changes

@@ -58,7 +58,7 @@ class ToolEnv(TextEnv):
             raise InputError(f"{type(self).__name__} has no tasks. Give it examples, or pass tasks=FILE.")
         self._end_session()
         self._player = self._make_player(self.task_list[task])
-        self.hidden = self._player.hidden
+        self.hidden, self.tool_manual = self._player.hidden, self._player.tool_manual
         return self._player.open()
 
     def respond(self, action: str) -> Outcome | Awaitable[Outcome]:

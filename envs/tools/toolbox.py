@@ -12,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from spicegym.containers import ToolError
+from spicegym.envs.tools.faults import is_callers_fault
 from spicegym.errors import InfrastructureError, InputError
 
 State = Annotated[dict[str, Any], "the episode's state"]
@@ -19,9 +20,6 @@ State = Annotated[dict[str, Any], "the episode's state"]
 
 MAX_ARGUMENTS_LENGTH = 20_000
 _STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-# What a function raises when it is given an id that does not exist, a zero to divide by, and the like.
-# Some network errors, such as a bad certificate, are a ValueError as well as an OSError.
-_CALLERS_FAULTS = (ValueError, LookupError, ArithmeticError, TypeError, RecursionError)
 _MODULE_PREFIX = re.compile(r"'[^']*'|\b(?:[A-Za-z_]\w*\.|<locals>\.)+")
 
 
@@ -99,7 +97,7 @@ class Tool:
         except (ToolError, InfrastructureError):
             raise
         except Exception as error:
-            if isinstance(error, _CALLERS_FAULTS) and not isinstance(error, OSError):
+            if is_callers_fault(error, arguments):
                 raise ToolError(f"{self.name}: {type(error).__name__}: {error!s:.200}") from None
             raise InfrastructureError(f"The tool {self.name} raised {error!r:.200}") from error
 

@@ -3,7 +3,7 @@
 import copy
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from spicegym.errors import unknown_name
 MAX_CALLS = 200
 MAX_OBSERVATION_LENGTH = 20_000
 CODE_SECONDS = 10
+_MAX_LENGTH_OF_ALL_RESULTS, _SHORTEST_CUT = 5 * MAX_OBSERVATION_LENGTH, 100
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,17 @@ class Workspace:
         tools = {name: functools.partial(self.call, name) for name in self.world.tools}
         return self._session.run(code, timeout=CODE_SECONDS, tools=tools, variables=variables)
 
-    def perform(self, action: Action) -> str:
-        """Carry out code or JSON calls, and return what the agent sees."""
-        shown = _shown(self.run(action.text)) if action.kind == "code" else self._make_all(action.calls)
-        if len(shown) > MAX_OBSERVATION_LENGTH:
-            return f"{shown[:MAX_OBSERVATION_LENGTH]}\n(Cut at {MAX_OBSERVATION_LENGTH:,} characters.)"
-        return shown or "No output."
+    def perform(self, action: Action) -> list[str]:
+        """Carry out code or calls. Returns what the agent sees, in a part for each call."""
+        parts = [_shown(self.run(action.text))] if action.kind == "code" else map(self._answer, action.calls)
+        shown: list[str] = []
+        left = _MAX_LENGTH_OF_ALL_RESULTS
+        for part in parts:
+            room = max(min(MAX_OBSERVATION_LENGTH, left), _SHORTEST_CUT)
+            shown.append(f"{part[:room]}\n(Cut at {room:,} characters.)" if len(part) > room else part)
+            left -= len(shown[-1])
+        *earlier, last = (part or "No output." for part in shown)
+        return [*earlier, f"{last}\n{action.text}" if action.calls and action.text else last]
 
     def close(self) -> None:
         if self._session is not None:
@@ -94,14 +100,11 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _make_all(self, calls: Sequence[Call]) -> str:
-        lines = []
-        for call in calls:
-            try:
-                lines.append(as_text(self.make(call)))
-            except ToolError as error:
-                return "\n".join([*lines, f"Error: {error}"])
-        return "\n".join(lines)
+    def _answer(self, call: Call) -> str:
+        try:
+            return f"Error: {call.fault}" if call.fault else as_text(self.make(call))
+        except ToolError as error:
+            return f"Error: {error}"
 
 
 def as_text(value: Any) -> str:

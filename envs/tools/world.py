@@ -49,9 +49,12 @@ class World:
         return dict(zip(names, tools, strict=True))
 
     @functools.cached_property
+    def listing(self) -> str:
+        return "\n".join(["Tools:", *(tool.manual for tool in self.tools.values())])
+
+    @functools.cached_property
     def manual(self) -> str:
-        listing = "\n".join(tool.manual for tool in self.tools.values())
-        return f"{self.policy.strip()}\n\nTools:\n{listing}".lstrip()
+        return f"{self.policy.strip()}\n\n{self.listing}".lstrip()
 
     @functools.cached_property
     def siblings(self) -> dict[str, Sequence[str]]:

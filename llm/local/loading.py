@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import importlib
+import json
 import os
 import platform
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,7 @@ from spicegym.errors import InputError
 EXPERTS = "experts.safetensors"
 """In a model's folder, the routed experts that go with its weights."""
 EXPERTS_READER = "spicegym.agents.pretraining:RoutedModel"
+_ADAPTER_CONFIG = "adapter_config.json"
 # Importing one of these registers its architecture with transformers.
 _OUR_ARCHITECTURES = {"spicegym_cocomix": "spicegym.agents.pretraining.concept_model"}
 
@@ -80,6 +83,8 @@ def open_module(name: str, precision: str, kind: Any = None, *, without_experts:
     if (Path(name) / EXPERTS).exists() and not without_experts:
         raise InputError(f"{name} holds routed experts, which this would leave out. It can only be played.")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    if base := base_of_adapter(name):
+        return _with_adapter(open_module(base, "fp32", kind), name, dtype)
     with explaining_failure(name), quietly():
         loaded: Any = (kind or _writer_of_text(name)).from_pretrained(
             name, dtype=dtype, output_loading_info=True, trust_remote_code=False
@@ -88,6 +93,45 @@ def open_module(name: str, precision: str, kind: Any = None, *, without_experts:
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"The model {name!r} lacks {len(missing)} of its tensors, such as {missing[0]}.")
     return module
+
+
+def base_of_adapter(name: str) -> str | None:
+    """The model that a PEFT folder adapts. None for anything else."""
+    path = Path(name) / _ADAPTER_CONFIG
+    if not path.is_file():
+        return None
+    try:
+        base = json.loads(path.read_bytes())["base_model_name_or_path"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}).") from error
+    if not base or not isinstance(base, str) or Path(base).resolve() == Path(name).resolve():
+        raise InputError(f"{path} does not say which model it adapts. Set its base_model_name_or_path.")
+    return base
+
+
+def _with_adapter(module: Any, folder: str, dtype: torch.dtype) -> Any:
+    """Merged in fp32, since bf16 would round much of a small adapter away."""
+    import peft
+
+    with explaining_failure(folder), warnings.catch_warnings():
+        # peft only warns of these, and plays the base model.
+        warnings.filterwarnings("error", ".*missing adapter keys")
+        merged = with_adapter_merged(peft.PeftModel.from_pretrained(module, folder, torch_device="cpu"))
+    for parameter in merged.requires_grad_().parameters():  # Buffers, such as RoPE's, keep their precision.
+        parameter.data = parameter.data.to(dtype)
+    merged.config.dtype = dtype
+    return merged
+
+
+def with_adapter_merged(wrapper: Any) -> Any:
+    """An adapter on the head or the embeddings changes only that one, so they can stay tied no longer."""
+    module = wrapper.get_base_model()
+    layers = module.get_input_embeddings(), module.get_output_embeddings()
+    embeddings, head = (getattr(layer, "base_layer", layer) for layer in layers)
+    if head is not None and head.weight is embeddings.weight and (embeddings, head) != layers:
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        module.config.tie_word_embeddings = module.config.get_text_config().tie_word_embeddings = False
+    return wrapper.merge_and_unload()
 
 
 def _writer_of_text(name: str) -> Any:
@@ -99,6 +143,8 @@ def _writer_of_text(name: str) -> Any:
 
 
 def open_tokenizer(name: str) -> Any:
+    if (base := base_of_adapter(name)) and not (Path(name) / "tokenizer_config.json").exists():
+        return open_tokenizer(base)
     with explaining_failure(name):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if not tokenizer.encode("Hello", add_special_tokens=False):
@@ -121,13 +167,14 @@ def quietly() -> Iterator[None]:
 @contextlib.contextmanager
 def explaining_failure(name: str) -> Iterator[None]:
     folder = Path(name)
-    if folder.exists() and not (folder / "config.json").is_file():
+    if folder.exists() and not ((folder / "config.json").is_file() or (folder / _ADAPTER_CONFIG).is_file()):
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise InputError(f"{name} is not a model folder: it has no config.json.{hint}")
     if not folder.exists() and (name.startswith((".", "/")) or name.count("/") > 1):
         raise InputError(f"There is no model folder {name}.")
+    is_whole = (folder / "config.json").is_file()
     try:
-        kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type") if folder.exists() else None
+        kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type") if is_whole else None
         if kind in _OUR_ARCHITECTURES:
             importlib.import_module(_OUR_ARCHITECTURES[kind])
         yield

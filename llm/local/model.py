@@ -5,6 +5,7 @@ import functools
 import os
 import uuid
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,14 @@ from spicegym.errors import InputError
 from spicegym.llm.chat import ChatFormat
 from spicegym.llm.local.cpu_layers import speed_up_on_cpu
 from spicegym.llm.local.layers import recompute_in_backward, shard
-from spicegym.llm.local.loading import choose_device, choose_precision, open_module, open_tokenizer, quietly
+from spicegym.llm.local.loading import (
+    choose_device,
+    choose_precision,
+    open_module,
+    open_tokenizer,
+    quietly,
+    with_adapter_merged,
+)
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.sampler import InProcess, Sampler
 from spicegym.llm.local.weights import Adapter, MasterWeights
@@ -55,10 +63,12 @@ class LocalModel(Model):
         return MasterWeights(self.network.module, self.source, self._adapter, self.world)
 
     async def reply(self, request: Request) -> Reply:
-        settings, prompt = request.sampling, self.chat.prompt(request)
-        drawn = await self.sampler.draw(request, prompt)
-        tokens = Tokens(prompt, drawn.ids, drawn.logprobs, settings.temperature, drawn.version, self.identity)
-        return Reply(settings.until_stop(self.chat.decode(drawn.ids)), drawn.cut_off, tokens)
+        settings, prompt = self.chat.with_stops(request.sampling), self.chat.prompt(request)
+        drawn = await self.sampler.draw(replace(request, sampling=settings), prompt)
+        # No learner may take a sample under top_p for one of its own.
+        sampler = self.identity if settings.top_p == 1 else ""
+        tokens = Tokens(prompt, drawn.ids, drawn.logprobs, settings.temperature, drawn.version, sampler)
+        return replace(self.chat.read(request, prompt, drawn.ids, drawn.cut_off), tokens=tokens)
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
@@ -81,23 +91,36 @@ class LocalModel(Model):
         settings = {"precision": self.precision, "device": str(self.device)}
         return LocalModel(source, TrainableSettings.parse(settings))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder that `from_pretrained` opens, with any adapter merged in."""
-        self.export(self.weights.state(), Path(folder))
+    def save(self, folder: str | os.PathLike[str], *, adapter_only: bool = False) -> None:
+        """Write a folder that `from_pretrained` opens, with any adapter merged in, or one that peft opens."""
+        (self.export_adapter if adapter_only else self.export)(self.weights.state(), Path(folder))
 
     def export(self, masters: Mapping[str, Tensor], folder: Path) -> None:
         """Save a whole fp32 model with these values of its trainable weights."""
-        module = open_module(self.source, "fp32")
-        wrapper = self._adapter and self._adapter.add_to(module, seed=0)
-        with torch.no_grad():
-            for name, master in masters.items():
-                module.get_parameter(name).copy_(master)
+        module = self._reopened_with(masters)
         with quietly():
-            (wrapper.merge_and_unload() if wrapper else module).save_pretrained(folder)
+            (with_adapter_merged(module) if self._adapter else module).save_pretrained(folder)
+        self._tokenizer.save_pretrained(folder)
+
+    def export_adapter(self, masters: Mapping[str, Tensor], folder: Path) -> None:
+        if not self._adapter:
+            raise InputError("This model has no adapter to save. Open it with lora_rank.")
+        wrapper = self._reopened_with(masters)
+        wrapper.peft_config["default"].base_model_name_or_path = self.source
+        wrapper.save_pretrained(folder, save_embedding_layers=False)
         self._tokenizer.save_pretrained(folder)
 
     def close(self) -> None:
         self.sampler.close()
+
+    @torch.no_grad()
+    def _reopened_with(self, masters: Mapping[str, Tensor]) -> Any:
+        """In fp32, and inside peft's wrapper if it has an adapter."""
+        module = open_module(self.source, "fp32")
+        wrapper = self._adapter.add_to(module, seed=0) if self._adapter else module
+        for name, master in masters.items():
+            module.get_parameter(name).copy_(master)
+        return wrapper
 
     def _open_network(self, settings: TrainableSettings) -> Network:
         if settings.lora_modules and not settings.lora_rank:

@@ -64,9 +64,8 @@ class InProcess(Sampler):
         limit = self._chat.room(prompt, settings.max_context, settings.max_new_tokens)
         has_ended = functools.partial(self._has_ended, settings.stop)
         earlier = request.previous and request.previous.tokens
-        draft = Draft(
-            prompt, request.seed, settings.temperature, limit, has_ended, earlier.prompt if earlier else ()
-        )
+        before = earlier.prompt if earlier else ()
+        draft = Draft(prompt, request.seed, settings.temperature, limit, has_ended, before, settings.top_p)
         version = await self._batcher.submit(draft)
         return Drawn(tuple(draft.ids), tuple(draft.logprobs), not draft.ended, version)
 

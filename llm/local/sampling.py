@@ -28,6 +28,7 @@ class Draft:
     has_ended: Callable[[Sequence[int]], bool]
     earlier_prompt: Ids = ()
     """That of the conversation's last turn."""
+    top_p: float = 1.0
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     ended: bool = False
@@ -130,6 +131,15 @@ def _generate(network: Network, drafts: Sequence[Draft]) -> None:
     )
 
 
+def _nucleus(chances: Tensor, top_p: Sequence[float]) -> Tensor:
+    """Of each row, the fewest likeliest tokens whose chances add up to its `top_p`."""
+    if min(top_p) == 1:
+        return chances
+    ranked, order = chances.sort(-1, descending=True)
+    limits = chances.new_tensor([[limit if limit < 1 else torch.inf] for limit in top_p])
+    return chances.scatter(-1, order, ranked * (ranked.cumsum(-1) - ranked < limits))
+
+
 def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
     """Add one token to each draft. Log-probabilities are after temperature, or raw when it is 0."""
     logits = logits.float()
@@ -140,7 +150,7 @@ def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
     if all(greedy):
         tokens = logprobs.argmax(-1, keepdim=True)
     else:
-        cumulative = logprobs.exp().cumsum(-1)
+        cumulative = _nucleus(logprobs.exp(), [draft.top_p for draft in drafts]).cumsum(-1)
         points = logits.new_tensor([[1 - draft.generator.random()] for draft in drafts]) * cumulative[:, -1:]
         tokens = torch.searchsorted(cumulative, points).clamp_max(logits.shape[-1] - 1)
         if any(greedy):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ import torch
 
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 from spicegym.llm.chat import ChatFormat
+from spicegym.llm.local.loading import base_of_adapter
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
 from spicegym.llm.local.sampler import Drawn, Sampler
@@ -80,7 +82,15 @@ class OnServers(Sampler):
         context = min(self._context, sampling.max_context or self._context)
         limit = self._chat.room(prompt, context, sampling.max_new_tokens)
         self._check_ids(prompt, InputError)  # One id past the vocabulary kills an SGLang server.
-        job = Job(prompt, limit, sampling.temperature, request.seed, self._chat.stop_ids, sampling.stop)
+        job = Job(
+            prompt,
+            limit,
+            sampling.temperature,
+            request.seed,
+            self._chat.stop_ids,
+            sampling.stop,
+            sampling.top_p,
+        )
         completion, version = await on_io_thread(self._fleet.generate(request, job))
         self._check_ids(completion.ids, InfrastructureError)
         ended = completion.ending == "stop" or completion.ids[-1] in self._chat.stop_ids
@@ -115,12 +125,20 @@ class OnServers(Sampler):
     def _connect(self, source: str) -> bool:
         """Check the servers. Returns whether any holds an earlier run's weights."""
         kind = self._settings.sampler.partition(":")[0]
+        if base_of_adapter(source):
+            raise InputError(
+                f"A server cannot start on the adapter {source}. Merge it first, with "
+                "spicegym.llm.load(ADAPTER).save(FOLDER), and train that folder."
+            )
         if self._is_ours:
             dtype = str(self._network.module.dtype).removeprefix("torch.")
             served = Served(source, dtype, self._is_on_learners_gpu)
             endpoints = self._resources.enter_context(launched(kind, served, self._settings))
         else:
-            endpoints = [Endpoint(url, self._settings) for url in Address.parse(self._settings.sampler).urls]
+            address = Address.parse(self._settings.sampler)
+            named = {url: os.environ.get(address.key_for(url), "") for url in address.urls}
+            usual = _ENGINES[kind].api_key
+            endpoints = [Endpoint(url, self._settings, {usual: key}) for url, key in named.items()]
         engines = [_ENGINES[kind](endpoint) for endpoint in endpoints]
         self._staging = self._resources.enter_context(
             Staging(self._network.module, self._settings.weights_folder)

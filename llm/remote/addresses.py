@@ -1,5 +1,6 @@
-"""The specs that name servers."""
+"""The specs that name servers, and whose key goes to which."""
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ from spicegym.llm.remote.endpoint import check_url
 from spicegym.llm.settings import SERVERS
 
 _FORMS = "sglang:URL, vllm:URL or openai:MODEL@URL"
+_OPENAI = "https://api.openai.com"
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
 
 
 @dataclass(frozen=True)
@@ -15,11 +18,18 @@ class Address:
     kind: str
     urls: tuple[str, ...]
     model: str = ""
+    variable: str = ""
+    """The one that holds these servers' key, if the spec names it."""
 
     @classmethod
     def parse(cls, spec: str) -> "Address":
         """The messages do not quote the spec, in case a key was pasted into it."""
         kind, _, rest = spec.partition(":")
+        rest, is_named, variable = rest.partition("#")
+        if is_named and not _VARIABLE.fullmatch(variable):
+            raise InputError(
+                "After the last URL, # takes the name of a variable, in capitals, and not the key."
+            )
         model = ""
         if kind == "openai":
             # A model's name may hold an @ of its own.
@@ -32,7 +42,21 @@ class Address:
             urls = [url.removesuffix("/chat/completions") + "/v1" * (url.count("/") == 2) for url in urls]
         else:
             urls = [url.removesuffix("/v1") for url in urls]
-        return cls(kind, tuple(dict.fromkeys(urls)), model)
+        return cls(kind, tuple(dict.fromkeys(urls)), model, variable)
+
+    def key_for(self, url: str) -> str:
+        """The variable whose key `url` may be sent, if any. OpenAI's is often set, and is no other host's."""
+        if self.variable and not os.environ.get(self.variable):
+            raise InputError(f"The variable after # in the address of {url} is not set.")
+        if self.variable or self.kind != "openai":
+            return self.variable or f"{self.kind.upper()}_API_KEY"
+        home = os.environ.get("OPENAI_BASE_URL") or _OPENAI
+        return "OPENAI_API_KEY" if _origin(url) == _origin(home) else ""
 
     def __str__(self) -> str:
-        return f"{self.kind}:{self.model}{'@' * bool(self.model)}{','.join(self.urls)}"
+        model, variable = self.model and f"{self.model}@", self.variable and f"#{self.variable}"
+        return f"{self.kind}:{model}{','.join(self.urls)}{variable}"
+
+
+def _origin(url: str) -> list[str]:
+    return url.strip().lower().split("/")[:3]

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
+from spicegym.conversation import before_last_reply
 from spicegym.model import Request
 
 Server = TypeVar("Server")
@@ -30,8 +31,8 @@ class Balancer(Generic[Server]):
             self._busy[home] -= 1
 
     def _home_of(self, request: Request) -> int:
-        said = tuple(message["content"] for message in request.messages)
-        key, a_turn_ago = (hash(request.group),) * 2 if request.group else (hash(said), hash(said[:-2]))
+        chats = request.messages, before_last_reply(request.messages)
+        key, a_turn_ago = (hash(request.group or tuple(m["content"] for m in chat)) for chat in chats)
         home = self._homes.get(key, self._homes.get(a_turn_ago))
         if home is None:
             # Ties go round, since a server whose episodes are all in their environments looks idle.

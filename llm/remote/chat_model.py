@@ -1,23 +1,37 @@
 """A model behind an OpenAI-compatible chat route. It needs no tokenizer: the server applies the template."""
 
-import json
+import logging
 import re
 import uuid
+from dataclasses import replace
 from typing import Any
 
-from spicegym.errors import ContextOverflowError, InfrastructureError
+from spicegym.dialects.reading import REASONING_FIELDS, read_message, with_call_ids
+from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.llm.remote.addresses import Address
 from spicegym.llm.remote.balancer import Balancer
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.remote.io_thread import on_io_thread
+from spicegym.llm.remote.served_template import ServedTemplate, ids_of
 from spicegym.llm.settings import ModelSettings
-from spicegym.model import Model, Reply, Request, Tokens, Usage, as_utf8
+from spicegym.model import PROVIDERS_FIELDS, Message, Model, Reply, Request, Sampling, Tokens, Usage
 
-_ROUTE = "/chat/completions"
+ROUTE = "/chat/completions"
 _MAX_STOPS = 4
 _TOO_LONG = re.compile(r"context (length|size|window)|maximum (allowed|model) length|too long", re.IGNORECASE)
 # Left out, these would come from the model's generation_config.json.
 UNTRUNCATED = {"top_p": 1.0, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+# Of an engine, however it is named, since special tokens may mark a thought or a call.
+_AS_WRITTEN = {"return_token_ids": True, "skip_special_tokens": False}
+# What follows when a model refuses one of the fields that we send of our own accord.
+_WITHOUT = {
+    "temperature": "It samples at its own, so its replies are not greedy",
+    "seed": "Its replies may differ from run to run",
+    "stop": "Its replies are cut at the stop strings here",
+}
+_OUR_TEMPERATURES = (0, 1)
+_SETTINGS = ("temperature", "top_p", "reasoning_effort", "chat_template_kwargs")
+_log = logging.getLogger("spicegym")
 
 
 class ChatModel(Model):
@@ -25,87 +39,143 @@ class ChatModel(Model):
         self.name = str(address)
         self._address, self._settings = address, settings
         self._is_engine = address.kind != "openai"
-        self._key = f"{address.kind.upper()}_API_KEY"
-        self._balancer = Balancer([Endpoint(url + "/v1" * self._is_engine, settings) for url in address.urls])
-        self._limit_field = "max_tokens"
+        keys = {
+            Endpoint(url + "/v1" * self._is_engine, settings): address.key_for(url) for url in address.urls
+        }
+        self._keys, self._balancer = keys, Balancer(list(keys))
+        self._templates = {
+            server: ServedTemplate(server, key, address.model, self._is_engine)
+            for server, key in keys.items()
+        }
+        self._refused: set[str] = set()
+        """What the server has turned down, so that later requests do without."""
         self._identity = uuid.uuid4().hex
 
     async def reply(self, request: Request) -> Reply:
         return await on_io_thread(self._reply(request))
 
     async def _reply(self, request: Request) -> Reply:
-        with self._balancer.server_for(request) as server:
-            answer = await self._complete(server, self._body(request), request.sampling.max_new_tokens)
-        with server.reading(_ROUTE):
-            choice, limit = answer["choices"][0], request.sampling.max_context
-            if choice["finish_reason"] in ("abort", "error", "content_filter"):
-                raise InfrastructureError(
-                    f"The server at {server.url} ended a reply: {choice['finish_reason']}."
-                )
-            if limit and (used := (answer.get("usage") or {}).get("prompt_tokens", 0)) >= limit:
-                raise ContextOverflowError(f"A prompt of {used:,} tokens is past max_context={limit:,}.")
-            text = request.sampling.until_stop(_text(choice["message"]))
-            cut_off = choice["finish_reason"] == "length"
-            return Reply(text, cut_off, self._tokens(answer, request), _usage(answer))
-
-    def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling
-        messages = request.chat_with_images()
-        for message in messages:
-            if isinstance(message["content"], str):
-                message["content"] = as_utf8(message["content"])
-        body = {"messages": messages, "temperature": sampling.temperature, "seed": request.seed % 2**31}
-        optional = {
-            "model": self._address.model,
-            "stop": list(sampling.stop[:_MAX_STOPS]),
-            "tools": list(request.tools),
-            "chat_template_kwargs": dict(sampling.chat_template_kwargs),
-        }
-        if self._is_engine:
-            body |= {**UNTRUNCATED, "logprobs": True, "return_token_ids": True}
-        return body | {key: value for key, value in optional.items() if value}
+        with self._balancer.server_for(request) as server:
+            template = self._templates[server]
+            request, answer = await self._complete(server, request)
+        with server.reading(ROUTE):
+            choice = answer["choices"][0]
+            message, ending, usage = choice["message"], choice.get("finish_reason"), _usage(answer)
+            if ending in ("abort", "error", "content_filter", "insufficient_system_resource"):
+                raise InfrastructureError(f"The server at {server.url} ended a reply: {ending}.")
+            if sampling.max_context and usage and usage.prompt >= sampling.max_context:
+                raise ContextOverflowError(
+                    f"A prompt of {usage.prompt:,} tokens is past max_context={sampling.max_context:,}."
+                )
+            cut_off, tokens = ending in ("length", "model_length"), self._tokens(answer, sampling)
+            reply = read_message(message, request.tools)
+            # An engine gives null for an empty reply, and its ids show that the model chose it.
+            if message.get("content") is None and not (reply.with_thinking or cut_off or ids_of(answer)[1]):
+                raise InfrastructureError(f"The server at {server.url} gave a reply with no content.")
+            if reply.written is None and not reply.thinking and await template.leaves_a_thought_open(answer):
+                reply = read_message(message, request.tools, opened=True)
+        # Some APIs want a call's reasoning back, under the name that they gave it.
+        returned = (*REASONING_FIELDS, "reasoning_details") if reply.tool_calls else ()
+        own = {key: message[key] for key in returned if message.get(key)}
+        text = sampling.until_stop(reply.text)
+        reply = replace(reply, text=text, cut_off=cut_off, tokens=tokens, usage=usage, providers_fields=own)
+        return with_call_ids(reply, request.seed)
 
-    async def _complete(self, server: Endpoint, body: dict[str, Any], limit: int | None) -> Any:
-        field = self._limit_field
-        try:
-            return await server.call(_ROUTE, body | ({field: limit} if limit else {}), key=self._key)
-        except RefusedError as error:
-            if _TOO_LONG.search(str(error)):
-                if limit is None:
+    async def _complete(self, server: Endpoint, request: Request) -> tuple[Request, Any]:
+        """The request as it was sent at last, and the answer."""
+        limit: int | None = request.sampling.max_new_tokens
+        template = self._templates[server]
+        while True:
+            natively = bool(request.tools) and "tools" not in self._refused
+            natively = natively and await template.shows_tools(request.sampling)
+            sent = request.with_tools_once(natively)
+            body = self._body(sent, limit) | (_AS_WRITTEN if await template.is_engine() else {})
+            try:
+                return sent, await server.call(
+                    ROUTE, {**body, **sent.sampling.extra_body}, key=self._keys[server]
+                )
+            except RefusedError as error:
+                if not _TOO_LONG.search(error.reason):
+                    self._learn_from(error, body, sent.sampling)
+                elif limit is None:
                     raise ContextOverflowError(
                         f"A prompt does not fit the model's context. {error}"
                     ) from None
-                limit = None  # The prompt alone may fit, and then the context is the tighter limit.
-            elif field == "max_tokens" and "max_completion_tokens" in str(error):
-                self._limit_field = "max_completion_tokens"  # The only name that OpenAI's newer models take.
-            else:
-                raise
-        return await self._complete(server, body, limit)
+                else:
+                    limit = None  # The prompt alone may fit, and then the context is the tighter limit.
 
-    def _tokens(self, answer: dict[str, Any], request: Request) -> Tokens | None:
-        choice = answer["choices"][0]
-        prompt = choice.get("prompt_token_ids") or answer.get("prompt_token_ids")
-        ids = choice.get("response_token_ids") or choice.get("token_ids")
+    def _body(self, request: Request, limit: int | None) -> dict[str, Any]:
+        sampling, refused = request.sampling, self._refused
+        body = {"messages": list(map(_as_sent, request.chat_with_images()))}
+        own = {"temperature": sampling.temperature, "seed": request.seed % 2**31}
+        engines = {**UNTRUNCATED, "logprobs": True}
+        optional = {
+            "model": self._address.model,
+            "max_completion_tokens" if "max_tokens" in refused else "max_tokens": limit,
+            "stop": list(sampling.stop[:_MAX_STOPS]),
+            "top_p": sampling.top_p < 1 and sampling.top_p,
+            "reasoning_effort": sampling.reasoning_effort,
+            "chat_template_kwargs": dict(sampling.chat_template_kwargs),
+            "tools": list(request.tools),
+            # vLLM then still shows the tools, and leaves the calls in the text for us to read.
+            "tool_choice": request.tools and "tool_choice" in refused and "none",
+        }
+        fields = own | (engines if self._is_engine else {}) | {k: v for k, v in optional.items() if v}
+        return body | {key: value for key, value in fields.items() if not self._does_without(key, value)}
+
+    def _does_without(self, field: str, value: object) -> bool:
+        return field in self._refused and _is_ours(field, value)
+
+    def _learn_from(self, error: RefusedError, body: dict[str, Any], sampling: Sampling) -> None:
+        """Note which field of ours was refused. A user's stops the run, and another cause the episode."""
+        reason, given = error.reason, sampling.extra_body
+        named = [key for key in (*body, *given) if re.search(rf"\b{re.escape(key)}\b", reason)]
+        named = named if error.status in (400, 422) else []
+        if "max_tokens" in body and "max_tokens" not in given and "max_completion_tokens" in reason:
+            self._refused.add("max_tokens")
+        elif "tools" in body and "tool_choice" not in body and "--enable-auto-tool-choice" in reason:
+            self._refused.add("tool_choice")
+        elif "tools" in body and re.search(r"(?:not|n't) support tool|support tool use", reason):
+            self._give_up("tools", "They are described in its prompt")
+        elif ours := [key for key in named if key not in given and _is_ours(key, body[key])]:
+            self._give_up(ours[0], _WITHOUT[ours[0]])
+        elif chosen := set(named) & {*_SETTINGS, *given}:
+            raise InputError(f"The model {self.name} refuses the setting {min(chosen)}. {error}") from None
+        else:
+            raise error
+
+    def _give_up(self, field: str, consequence: str) -> None:
+        if field not in self._refused:
+            _log.warning(f"The model {self.name} refuses {field}, which is left out. {consequence}.")
+        self._refused.add(field)
+
+    def _tokens(self, answer: dict[str, Any], sampling: Sampling) -> Tokens | None:
+        choice, (prompt, ids) = answer["choices"][0], ids_of(answer)
         if not (prompt and ids and choice.get("logprobs")):
             return None
         logprobs = tuple(entry["logprob"] for entry in choice["logprobs"]["content"])
-        return Tokens(tuple(prompt), tuple(ids), logprobs, request.sampling.temperature, 0, self._identity)
+        return Tokens(prompt, ids, logprobs, sampling.temperature, 0, self._identity)
 
-    def __reduce__(self) -> tuple[type, tuple[Address, ModelSettings]]:
-        return ChatModel, (self._address, self._settings)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChatModel, (self._address, self._settings), {"sampling": self.sampling}
+
+
+def _is_ours(field: str, value: object) -> bool:
+    return field in _WITHOUT and (field != "temperature" or value in _OUR_TEMPERATURES)
+
+
+def _as_sent(message: Message) -> Message:
+    """Many APIs refuse a field that they do not know, so reasoning goes back only as it came."""
+    sent = {
+        key: value for key, value in message.items() if key not in ("reasoning_content", PROVIDERS_FIELDS)
+    }
+    if sent.get("tool_calls") and not sent["content"]:
+        sent["content"] = None
+    return sent | dict(message.get(PROVIDERS_FIELDS, {}))
 
 
 def _usage(answer: dict[str, Any]) -> Usage | None:
     usage: Any = answer.get("usage") or {}
     counts = [usage.get(key) for key in ("prompt_tokens", "completion_tokens")]
     return Usage(*counts) if all(isinstance(count, int) for count in counts) else None
-
-
-def _text(message: dict[str, Any]) -> str:
-    """An action is text, so a tool call that the server has parsed is written out again as JSON."""
-    lines = [message.get("content") or message.get("refusal") or ""]
-    for call in message.get("tool_calls") or ():
-        name, arguments = call["function"]["name"], call["function"]["arguments"] or "{}"
-        written = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        lines.append(f'{{"name": {json.dumps(name)}, "arguments": {written}}}')
-    return "\n".join(filter(None, lines))

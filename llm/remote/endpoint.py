@@ -3,8 +3,10 @@
 import asyncio
 import collections
 import contextlib
+import copy
 import functools
 import itertools
+import json
 import os
 import random
 import resource
@@ -16,7 +18,9 @@ from typing import Any
 import httpx
 
 from spicegym.errors import InfrastructureError, InputError
+from spicegym.llm.remote.rate_limit import RateLimit, retry_after
 from spicegym.llm.settings import ModelSettings
+from spicegym.model import as_utf8
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 # A server that has never answered is more likely a wrong address than one that is restarting.
@@ -24,14 +28,16 @@ _PATIENCE_WITH_A_STRANGER = 2.0
 _CONNECT_SECONDS = 10.0
 _MAX_CONNECTIONS = 2**14
 _MAX_QUOTE = 300
+# OpenAI says each of these with a 429, though no wait will help.
+_IS_SPENT, _IS_TOO_LARGE = "insufficient_quota", "Request too large"
 
 
 class RefusedError(InfrastructureError):
     """The server understood a request and said no, so sending it again would not help."""
 
-    def __init__(self, message: str, status: int = 400) -> None:
+    def __init__(self, message: str, status: int = 400, reason: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.reason = status, reason
 
 
 def check_url(url: str) -> str:
@@ -56,6 +62,7 @@ class Endpoint:
         self._settings = settings
         self._keys = collections.ChainMap(dict(keys or {}), os.environ)
         self._answering = False
+        self._rate_limit = RateLimit(self.url, settings.server_timeout)
         self._idle = collections.defaultdict[int, list[httpx.AsyncClient]](list)
 
     async def call(
@@ -64,6 +71,7 @@ class Endpoint:
         """The reply's JSON, or its text. `key` names the environment variable that holds the key."""
         failing_since: float | None = None
         for attempt in itertools.count():
+            await self._rate_limit.wait()
             patience, sent = 0 if once else self._settings.server_patience, time.monotonic()
             pause = min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE) * random.SystemRandom().uniform(
                 0.5, 1
@@ -76,15 +84,15 @@ class Endpoint:
                 patience = patience if self._answering else min(patience, _PATIENCE_WITH_A_STRANGER)
             else:
                 self._answering = True
-                if response.is_success:
-                    return _content(response)
-                problem = f"answered {route} with {response.status_code}: {self._quote(response, key)}"
-                if response.status_code in (401, 403):
-                    raise InputError(f"The server at {self.url} {problem}. Check its flags, and set {key}.")
-                if response.status_code not in (408, 429) and not response.is_server_error:
-                    raise RefusedError(f"The server at {self.url} {problem}.", response.status_code)
-                with contextlib.suppress(KeyError, ValueError):
-                    pause = max(pause, float(response.headers["retry-after"]))
+                if httpx.codes.is_success(status := _status(response, content := _content(response))):
+                    self._rate_limit.lift()
+                    return content
+                reason = self._quote(content, key) or response.reason_phrase
+                problem = f"answered {route} with {status}: {reason}"
+                self._refuse_if_final(status, problem, reason, key, is_spent=_IS_SPENT in response.text)
+                asked = retry_after(response.headers)
+                if not once and (status == 429 or asked) and self._rate_limit.hold(asked or pause):
+                    continue
             failing_since = failing_since or time.monotonic()
             if time.monotonic() + pause > failing_since + patience:
                 break
@@ -92,14 +100,26 @@ class Endpoint:
         self._answering = False
         raise InfrastructureError(f"The server at {self.url} {problem}. It was tried {attempt + 1} times.")
 
+    def beside(self, ending: str) -> "Endpoint":
+        """The same server, without that end of its path."""
+        other = copy.copy(self)
+        other.url = self.url.removesuffix(ending)
+        return other
+
     async def send(self, method: str, route: str, body: object, key: str) -> httpx.Response:
         """One attempt."""
         secret = self._keys.get(key, "").strip()
         if not (secret.isascii() and secret.isprintable()):
             raise InputError(f"{key} holds a character that no key has.")
         headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+        content = None
+        if body is not None:
+            headers["Content-Type"], content = (
+                "application/json",
+                as_utf8(json.dumps(body, ensure_ascii=False)),
+            )
         async with self._connection() as client:
-            return await client.request(method, self.url + route, json=body, headers=headers)
+            return await client.request(method, self.url + route, content=content, headers=headers)
 
     @contextlib.contextmanager
     def reading(self, route: str) -> Iterator[None]:
@@ -135,13 +155,23 @@ class Endpoint:
         is_local = httpx.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
         return httpx.AsyncClient(timeout=timeout, verify=_ssl_context(), trust_env=not is_local)
 
+    def _refuse_if_final(self, status: int, problem: str, reason: str, key: str, is_spent: bool) -> None:
+        message = f"The server at {self.url} {problem}."
+        if status in (401, 403):
+            remedy = f"set {key}" if key else "name its key's variable, as in openai:MODEL@URL#VARIABLE"
+            message += f" Check its flags, and {remedy}."
+        # A 403 may be about one request alone, as when a provider moderates it.
+        if status in (401, 402) or (status == 429 and is_spent):
+            raise InputError(message)
+        if (status not in (408, 429) and status < 500) or _IS_TOO_LARGE in reason:
+            raise RefusedError(message, status, reason)
+
     def _describe(self, error: httpx.HTTPError) -> str:
         if isinstance(error, httpx.ReadTimeout):
             return f"gave no reply in {self._settings.server_timeout:g} s, which server_timeout sets"
         return f"cannot be reached ({type(error).__name__})"
 
-    def _quote(self, response: httpx.Response, key: str) -> str:
-        found = _content(response)
+    def _quote(self, found: Any, key: str) -> str:
         while isinstance(found, dict) and (
             inner := next(filter(None, map(found.get, ("error", "message", "error_message", "detail"))), None)
         ):
@@ -149,7 +179,17 @@ class Endpoint:
         text = " ".join(str(found).split())
         if secret := self._keys.get(key, "").strip():
             text = text.replace(secret, "[key]")
-        return text[:_MAX_QUOTE].rstrip(".") or response.reason_phrase
+        return text[:_MAX_QUOTE].rstrip(".")
+
+
+def _status(response: httpx.Response, content: Any) -> int:
+    """A gateway that has already sent its 200 puts the provider's error in the body."""
+    if not (response.is_success and isinstance(content, dict) and (error := content.get("error"))):
+        return response.status_code
+    code = error.get("code") if isinstance(error, dict) else None
+    if str(code).isdecimal() and httpx.codes.is_error(int(str(code))):
+        return int(str(code))
+    return 429 if "rate_limit" in str(error) else 502
 
 
 def _content(response: httpx.Response) -> Any:

@@ -31,6 +31,7 @@ class Job:
     seed: int
     stop_ids: Collection[int] = ()
     stop: Sequence[str] = ()
+    top_p: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import secrets
 import shlex
 import socket
@@ -24,7 +25,8 @@ from spicegym.llm.settings import TrainableSettings
 
 _log = logging.getLogger("spicegym")
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
-_LINES_QUOTED = 8
+_LINES_QUOTED, _ERRORS_QUOTED = 8, 3
+_ERROR = re.compile(r"\b\w+(?:Error|Exception): .*")
 _SHARED_MEMORY = "0.4"
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -69,8 +71,7 @@ def launched(kind: str, model: Served, settings: TrainableSettings) -> Iterator[
         for endpoint, process, log in servers:
             while not _is_ready(endpoint, launcher.ready_route):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    last = "".join(log.readlines()[-_LINES_QUOTED:]).replace(key, "[key]")[-2000:]
+                    last = _ending_of(log).replace(key, "[key]")[-3000:]
                     what = (
                         "is not ready after server_timeout"
                         if process.poll() is None
@@ -79,6 +80,16 @@ def launched(kind: str, model: Served, settings: TrainableSettings) -> Iterator[
                     raise InfrastructureError(f"The {kind} server {what}. It last wrote:\n{last}")
                 time.sleep(0.2)
         yield [endpoint for endpoint, _, _ in servers]
+
+
+def _ending_of(log: IO[str]) -> str:
+    """The last errors and the last lines. The cause is often a worker's error, long before the end."""
+    log.seek(0)
+    lines = log.readlines()
+    errors = dict.fromkeys(
+        found[0][:300] + "\n" for found in map(_ERROR.search, lines[:-_LINES_QUOTED]) if found
+    )
+    return "".join([*list(errors)[-_ERRORS_QUOTED:], *lines[-_LINES_QUOTED:]])
 
 
 def free_port() -> int:

@@ -10,6 +10,8 @@ from spicegym.llm.remote.engine import Completion, Engine, Job, Part, WrongWeigh
 
 # The weights stay, since released ones are lost unless the server keeps a copy of them.
 _RELEASED = {"tags": ["kv_cache"]}
+# The scheduler may still hold a batch that it has answered. An update's own flush then fails; ours waits.
+_WITHOUT_FLUSH = {"flush_cache": False}
 # SGLang does not report its NCCL, but each release pins a torch, and that pins an NCCL.
 _NCCL_OF_RELEASE = {"0.5.23": "2.30.7", "1.0.1": "2.30.7"}
 
@@ -26,6 +28,7 @@ class SGLang(Engine):
             **UNTRUNCATED,
             "max_new_tokens": job.limit,
             "temperature": job.temperature,
+            "top_p": job.top_p,
             "sampling_seed": job.seed % 2**31,
             "stop_token_ids": sorted(job.stop_ids),
             "stop": list(job.stop),
@@ -56,8 +59,9 @@ class SGLang(Engine):
         await self._order("/flush_cache?timeout=60")
 
     async def load_weights(self, folder: str, label: str) -> None:
-        """The server empties its prefix cache itself, and reports a failure to."""
-        await self._order("/update_weights_from_disk", {"model_path": folder, "weight_version": label})
+        body = {"model_path": folder, "weight_version": label, **_WITHOUT_FLUSH}
+        await self._order("/update_weights_from_disk", body)
+        await self.flush_cache()
 
     async def load_adapter(self, folder: str, name: str) -> None:
         await self._order("/load_lora_adapter", {"lora_name": name, "lora_path": folder})
@@ -92,10 +96,11 @@ class SGLang(Engine):
         await self._order("/begin_weight_update", {})
         try:
             for manifest, send in parts:
-                body = {**vars(manifest), "group_name": name, "weight_version": label}
+                body = {**vars(manifest), "group_name": name, "weight_version": label, **_WITHOUT_FLUSH}
                 await gather([self._order("/update_weights_from_distributed", body, once=True), send()])
         finally:
             await self._order("/end_weight_update", {})
+        await self.flush_cache()
 
     async def _server_info(self, field: str) -> Any:
         with self.endpoint.reading("/server_info"):

@@ -28,6 +28,7 @@ class VLLM(Engine):
             **UNTRUNCATED,
             "max_tokens": job.limit,
             "temperature": job.temperature,
+            "top_p": job.top_p,
             "seed": job.seed % 2**31,
             "logprobs": 0,
             "stop_token_ids": sorted(job.stop_ids),

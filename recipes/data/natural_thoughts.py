@@ -91,12 +91,12 @@ def run(pipeline: Pipeline, settings: Settings) -> None:
 async def _think(record: Record, work: Work, settings: Settings) -> None:
     question = record["question"]
     trace = await work.write("teacher", asking(question), WORKED)
-    record |= {"trace": trace.text, "tokens": replies.length(trace)}
+    record |= {"trace": trace.with_thinking, "tokens": replies.length(trace)}
     if (answer := replies.stated_answer(trace)) is None:
         raise Rejected("malformed", "The trace does not end on a final answer.")
     attempt, tagged = await gather([
         work.ask("student", _AT_ONCE.format(question), _AT_ONCE_EXAMPLES, greedy=True),
-        work.ask("tagger", _TAG.format(question, trace.text), _TAG_EXAMPLES, greedy=True),
+        work.ask("tagger", _TAG.format(question, trace.with_thinking), _TAG_EXAMPLES, greedy=True),
     ])  # fmt: skip
     tags = replies.fields(tagged, "strategies", optional=("subject",))
     named = tags["strategies"].lower().replace("izing", "ising")

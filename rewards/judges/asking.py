@@ -1,7 +1,5 @@
 """Asking a judge a yes-or-no question of an environment's own, about text that the policy wrote."""
 
-from dataclasses import replace
-
 from spicegym.errors import ContextOverflowError
 from spicegym.model import Model, Reply, Request, in_turns
 from spicegym.rewards.judges.judge import UnreadableJudgeError
@@ -13,7 +11,7 @@ _ENDING = "Explain briefly. Then end with a line of its own that reads either VE
 
 
 async def greedy_reply(model: Model, prompt: str, seed: int) -> Reply:
-    return await model.reply(Request(in_turns(prompt), replace(model.sampling, temperature=0.0), seed))
+    return await model.reply(Request(in_turns(prompt), model.sampling.at(0.0), seed))
 
 
 async def says_yes(judge: Model, seed: int, asked: str, written: dict[str, str], **given: str) -> bool:

@@ -1,7 +1,6 @@
 """Asking a model for a judgment."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import TypeVar
 
@@ -62,7 +61,7 @@ class Judge:
         if all(map(is_silent, replies)):
             return []
         prompt, model = judge_prompt(mode, task, replies, reference), self._model
-        sampling = replace(model.sampling, temperature=0.0 if self._votes == 1 else 1.0)
+        sampling = model.sampling.at(0.0 if self._votes == 1 else 1.0)
         messages = [{"role": "user", "content": prompt}]
         try:
             judgments = await gather(

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from spicegym.dialects.reading import read_text
+from spicegym.dialects.thoughts import opens_a_thought
 from spicegym.errors import InputError
 from spicegym.rewards.math.grader import grade
 
@@ -18,7 +20,7 @@ def trl_reward(
     if golds is None:
         raise InputError(f"trl_reward needs a data set column named one of: {', '.join(_GOLD_COLUMNS)}.")
     return [
-        float(grade(gold, _last(completion, "assistant"), problem=_last(prompt, "user")) is True)
+        float(grade(gold, _answer(completion, prompt), problem=_last(prompt, "user")) is True)
         for gold, completion, prompt in zip(golds, completions, prompts or [""] * len(golds), strict=True)
     ]
 
@@ -31,7 +33,16 @@ def verl_reward(
     **_: Any,
 ) -> float:
     """For verl's `custom_reward_function`."""
-    return float(grade(ground_truth, solution_str, problem=(extra_info or {}).get("question") or "") is True)
+    return float(
+        grade(ground_truth, read_text(solution_str).text, problem=(extra_info or {}).get("question") or "")
+        is True
+    )
+
+
+def _answer(completion: Text, prompt: Text) -> str:
+    """A prompt that is text has been through its template, which may have opened a thought."""
+    opened = isinstance(prompt, str) and opens_a_thought(prompt)
+    return read_text(_last(completion, "assistant"), opened=opened).text
 
 
 def _last(text: Text, role: str) -> str:

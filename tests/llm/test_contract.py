@@ -13,6 +13,7 @@ from spicegym.errors import ContextOverflowError
 from spicegym.llm.local.scoring import score
 from spicegym.llm.remote.engine import Job
 from spicegym.llm.remote.io_thread import wait_for
+from spicegym.llm.template import TRIAL_TOOL
 from spicegym.model import Request, Sampling, in_turns
 from support import REAL_MODEL, Letters, real_server
 
@@ -79,6 +80,23 @@ def test_any_text_is_a_prompt_unless_it_is_too_long(model):
     for too_long in (reply(model, prompt="word " * 40_000), reply(model, max_context=5)):
         with pytest.raises(ContextOverflowError):
             run_sync(too_long)
+
+
+@pytest.mark.parametrize("model", [name for name in ALL if name == "local" or "real" in name], indirect=True)
+def test_a_small_top_p_leaves_only_the_likeliest_token(model):
+    greedy = run_sync(reply(model, temperature=0)).text
+    assert run_sync(reply(model, temperature=1.5, top_p=0.001)).text == greedy
+    assert run_sync(reply(model, temperature=1.5)).text != greedy
+
+
+@pytest.mark.parametrize(
+    "model", [f"{use} {e}" for use in ("chat", "openai") for e in ENGINES[2:]], indirect=True
+)
+def test_tools_that_an_engines_template_leaves_out_stay_in_the_prompt(model):
+    request = Request(
+        in_turns("Tools: " + "long " * 200), Sampling(1), 0, [TRIAL_TOOL], tool_manual="long " * 200
+    )
+    assert run_sync(model.reply(request)).usage.prompt > 200
 
 
 @pytest.mark.parametrize("model", TRAINABLE, indirect=True)

@@ -1,7 +1,6 @@
 """Servers that fail, and what must never be sent to one."""
 
 import asyncio
-import json
 import os
 import pickle
 import socket
@@ -19,9 +18,8 @@ from spicegym.benchmarks import evaluate
 from spicegym.concurrency import run_sync
 from spicegym.llm.remote.addresses import Address
 from spicegym.llm.remote.balancer import Balancer
-from spicegym.llm.remote.chat_model import _text
 from spicegym.model import Request, Sampling, in_turns
-from support import Letters, eventually, save_tiny_model
+from support import TEMPLATE, Desk, Letters, eventually, save_tiny_model
 
 both_engines = pytest.mark.parametrize("kind", ["sglang", "vllm"])
 
@@ -163,6 +161,14 @@ def test_a_server_that_a_killed_run_left_asleep_is_woken(serve, connect, kind):
     assert run_sync(asking(connect(server.spec, server_patience=0))).text
 
 
+def test_an_update_waits_for_a_scheduler_that_still_holds_its_last_batch(serve, connect):
+    server = serve()
+    model, server.holds_a_batch = connect(server.spec), True
+    assert max(train_once(model)["logprob_gap"] for _ in range(2)) < 1e-4
+    routes = [route for route, _ in server.calls]
+    assert routes[routes.index("/update_weights_from_disk") + 1] == "/flush_cache"
+
+
 def test_a_refused_flush_is_an_error(serve, connect):
     server = serve("vllm")
     model = connect(server.spec)
@@ -283,24 +289,32 @@ def test_outside_a_group_conversations_are_spread_and_their_turns_follow():
     assert server_for("3", "yes", "why?") == server_for("3", "yes", "why?", "so", "and?") == "c"
 
 
+@both_engines
+@pytest.mark.parametrize("route", ["engine", "openai"])
+def test_an_engines_template_decides_where_tools_go_and_whether_a_reply_is_a_thought(serve, kind, route):
+    def played(template):
+        server = serve(kind, context=2048)
+        server.tokenizer.chat_template = template
+        spec = server.spec if route == "engine" else f"openai:tiny@{server.url}"
+        with Runner(Desk, spec, env_args={"max_turns": 1, "split": "all"}, max_new_tokens=3) as runner:
+            (turn,) = runner.collect(1)[0][0].turns
+        body = next(b for b in reversed(server.bodies("completions")) if b["max_tokens"] == 3)
+        return "tools" in body, "Add to the stock" in body["messages"][0]["content"], bool(turn.thinking)
+
+    assert played(TEMPLATE) == (False, True, False)
+    assert played("{{ tools | tojson }}" + TEMPLATE + "<think>\n") == (True, False, True)
+
+
 def test_keys_come_from_the_environment_and_reach_no_file_or_message(serve, connect, monkeypatch, tmp_path):
     server = serve()
     monkeypatch.setenv("OPENAI_API_KEY", "SECRET-1\n")
-    model = pickle.loads(pickle.dumps(llm.load(f"openai:tiny@{server.url}")))
+    model = pickle.loads(pickle.dumps(llm.load(f"openai:tiny@{server.url}#OPENAI_API_KEY")))
     evaluate(Letters, model, episodes=1, max_new_tokens=1, out=tmp_path / "run")
     assert server.keys == {"SECRET-1"} and b"SECRET" not in pickle.dumps(model)
     assert not any("SECRET" in path.read_text() for path in (tmp_path / "run").iterdir())
     monkeypatch.setenv("SGLANG_ADMIN_API_KEY", "SECRET-2")
     with pytest.raises(InputError, match=r"401: Unauthorized: \[key\].*SGLANG_ADMIN_API_KEY"):
         connect(server.spec)
-
-
-def test_a_parsed_tool_call_becomes_text():
-    call = {"function": {"name": "add", "arguments": '{"a": 1}'}}
-    assert json.loads(_text({"content": None, "tool_calls": [call]})) == {
-        "name": "add",
-        "arguments": {"a": 1},
-    }
 
 
 def is_running(pid_file):
@@ -332,6 +346,12 @@ def test_a_launched_server_does_not_outlive_a_killed_owner(tmp_path):
         started = eventually((tmp_path / "pid").exists)
         owner.kill()
     assert started and eventually(lambda: not is_running(tmp_path / "pid"))
+
+
+def test_a_workers_error_is_quoted_however_much_follows_it(connect, monkeypatch):
+    monkeypatch.setenv("SPICEGYM_VLLM_COMMAND", "sh -c 'echo Worker OSError: no room; seq 50' sh")
+    with pytest.raises(InfrastructureError, match=r"OSError: no room\n43\n"):
+        connect("vllm")
 
 
 def test_a_server_that_dies_as_it_starts_is_quoted_without_its_key(connect, monkeypatch):

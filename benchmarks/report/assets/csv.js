@@ -51,6 +51,7 @@ async function* turnRecords(episodes) {
         cut_off: turn.cut_off,
         sampled_tokens: turn.sampled_tokens,
         last_observation: place === turns.length - 1 ? last_observation : null,
+        thinking: turn.thinking,
       };
     }
   }

@@ -34,7 +34,7 @@ function readEpisodes() {
 }
 
 function mentions(texts, pattern) {
-  const inTurn = (turn) => pattern.test(turn.observation) || pattern.test(turn.action);
+  const inTurn = (turn) => [turn.observation, turn.thinking, turn.action].some((text) => pattern.test(text));
   const others = [texts.last_observation, texts.error ?? "", ...texts.info.map(([, value]) => value)];
   return texts.turns.some(inTurn) || others.some((text) => pattern.test(text));
 }

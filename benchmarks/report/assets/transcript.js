@@ -59,6 +59,7 @@ function turnView(turn, place, children, pattern, open) {
     "div",
     { class: "turn" },
     message("observation", "Observation", textBlock(turn.observation, pattern)),
+    turn.thinking !== "" && message("action thinking", "Thinking, which is not graded", textBlock(turn.thinking, pattern)),
     message("action", [`Action ${place + 1}`, tokens, cutOff, paid], textBlock(turn.action, pattern)),
     children.length > 0 && relatives(`Played inside this step (${roles})`, children, null, open),
     files.length > 0 && html("div", { class: "files" }, files),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from spicegym.envs.colbench.frontend.differences import Difference, Topic
 from spicegym.envs.colbench.frontend.page import Page
@@ -65,9 +64,7 @@ async def models_reply(model: Model, draft: Page | None, wanted: Page, words: st
         # A server would read a spelt-out special token as that token.
         prompt += f"\n\nThe developer's message:\n{words[-_MAX_QUESTION_LENGTH:].replace('<', '‹')}"
     images = [page.png for page in (draft, wanted) if page]
-    request = Request(
-        [{"role": "user", "content": prompt}], replace(model.sampling, temperature=0.0), seed, images=images
-    )
+    request = Request([{"role": "user", "content": prompt}], model.sampling.at(0.0), seed, images=images)
     try:
         reply = await model.reply(request)
     except ContextOverflowError as error:

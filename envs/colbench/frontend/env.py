@@ -22,7 +22,7 @@ from spicegym.envs.colbench.frontend.renderer import Job, render
 from spicegym.envs.colbench.frontend.tasks import LEVELS, generate, read_pages
 from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InfrastructureError, InputError, require_extra
-from spicegym.llm.specs import ModelSource, is_server, load_shared
+from spicegym.llm.specs import ModelSource, is_named_weights, load_shared
 from spicegym.model import IMAGE_READERS
 from spicegym.tasks.sharing import Source
 
@@ -80,7 +80,7 @@ class ColBenchFrontendEnv(TextEnv):
             raise InputError("level chooses among generated pages. Leave it out with tasks=.")
         check_columns(columns, tasks)
         check_number("page_timeout", page_timeout, most=3600, zero=False)
-        if isinstance(collaborator, str | os.PathLike) and not is_server(collaborator):
+        if is_named_weights(collaborator):
             raise InputError(
                 f"The collaborator must see images, and {collaborator!r} cannot. {IMAGE_READERS}"
             )

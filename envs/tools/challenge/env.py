@@ -76,6 +76,7 @@ class SelfChallengeEnv(TextEnv):
         self._follow_lead = check_flag("follow_lead", follow_lead)
         self._out = None if out is None else _writable(out)
         self.tools = [tool.schema for tool in self._env.world.tools.values()]
+        self.tool_manual = f"{self._env.world.listing}\n\n"
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
         self._workspace = Workspace(self._env.world)
 
@@ -141,16 +142,16 @@ class SelfChallengeEnv(TextEnv):
 
     def _explored(self, reply: str) -> Outcome:
         action, workspace = read_action(reply, self._env.world.tools), self._workspace
-        observation = f"That is neither Python nor a task. {Flaw.MALFORMED.value}"
+        results = [f"That is neither Python nor a task. {Flaw.MALFORMED.value}"]
         if action.kind in ("code", "calls"):
-            observation = workspace.perform(action)
+            results = workspace.perform(action)
             if workspace.finished:  # Submitting is one more thing to try, and ends nothing here.
-                observation, workspace.finished = f"answer = {workspace.answer!r}", False
+                results[-1], workspace.finished = f"answer = {workspace.answer!r}", False
             if changes := workspace.changes:
-                observation += f"\nchanges = {changes!r:.{MAX_OBSERVATION_LENGTH}}"
+                results[-1] += f"\nchanges = {changes!r:.{MAX_OBSERVATION_LENGTH}}"
         if len(self._actions) + 1 == self.max_turns:
             self.close()
-        return Outcome(0.0, observation, done=False, info=_info(Flaw.MALFORMED))
+        return Outcome(0.0, "\n".join(results), done=False, info=_info(Flaw.MALFORMED), tool_results=results)
 
     async def _tried_by(self, executor: Model, task: ToolTask, reference: Reference) -> Outcome:
         seeds = self.np_random.integers(2**63, size=self._attempts).tolist()

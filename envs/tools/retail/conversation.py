@@ -1,6 +1,7 @@
 """One customer's visit: tool calls and messages in, observations and a score out."""
 
 from collections.abc import Awaitable, Iterator
+from dataclasses import replace
 
 from spicegym.concurrency import gather
 from spicegym.env import Cheat, Outcome
@@ -41,6 +42,7 @@ class Conversation:
         self._transcript: list[tuple[str, str]] = []
         steps = (str(step) for step, _ in reference.steps)
         self.hidden = "\n".join([visit.instruction, *steps, *visit.facts, *visit.assertions])
+        self.tool_manual = f"{workspace.world.listing}\n\n" + ("" if code else f"{_HOW[False]} ")
 
     def open(self) -> str | Awaitable[str]:
         return (
@@ -55,12 +57,14 @@ class Conversation:
             return self._outcome(f"Error: code cannot be run here. {_HOW[False]}")
         if action.kind in ("code", "calls"):
             already = len(self.workspace.log)
-            observation = self.workspace.perform(action)
+            observation = "\n".join(results := self.workspace.perform(action))
             for record in self.workspace.log[already:]:
                 self._ledger.note_call(record)
                 if owner_of(self.workspace.world.state, record.call) or record.name == TRANSFER:
                     self._transcript.append(("change", str(record.call)))
-            return self._ending(observation) if self.workspace.finished else self._outcome(observation)
+            if self.workspace.finished:
+                return self._ending(observation)
+            return replace(self._outcome(observation), tool_results=results)
         if len(action.text) > MAX_MESSAGE_LENGTH:
             return self._outcome(f"Error: a message has at most {MAX_MESSAGE_LENGTH:,} characters.")
         self._ledger.note_message(action.text)

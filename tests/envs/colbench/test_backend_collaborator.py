@@ -89,7 +89,11 @@ def test_rules_give_no_code_and_no_expected_value_however_they_are_asked(start):
 
 def test_a_model_is_told_the_facts_and_the_chat_but_no_code_and_no_private_reasoning(start):
     prompts = []
-    env = start(lambda messages: prompts.append(messages[-1]["content"]) or "Children pay 0.5 a mile.")
+    env = start(
+        lambda messages: (
+            prompts.append(" ".join(m["content"] for m in messages)) or "Children pay 0.5 a mile."
+        )
+    )
     assert env.step("A secret plan. OUTPUT: Who pays what?")[0] == "Children pay 0.5 a mile."
     env.step("And adults?")
     assert all(text in prompts[1] for text in ("1.25", "Who pays what?", "Children pay", "And adults?"))

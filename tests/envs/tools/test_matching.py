@@ -7,6 +7,8 @@ from spicegym.envs.tools.actions import read_action
 from spicegym.envs.tools.arithmetic import evaluate
 from spicegym.envs.tools.challenge.proposal import read_proposal
 from spicegym.envs.tools.matching import holds, same_answer, tokens
+from spicegym.envs.tools.toolbox import tool_of
+from spicegym.envs.tools.world import submit
 
 
 @pytest.mark.parametrize(
@@ -90,5 +92,11 @@ PIECES += ["Task:", "Solution:", "Verifier:", "Failure:", "`", '"instruction"', 
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30).map("".join))
 def test_any_text_is_read_as_something(text):
-    assert read_action(text, {"f"}).kind in ("code", "calls", "answer", "message", "unreadable")
+    assert read_action(text, {"f": tool_of(submit)}).kind in (
+        "code",
+        "calls",
+        "answer",
+        "message",
+        "unreadable",
+    )
     assert (task := read_proposal(text)) is None or len(task.failures) >= 3

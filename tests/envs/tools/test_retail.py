@@ -234,7 +234,8 @@ def scripted(*replies):
     """A stand-in for a model, which keeps the prompts that it got."""
 
     def customer(messages):
-        customer.prompts.append(messages[-1]["content"])
+        assert [m["role"] for m in messages] == (["user", "assistant"] * 9)[: 2 * len(customer.prompts) + 1]
+        customer.prompts.append(" ".join(message["content"] for message in messages))
         return replies[len(customer.prompts) - 1]
 
     customer.prompts = []
