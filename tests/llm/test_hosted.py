@@ -108,7 +108,8 @@ def test_every_call_is_run_and_answered_in_order_and_tools_are_described_once(ap
     }
     assert all(isinstance(json.loads(entry["function"]["arguments"]), dict) for entry in said["tool_calls"])
     assert [(m["role"], m["tool_call_id"]) for m in answers] == [("tool", f"call_{n}") for n in (1, 2, 3, 4)]
-    assert [m["content"][:18] for m in answers] == ["50", "Error: That call c", "Error: Unknown too", "20"]
+    assert [m["content"][:18] for m in answers[:3]] == ["50", "Error: That call c", "Error: Unknown too"]
+    assert answers[3]["content"] == "20\nThe code beside these calls was not run."
 
 
 def test_a_run_with_calls_and_thinking_is_kept_whole_resumed_and_scored_again(api, tmp_path):
