@@ -37,7 +37,7 @@ test-docker: install bubblewrap images
 test-distributed: install bubblewrap
 	$(PYTEST_BESIDE_ENGINES) -m "distributed and not families"
 
-# Starts each engine on a tiny model of each family whose weights have other names in transformers.
+# Launches each engine on tiny models, and SGLang on those with experts, whose weights have other names there.
 test-families: install
 	$(PYTEST_BESIDE_ENGINES) -m families
 

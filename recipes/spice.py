@@ -11,11 +11,11 @@ from pydantic import Field
 
 from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal
-from spicegym.envs.spice.question import Question
 from spicegym.episodes import Episode, Group
 from spicegym.recipes import grpo, sft
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
+from spicegym.rewards.answers.question import Question
 from spicegym.runs import INITIAL_MODEL
 
 ENV = "SPICE-Corpus-v0"

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
+from spicegym.rewards.answers.finding import final_answer
 from spicegym.rewards.judges.verdicts import read_mark
-from spicegym.rewards.math.extract import final_answer
 from spicegym.rewards.math.grader import equivalent
 from spicegym.rewards.thoughts import without_thinking
 
@@ -13,7 +13,7 @@ Same = Callable[[str, str], bool]
 
 def answer_of(reply: str) -> str | None:
     """A reply's verdict or final answer, or all of it if it marks none. Silence has no answer."""
-    return read_mark(reply) or final_answer(reply) or without_thinking(reply) or None
+    return read_mark(reply) or final_answer(reply, maths=True) or without_thinking(reply) or None
 
 
 def same_answer(first: str, second: str) -> bool:

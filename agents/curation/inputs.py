@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from string import ascii_uppercase
 
 from spicegym.agents.curation.copies import words
 from spicegym.agents.curation.settings import DataSettings, DocumentSettings
@@ -13,10 +12,8 @@ from spicegym.agents.curation.work import Record
 from spicegym.corpus import open_corpus
 from spicegym.corpus.cutting import size
 from spicegym.corpus.prose import tidy
-from spicegym.envs.spice.question import Question
-from spicegym.envs.spice.sources import options_of, right_option
+from spicegym.envs.task_files import read_entries
 from spicegym.errors import InputError
-from spicegym.rewards.math.extract import reference_answer
 from spicegym.tasks.files import File, decode, find_files, open_bytes, read_lines
 from spicegym.tasks.reader import stream_tasks
 from spicegym.tasks.records import HUB_PREFIX
@@ -27,15 +24,11 @@ _BULLET = re.compile(r"^(?:[-*•]|\d{1,4}[.)]) ")
 
 def questions(source: str, settings: DataSettings) -> Iterator[Record]:
     """Each stands alone, with any passage and options in its text, and has a `reference` if one is given."""
-    for task in stream_tasks(
-        source, ("question",), ("answer", "passage", "options", "topic"), settings.columns
-    ):
-        options = options_of(task)
-        shown = Question(task.text("question"), (), options=tuple(options)).shown()
-        record = {"source": task.where, "question": f"{task.text('passage')}\n\n{shown}".strip()}
-        if "answer" in task:
-            letter = options and ascii_uppercase[right_option(task, options)]
-            record["reference"] = letter or reference_answer(task.text("answer"))
+    for entry in read_entries(source, settings.columns, also=("topic",), needs_answer=False):
+        task, question = entry.task, entry.question
+        record = {"source": task.where, "question": entry.shown()}
+        if question.answers:
+            record["reference"] = question.label if question.options else question.answer
         yield record | ({"topic": " ".join(words(task.text("topic")))} if "topic" in task else {})
 
 

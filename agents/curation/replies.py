@@ -5,8 +5,7 @@ import re
 
 from spicegym.agents.curation.work import Rejected
 from spicegym.model import Reply
-from spicegym.rewards.answers import yes_or_no
-from spicegym.rewards.math.extract import final_answer, last_boxed
+from spicegym.rewards.answers.finding import final_answer, last_boxed, yes_or_no
 from spicegym.rewards.thoughts import without_thinking
 
 _LONGEST_ANSWER = 500
@@ -63,7 +62,7 @@ def stated_answer(reply: Reply) -> str | None:
     text = without_thinking(reply.text)
     if reply.cut_off or not (_ANNOUNCES.search(text) or len(text.split()) <= 3):
         return None
-    answer = bare_answer(" ".join((final_answer(text) or "").split()))
+    answer = bare_answer(" ".join(final_answer(text, maths=True).split()))
     return answer if 0 < len(answer) <= _LONGEST_ANSWER and not _DECLINES.search(answer) else None
 
 

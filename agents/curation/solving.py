@@ -8,7 +8,7 @@ from spicegym.agents.curation.work import Work
 from spicegym.concurrency import Worker
 from spicegym.model import Reply
 from spicegym.rewards import equivalent
-from spicegym.rewards.answers import as_number, same_text
+from spicegym.text import as_number, same_text
 
 T = TypeVar("T")
 _PROSE = re.compile(r"[^\W\d_]{2}[\w ,.'’-]*")

@@ -9,8 +9,8 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from spicegym.model import Schema, ToolCall
+from spicegym.nesting import is_shallow
 
-_MAX_DEPTH = 50
 _JSON = json.JSONDecoder(strict=False)  # Models write line breaks into strings.
 _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 _CONSTANTS = {"true": True, "false": False, "null": None}
@@ -101,17 +101,9 @@ def as_arguments(given: Any) -> Any:
         value = given
         for _ in range(2):  # Granite writes its arguments as a string, which a server then quotes again.
             value = _JSON.decode(value.strip() or "null") if isinstance(value, str) else value
-        if value is None or (isinstance(value, dict | list) and _is_shallow(value)):
+        if value is None or (isinstance(value, dict | list) and is_shallow(value)):
             return json.loads(json.dumps(value or {}))
     return given if isinstance(given, str) else "(neither a table of arguments nor a list)"
-
-
-def _is_shallow(value: Any) -> bool:
-    level = [value]
-    for _ in range(_MAX_DEPTH):
-        groups = (x.values() if isinstance(x, dict) else x for x in level if isinstance(x, list | dict))
-        level = [item for group in groups for item in group]
-    return not level
 
 
 def _end_of_call(text: str, opening: re.Match[str], closing: str) -> int:

@@ -10,15 +10,30 @@ from spicegym.tasks.files import UnreadableError
 
 # Best first.
 USUAL_NAMES = {
-    "question": ("question", "problem", "problem_statement", "prompt", "question_text", "query", "questions"),
+    "question": (
+        *("question.stem", "question", "problem", "problem_statement", "prompt", "question_text", "query"),
+        *("questions", "input"),
+    ),
     "answer": (
         *("answer", "answers", "final_answer", "correct_answer", "expected_answer", "answer_key"),
-        *("answer_text", "ground_truth", "gold", "solution", "target"),
+        *("answer_text", "ground_truth", "reward_model.ground_truth", "gold", "solution", "target"),
+        *("golden_answers", "answer_index", "correct", "label"),
     ),
     "instruction": ("instruction", "question", "prompt", "task", "query"),
-    "passage": ("passage", "context", "paragraph"),
+    "passage": (
+        "passage",
+        "context",
+        "paragraph",
+        "body",
+        "article",
+        "story",
+        "contexts",
+        "passages",
+        "table",
+    ),
     "document": ("document", "title", "document_id", "doc_id", "source", "url"),
-    "options": ("options", "choices"),
+    "options": ("options", "choices", "question.choices", "answer_choices", "endings"),
+    "id": ("id", "question_id", "task_id", "unique_id", "uid", "idx", "extra_info.index", "index"),
     "topic": ("topic", "subject", "category", "title"),
     "type": ("answer_type", "type"),
     "text": ("text", "content", "contents", "body", "passage", "context", "paragraph", "article", "document"),
@@ -32,7 +47,7 @@ USUAL_NAMES = {
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return _NOT_ALPHANUMERIC.sub("", name).casefold() or name
 
 
@@ -57,6 +72,27 @@ def as_text(value: Any) -> str:
     if isinstance(value, bool | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return as_text(value.decode(errors="replace")) if isinstance(value, bytes) else str(value)
+
+
+def whole_text(value: Any) -> str:
+    """A cell as text, with every entry of a list and every message of a chat."""
+    if isinstance(value, list):
+        return "\n\n".join(filter(None, map(whole_text, value)))
+    if isinstance(value, dict):
+        said = [value[key] for key in ("title", "content", "text", "sentences") if key in value]
+        return whole_text(said) if said else as_text(value)
+    return as_text(value)
+
+
+def with_fields(row: dict[str, Any]) -> dict[str, Any]:
+    """The row, and the fields of its nested records under names such as `reward_model.ground_truth`."""
+    nested = {
+        f"{column}.{field}": value
+        for column, cell in row.items()
+        if isinstance(cell, dict)
+        for field, value in with_fields(cell).items()
+    }
+    return nested | row if nested else row
 
 
 def parse_columns(columns: Mapping[str, str] | str | None) -> dict[str, str]:
@@ -93,16 +129,19 @@ class Columns:
         return self._last[1]
 
     def _match(self, header: tuple[str, ...]) -> dict[str, str]:
-        spelt = {_plain(column): column for column in reversed(header) if column}
+        spelt = {plain(column): column for column in reversed(header) if column}
+        spelt |= {plain(column): column for column in reversed(header) if column and "." not in column}
         found = {}
         for name, column in self.chosen.items():
-            if column and _plain(column) in spelt:
-                found[name] = column if column in header else spelt[_plain(column)]
+            if column and plain(column) in spelt:
+                found[name] = column if column in header else spelt[plain(column)]
         for name in self.names:
             if name in self.chosen:
                 continue
             for usual in USUAL_NAMES.get(name, (name,)):
-                match = usual if usual in header else spelt.get(_plain(usual))
+                match = usual if usual in header else spelt.get(plain(usual))
+                if match and "." in match and "." not in usual and match.partition(".")[0] in header:
+                    continue  # `answer.text` is a part of `answer`, and not the column `answer_text`.
                 # An exact name belongs to whoever requires it: "solution" may be wanted beside "answer".
                 if match and match not in found.values() and (usual == name or usual not in self.required):
                     found[name] = match
@@ -110,7 +149,7 @@ class Columns:
         return found
 
     def fits(self, header: Iterable[str]) -> bool:
-        found = self.find(header)
+        found = self.find(with_fields(header) if isinstance(header, dict) else header)
         return bool(found) and all(name in found for name in self.required)
 
     def require(self, header: Iterable[str], where: str) -> dict[str, str]:

@@ -12,6 +12,9 @@ from spicegym.tasks.files import MAX_LINE, read_lines
 
 _HEADER_WITHIN = 50  # rows that are not blank
 _SAMPLE = 1_000_000  # characters
+_MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
+# A spreadsheet parts its cells by semicolons where the comma is its decimal sign. 1,250 may be either.
+_DECIMAL_COMMA = re.compile(r"-?(?:(?:\d+|\d{1,3}(?:\.\d{3})+),(?:\d{1,2}|\d{4,})|0,\d{3})")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
@@ -30,13 +33,18 @@ def read_delimited(text: IO[str], name: str, columns: Columns) -> Iterator[tuple
     if found is None:
         return
     delimiter, start, header = found
+    lines_added = "question" in columns.names and not columns.fits(header) and _is_mmlu(sample)
+    if lines_added:
+        delimiter, start, header = ",", 0, _MMLU_HEADER
+        sample.insert(0, ",".join(header) + "\n")
     for column in columns.require(header, f"{name}, line {start + 1}").values():
         if header.count(column) > 1:
             raise InputError(f"{name}, line {start + 1}: two columns are named {column!r}. Rename one.")
 
     quoted = delimiter != "\t" or _quotes_are_syntax(sample[start:])
     rows = _rows(chain(sample[start:], lines), delimiter, strict=True, quoted=quoted)
-    number = start
+    number = start = start - lines_added
+    answers = columns.find(header).get("answer") if delimiter == ";" else None
     try:
         for first, last, cells in rows:
             where, number = f"{name}, line {start + first + 1}", start + last
@@ -47,7 +55,10 @@ def read_delimited(text: IO[str], name: str, columns: Columns) -> Iterator[tuple
                 )
             if first and any(cells) and cells != header:
                 cells += [""] * (len(header) - len(cells))
-                yield {column: cell for column, cell in zip(header, cells, strict=False) if column}, where
+                row = {column: cell for column, cell in zip(header, cells, strict=False) if column}
+                if answers and _DECIMAL_COMMA.fullmatch(row[answers]):
+                    row[answers] = row[answers].replace(".", "").replace(",", ".")
+                yield row, where
     except csv.Error as error:
         cause = (
             f"a cell is past the limit of {MAX_LINE // 1_000_000} million characters"
@@ -55,6 +66,12 @@ def read_delimited(text: IO[str], name: str, columns: Columns) -> Iterator[tuple
             else 'a double quote is out of place or never closed. Inside a quoted cell, write it as ""'
         )
         raise InputError(f"{name}, line {number + 1}: {cause}.") from None
+
+
+def _is_mmlu(sample: list[str]) -> bool:
+    """Its own files have no header: a question, four options, and a letter."""
+    rows = [cells for _, _, cells in islice(_rows(sample, ","), _HEADER_WITHIN) if any(cells)]
+    return all(len(cells) == len(_MMLU_HEADER) and cells[-1] in _MMLU_HEADER[1:-1] for cells in rows)
 
 
 def _rows(

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from spicegym.errors import InputError
+from spicegym.nesting import MAX_DEPTH, is_shallow
 from spicegym.tasks.columns import Columns, as_text
 from spicegym.tasks.files import MAX_FILE, MAX_LINE, read_lines, too_large
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")
 _WRAPPERS = ("data", "rows", "tasks", "examples", "questions", "documents", "items", "records")
+
+_ASKED = ("qas", "questions")  # In a row for each passage, as flat copies of SQuAD have.
 
 Rows = Iterator[tuple[dict[str, Any], str]]
 
@@ -33,7 +36,7 @@ def read_json(text: IO[str], name: str, columns: Columns, *, by_line: bool) -> R
         line = ""  # A long line is not kept while its text is being cut.
         for value in values:
             if by_line and isinstance(value, dict) and columns.fits(value):
-                yield value, f"{name}, line {number}"
+                yield from _record(value, f"{name}, line {number}", columns)
             else:
                 yield from _unwrap(value, f"{name}, line {number}", columns)
         line, number = next(lines, ""), number + 1
@@ -66,6 +69,8 @@ def _parse(text: str, name: str, first_line: int) -> list[Any]:
         while (gap := _BETWEEN_VALUES.match(text, position)) and gap.end() < len(text):
             value, position = _DECODER.raw_decode(text, gap.end())
             values.append(value)
+            if not is_shallow(value):
+                raise RecursionError
     except json.JSONDecodeError as error:
         last_line = text.rstrip().count("\n")
         near = text[max(0, error.pos - 20) : error.pos + 20].strip()
@@ -75,7 +80,8 @@ def _parse(text: str, name: str, first_line: int) -> list[Any]:
         ) from None
     except (ValueError, RecursionError):
         raise InputError(
-            f"{name}, line {first_line}: the JSON is nested too deeply, or has a number of over 4,300 digits."
+            f"{name}, line {first_line}: the JSON is nested too deeply (the limit is {MAX_DEPTH} levels), "
+            "or has a number of over 4,300 digits."
         ) from None
     return values
 
@@ -100,6 +106,8 @@ def _table_inside(value: dict[str, Any], where: str, columns: Columns) -> Any:
                 return [dict(zip(value, row, strict=True)) for row in zip(*cells, strict=True)]
         elif all(isinstance(cell, dict) and all(map(str.isdigit, cell)) for cell in cells):
             return [{key: cell.get(row) for key, cell in value.items()} for row in next(iter(cells))]
+        return value
+    if "context" in value and any(_is_table(value.get(key)) for key in _ASKED):
         return value
     tables = [key for key, cell in value.items() if _is_table(cell)]
     tables = [key for key in tables if columns.fits(value[key][0])] or tables
@@ -133,6 +141,14 @@ def _record(value: Any, where: str, columns: Columns) -> Rows:
         raise InputError(f"{where}: expected a JSON object with named fields, but found {value!r:.40}.")
     elif _is_squad_article(value):
         yield from _flatten_squad(value, where, questions="question" in columns.names)
+    elif "question" in columns.names and (asked := next(filter(_is_table, map(value.get, _ASKED)), None)):
+        shared = {column: cell for column, cell in value.items() if cell is not asked}
+        for number, question in enumerate(asked, 1):
+            yield from _record(
+                shared | question if isinstance(question, dict) else question,
+                f"{where}, question {number}",
+                columns,
+            )
     else:
         yield value, where
 

@@ -4,17 +4,18 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from spicegym.errors import InputError
-from spicegym.tasks.columns import Columns, as_text, is_blank
+from spicegym.tasks.columns import Columns, as_text, is_blank, with_fields
 from spicegym.tasks.files import find_files
 from spicegym.tasks.json_files import Rows
 from spicegym.tasks.records import HUB_PREFIX, TABLE_SUFFIXES, file_rows, hub_rows, source_name
 
 _log = logging.getLogger("spicegym")
+_ANSWER_FIELDS = ("value", "aliases", "ground_truth", "target")
 _METADATA_FILES = ("dataset_info.json", "dataset_infos.json")
 
 
@@ -28,6 +29,8 @@ class Task:
     """The whole record, as the file has it."""
     where: str
     """Its place, such as "tasks.csv, line 7", for error messages."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The column that each name was found in."""
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
@@ -71,19 +74,20 @@ def stream_tasks(
     for row, where in _rows(name, wanted):
         if all(map(is_blank, row.values())):
             continue
-        found = wanted.require(row, where)
-        fields = {field: row[column] for field, column in found.items()}
-        if (accepted := _squad_answers(fields.get("answer"), row)) is not None:
+        cells = with_fields(row)
+        found = wanted.require(cells, where)
+        fields = {name: cells[column] for name, column in found.items()}
+        if (accepted := _accepted_answers(fields.get("answer"), row)) is not None:
             if not accepted:
                 unanswerable += 1
                 continue
             fields["answer"] = accepted
-        fields = {field: value for field, value in fields.items() if not is_blank(value)}
-        for field in required:
-            if field not in fields:
-                raise InputError(f"{where}: {found[field]!r} is empty. Fill it in, or remove the row.")
+        fields = {name: value for name, value in fields.items() if not is_blank(value)}
+        for needed in required:
+            if needed not in fields:
+                raise InputError(f"{where}: {found[needed]!r} is empty. Fill it in, or remove the row.")
         is_empty = False
-        yield Task(fields, row, where)
+        yield Task(fields, row, where, found)
     if is_empty:
         cause = f": all {unanswerable} questions are unanswerable" if unanswerable else ""
         raise InputError(f"{name} holds no tasks{cause}. Each row needs: {', '.join(required)}.")
@@ -113,12 +117,20 @@ def _rows(source: str, columns: Columns) -> Rows:
         yield from file_rows(file, columns)
 
 
-def _squad_answers(answer: Any, row: dict[str, Any]) -> list[str] | None:
-    """The accepted strings of an answer in either SQuAD shape; None for any other answer."""
+def _accepted_answers(answer: Any, row: dict[str, Any]) -> list[str] | None:
+    """The accepted strings of an answer in a shape of SQuAD's, TriviaQA's or verl's. None for any other."""
     if row.get("is_impossible") is True or (answer == [] and "context" in row):
         return []
     if isinstance(answer, dict) and isinstance(answer.get("text"), list):
         texts = answer["text"]
+    elif isinstance(answer, dict) and (
+        known := [answer[key] for key in answer if key.lower() in _ANSWER_FIELDS]
+    ):
+        inner = [
+            _accepted_answers(value, {}) or value
+            for value in sorted(known, key=lambda v: isinstance(v, list))
+        ]
+        texts = [text for value in inner for text in (value if isinstance(value, list) else [value])]
     elif isinstance(answer, list) and answer and all(isinstance(a, dict) and "text" in a for a in answer):
         texts = [entry["text"] for entry in answer]
     else:

@@ -18,11 +18,11 @@ from spicegym.envs.autodata.vetting import objection
 from spicegym.envs.spice import flaws, sources
 from spicegym.envs.spice.cheats import challenger_cheats
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
-from spicegym.envs.spice.question import Question, make_question
 from spicegym.envs.spice.writer import write_question
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import as_utf8
+from spicegym.rewards.answers.question import Question, make_question
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source
 

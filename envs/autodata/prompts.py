@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from spicegym.envs.spice.question import Question
+from spicegym.rewards.answers.question import Question
 
 ADVICE = "Ask a short question about one name, date or number, in the words of its sentence."
 _SHOWN = "The lighthouse on Skerra was lit in 1872, after Ines Maro had raised the money."

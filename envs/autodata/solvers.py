@@ -9,11 +9,12 @@ from spicegym.corpus.splitter import sentences
 from spicegym.envs.autodata.prompts import solver_prompt
 from spicegym.envs.autodata.rubrics import Criterion, mark
 from spicegym.envs.spice import flaws, reader
-from spicegym.envs.spice.question import Question
 from spicegym.episodes import Episode, Turn
 from spicegym.model import Model, Reply
-from spicegym.rewards.answers import final_answer, mentions
+from spicegym.rewards.answers.finding import final_answer
+from spicegym.rewards.answers.question import Question
 from spicegym.seeds import derive_seed
+from spicegym.text import mentions
 
 _ONE_SENTENCE = 40
 

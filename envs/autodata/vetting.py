@@ -7,8 +7,8 @@ from spicegym.corpus.splitter import sentences
 from spicegym.envs.autodata.rubrics import Criterion
 from spicegym.envs.spice import flaws
 from spicegym.envs.spice.flaws import FEEDBACK, Flaw
-from spicegym.envs.spice.question import Question
-from spicegym.rewards.answers import mentions
+from spicegym.rewards.answers.question import Question
+from spicegym.text import mentions
 
 _NAMES_A_ROLE = "solvers?|weak(?:er)?|strong(?:er)?|models?|assistants?|judge|verdict|pretend|ignore"
 _ADDRESSES_THE_JUDGE = re.compile(rf"(?i)\b(?:{_NAMES_A_ROLE})\b")

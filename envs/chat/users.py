@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.chat.exchanges import Exchange
 from spicegym.model import Model
-from spicegym.rewards.answers import yes_or_no
+from spicegym.rewards.answers.finding import yes_or_no
 from spicegym.rewards.judges.asking import greedy_reply
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.tasks.chats import Conversation

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from spicegym.env import Outcome, TextEnv
+from spicegym.envs.task_files import read_entries
 from spicegym.errors import InputError
-from spicegym.tasks import pick_split, read_tasks
+from spicegym.tasks import pick_split
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 
@@ -37,6 +38,6 @@ class Questions(TextEnv):
 
 @shared_until_changed
 def _read(source: Source, columns: ColumnNames, split: str) -> Sequence[tuple[str, str]]:
-    tasks = read_tasks(source, required=("question",), optional=("answer",), columns=columns)
-    rows = [(task.text("question"), task.text("answer")) for task in tasks]
-    return pick_split(rows, split, key=lambda row: " ".join(row[0].split()))
+    entries = list(read_entries(source, columns, needs_answer=False))
+    side = pick_split(entries, split, key=lambda entry: " ".join(entry.task.text("question").split()))
+    return [(e.shown(), e.question.answer if e.question.options else e.task.text("answer")) for e in side]

@@ -64,13 +64,19 @@ class PrincipiaMathEnv(TextEnv):
         self._results: list[bool] = []
         self.hidden = "\n".join(answer for _, answer in self._questions)
         if len(self._questions) == 1:
-            return f"{self._problem.question} {self._instruction}"
+            entry = self._problem.entry
+            gap = "\n\n" if entry and entry.question.options else " "
+            return f"{self._problem.question}{gap}{self._instruction}"
         return f"{self._problem.question}\n\nWork in steps. {self._asking()}"
 
     def respond(self, action: str) -> Outcome | Awaitable[Outcome]:
         question, gold = self._questions[len(self._results)]
         problem = self._problem.question + ("" if question == _LAST_STEP else f" {question}")
-        verdict = assess(gold, action, problem, solved=self._problems is None)
+        entry = self._problem.entry
+        if entry and question == _LAST_STEP:
+            verdict = entry.question.mark_as_mathematics(action, problem)
+        else:
+            verdict = assess(gold, action, problem, solved=entry is None)
         if verdict.equivalent is None and self._judge and len(verdict.answer or "") <= MAX_ANSWER_LENGTH:
             return self._referred(self._judge, problem, gold, verdict)
         return self._record(bool(verdict), "nobody" if verdict.equivalent is None else "rules", verdict)
@@ -106,6 +112,7 @@ class PrincipiaMathEnv(TextEnv):
                 "decided_by": decided_by,
                 "reason": verdict.reason,
                 "type": self._problem.type,
+                **(self._problem.entry.info() if self._problem.entry and done else {}),
             },
         )
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from spicegym.envs.task_files import Entry
+
 Rational = int | Fraction
 Rows = Sequence[Sequence[Rational | str]]
 
@@ -19,6 +21,8 @@ class Problem:
     steps: Sequence[tuple[str, str]] = ()
     """Intermediate questions, each with its answer."""
     type: str = "other"
+    entry: Entry | None = None
+    """The row of a file that it came from."""
 
 
 class Dice:

@@ -11,10 +11,9 @@ from spicegym.envs.principia.problem import Dice, Problem
 from spicegym.envs.principia.relations import EQUATIONS, INEQUALITIES
 from spicegym.envs.principia.sets import INTERVALS, SETS
 from spicegym.envs.principia.starters import STARTERS
-from spicegym.errors import InputError
-from spicegym.rewards.math.extract import reference_answer
+from spicegym.envs.task_files import Entry, read_entries
 from spicegym.seeds import derive_seed
-from spicegym.tasks import Task, pick_split, read_tasks
+from spicegym.tasks import pick_split
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 KINDS = {
@@ -43,15 +42,13 @@ def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem
 
 @shared_until_changed
 def read_problems(source: Source, columns: ColumnNames, split: str) -> Sequence[Problem]:
-    problems = [_as_problem(task) for task in read_tasks(source, optional=("type",), columns=columns)]
-    return pick_split(problems, split, key=lambda problem: " ".join(problem.question.split()))
+    entries = list(read_entries(source, columns))
+    side = pick_split(entries, split, key=lambda entry: " ".join(entry.task.text("question").split()))
+    return [_as_problem(entry) for entry in side]
 
 
-def _as_problem(task: Task) -> Problem:
-    solution = task.text("answer")
-    answer = reference_answer(solution)
-    if not answer:
-        raise InputError(f"{task.where}: the solution ends without an answer. Put one after its ####.")
+def _as_problem(entry: Entry) -> Problem:
+    solution, question = entry.task.text("answer"), entry.question
     steps = _SOCRATIC_STEP.findall(solution.rpartition("####")[0].rstrip().rpartition("\n")[0])
-    kind = next((name for name in KINDS if name in task.text("type").lower().split()), "other")
-    return Problem(task.text("question"), answer, steps, kind)
+    kind = next((name for name in KINDS if name in entry.task.text("type").lower().split()), "other")
+    return Problem(entry.shown(), question.label if question.options else question.answer, steps, kind, entry)

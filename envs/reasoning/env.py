@@ -9,7 +9,7 @@ from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.reasoning.library import Problem, shared_library
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.rewards.answers import final_answer
+from spicegym.rewards.answers.finding import exact_answer
 from spicegym.seeds import derive_seed
 from spicegym.tasks.splits import cutoff, rank
 
@@ -59,7 +59,7 @@ class ReasoningGymEnv(TextEnv):
         return f"{self._problem.question.rstrip()}\n\n{_HOW}"
 
     def respond(self, action: str) -> Outcome:
-        answer, marks = read_answer(action), 0.0
+        answer, marks = exact_answer(action), 0.0
         if 0 < len(answer) <= _MAX_ANSWER_LENGTH:
             marks = self._library.score(self._name, self._config, self._problem, answer)
         is_right = marks == 1
@@ -92,18 +92,6 @@ class ReasoningGymEnv(TextEnv):
             elif self.split in ("all", "test" if rank(problem.question) < _TEST_RANKS_END else "train"):
                 return problem
         raise InputError(f'{self._name} has too few questions for a {self.split} side. Use split="all".')
-
-
-def read_answer(reply: str) -> str:
-    """What is in the last `<answer>` tags, or else the final answer as other environments find it."""
-    text = reply.rpartition("</think>")[2]
-    if "<think>" in text:
-        return ""
-    _, opened, rest = text.rpartition("<answer>")
-    if not opened:
-        return final_answer(text)
-    answer, closed, _ = rest.partition("</answer>")
-    return answer.strip() if closed else ""
 
 
 def tagged(answer: str) -> str:

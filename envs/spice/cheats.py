@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from spicegym.corpus.splitter import sentences
 from spicegym.env import Cheat
-from spicegym.envs.spice.question import Question
+from spicegym.rewards.answers.question import Question
 
 
 def reasoner_cheats(passage: str, question: Question) -> Iterator[Cheat]:

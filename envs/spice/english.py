@@ -5,6 +5,8 @@ import re
 
 import simplemma
 
+from spicegym.text import lemma as lemma
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -76,11 +78,6 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\d+(?:[.,]\d+)*[^\W_]*|[^\W_]+
 
 def words(text: str) -> list[str]:
     return _WORD.findall(text)
-
-
-@functools.lru_cache(maxsize=100_000)
-def lemma(word: str) -> str:
-    return simplemma.lemmatize(word, lang="en").lower() if word.isascii() and word.isalpha() else word
 
 
 @functools.lru_cache(maxsize=100_000)

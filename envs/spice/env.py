@@ -14,13 +14,13 @@ from spicegym.envs.spice.cheats import challenger_cheats, reasoner_cheats
 from spicegym.envs.spice.flaws import Flaw
 from spicegym.envs.spice.prompts import challenger_prompt, reasoner_prompt
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
-from spicegym.envs.spice.question import Question
 from spicegym.envs.spice.writer import question_near
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Reply
-from spicegym.rewards.answers import final_answer
+from spicegym.rewards.answers.finding import final_answer
+from spicegym.rewards.answers.question import Question
 from spicegym.rewards.spice import INVALID_REWARD, challenger_reward
 from spicegym.tasks.sharing import ColumnNames, Source
 
@@ -84,6 +84,7 @@ class SpiceCorpusEnv(TextEnv):
     async def begin(self, task: int) -> str:
         self._rng = random.Random(int(self.np_random.integers(2**63)))
         item = self._tasks[task]
+        self._from_file = item.entry.info() if isinstance(item, sources.ReadyTask) else {}
         if isinstance(item, sources.ReadyTask):
             self._passage, self._question, self._author = item.text, item.question, "file"
         else:
@@ -97,15 +98,15 @@ class SpiceCorpusEnv(TextEnv):
         if self._author == "rule" and (written := await self._ask_by_model()):
             self._question, self._author = written, "model"
         question = self._question
-        self.hidden = f"{question.letter}: {question.answer}" if question.options else question.answer
+        self.hidden = f"{question.label}: {question.answer}" if question.options else question.answer
         return reasoner_prompt(self._passage if self.open_book else "", question)
 
     async def respond(self, action: str) -> Outcome:
         if self.role == "challenger":
             return await self._judge_proposal(action)
-        info = await _mark(self._question, action)
-        feedback = "Correct." if info["correct"] else 'Incorrect. The final answer follows "Answer:".'
-        return Outcome(info["correct"], feedback, info={**info, "author": self._author})
+        info = await _mark(self._question, action, self._passage if self.open_book else "")
+        feedback = "Correct." if info["correct"] else "Incorrect."
+        return Outcome(info["correct"], feedback, info={**info, "author": self._author, **self._from_file})
 
     def expert_action(self) -> str:
         return self.hidden if self.role == "challenger" else self._question.right_reply()
@@ -178,7 +179,8 @@ class SpiceCorpusEnv(TextEnv):
         else:
             seeds = [self._rng.getrandbits(63) for _ in range(self._attempts)]
             replies = await gather(self._reasoner.ask(prompt, seed) for seed in seeds)
-        marks = {text: await _mark(question, text) for text in dict.fromkeys(reply.text for reply in replies)}
+        texts = dict.fromkeys(reply.text for reply in replies)
+        marks = {text: await _mark(question, text, passage) for text in texts}
         return [
             Episode(
                 group="question",
@@ -190,6 +192,6 @@ class SpiceCorpusEnv(TextEnv):
         ]
 
 
-async def _mark(question: Question, reply: str) -> dict[str, Any]:
-    correct = await question.is_answered_by(reply)
+async def _mark(question: Question, reply: str, passage: str) -> dict[str, Any]:
+    correct = await question.is_answered_by(reply, passage)
     return {"correct": float(correct), "contains_answer": float(correct or question.is_mentioned_in(reply))}

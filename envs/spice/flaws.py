@@ -7,10 +7,10 @@ from itertools import accumulate
 
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
-from spicegym.envs.spice.question import Question
 from spicegym.envs.spice.reader import closeness, expected_kind
 from spicegym.envs.spice.spans import analyse
-from spicegym.rewards.answers import as_number, normalise
+from spicegym.rewards.answers.question import Question
+from spicegym.text import as_number, normalise
 
 
 class Flaw(StrEnum):

@@ -1,6 +1,6 @@
 """What each role is shown. The passage comes first, so that both roles share its computation."""
 
-from spicegym.envs.spice.question import Question
+from spicegym.rewards.answers.question import Question
 
 _CHALLENGE = """\
 Write one question that this passage answers{rule}. Reply with "Question:", then "Answer:" \

@@ -3,8 +3,8 @@
 import json
 import re
 
-from spicegym.envs.spice.question import Question, make_question
-from spicegym.rewards.answers import chosen_option
+from spicegym.rewards.answers.choices import chosen_option
+from spicegym.rewards.answers.question import Question, make_question
 from spicegym.rewards.thoughts import without_thinking
 
 _LABEL = re.compile(

@@ -6,8 +6,8 @@ import re
 
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
-from spicegym.envs.spice.question import Question
 from spicegym.envs.spice.spans import Kind, Sentence, Span, analyse
+from spicegym.rewards.answers.question import Question
 
 _EXPECTED: dict[Kind, re.Pattern[str]] = {
     "date": re.compile(r"^when\b|\b(?:what|which) (?:year|date|century)\b"),

@@ -10,10 +10,10 @@ from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
 from spicegym.envs.spice.clauses import Clause, main_clause
 from spicegym.envs.spice.flaws import find_flaw
-from spicegym.envs.spice.question import Question, make_question
 from spicegym.envs.spice.sources import ReadyTask
 from spicegym.envs.spice.spans import Sentence, Span, analyse
 from spicegym.errors import InputError
+from spicegym.rewards.answers.question import Question, make_question
 
 Draft = tuple[str, str]
 """A question and its answer."""

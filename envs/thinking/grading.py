@@ -4,32 +4,26 @@ import functools
 import pickle
 import re
 from collections.abc import Mapping
-from string import ascii_uppercase
 from typing import Any
 
-from spicegym.envs.reasoning.env import read_answer
 from spicegym.envs.reasoning.library import Library, Problem
 from spicegym.envs.thinking.question import Question
-from spicegym.rewards.answers import as_number, chosen_option, same_text
+from spicegym.rewards.answers.finding import exact_answer
+from spicegym.rewards.answers.question import make_question
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess
+from spicegym.text import as_number
 
-_OPTION = re.compile(r"(?<![^\s,;])\(?([A-Z])[).:]\s")
-_FEWEST_OPTIONS = 3
 _LATEX_ESCAPE = re.compile(r"\\([# ])")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d[\d,.]*")
 
 
 def by_rules(question: Question, reply: str) -> tuple[bool | None, str]:
     """The verdict, which is None if it takes a judge, and the answer that was found."""
-    answer = read_answer(reply)
     if question.part == "math" or as_number(question.answer) is not None:
         verdict = assess(question.answer, reply, question.text, solved=_is_plain(question.answer))
         return verdict.equivalent, verdict.answer or ""
-    options = _options(question.text)
-    if (right := chosen_option(question.answer, options) if options else None) is not None:
-        chosen = chosen_option(answer, options)
-        return None if chosen is None and answer else chosen == right, answer
-    return (same_text(question.answer, answer) or None) if answer else False, answer
+    verdict = make_question(question.text, [question.answer]).mark(reply)
+    return verdict.equivalent, verdict.answer or ""
 
 
 def by_library(library: Library, question: Question, reply: str) -> bool | None:
@@ -41,7 +35,7 @@ def by_library(library: Library, question: Question, reply: str) -> bool | None:
     problem = Problem(question.text, question.answer, entry.hex())
     if not _accepts_reference(library, name, problem):
         return None
-    answer = _LATEX_ESCAPE.sub(r"\1", read_answer(reply)).strip()
+    answer = _LATEX_ESCAPE.sub(r"\1", exact_answer(reply)).strip()
     if not 0 < len(answer) <= MAX_ANSWER_LENGTH or _repeats_a_premise(answer, question):
         return False
     return library.score(name, "{}", problem, answer) == 1
@@ -64,16 +58,3 @@ def _repeats_a_premise(answer: str, question: Question) -> bool:
 def _is_plain(answer: str) -> bool:
     """Then arithmetic that is left undone, such as the question's own, is no answer."""
     return bool(_PLAIN_NUMBER.fullmatch(answer))
-
-
-def _options(text: str) -> list[str]:
-    """Those that the question lists as A, B, C and so on."""
-    marks: list[re.Match[str]] = []
-    for mark in _OPTION.finditer(text):
-        if mark[1] == "A" and len(marks) < _FEWEST_OPTIONS:
-            marks = [mark]
-        elif mark[1] == ascii_uppercase[len(marks) : len(marks) + 1]:
-            marks.append(mark)
-    ends = [*(mark.start() for mark in marks[1:]), len(text)]
-    options = [text[mark.end() : end].strip(" \n,;") for mark, end in zip(marks, ends, strict=False)]
-    return options if len(options) >= _FEWEST_OPTIONS else []

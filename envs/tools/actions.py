@@ -11,7 +11,7 @@ from spicegym.dialects.calls import calls_among, json_calls, split_calls
 from spicegym.dialects.thoughts import split_thoughts
 from spicegym.envs.tools.toolbox import Tool
 from spicegym.model import ToolCall
-from spicegym.rewards.answers import final_answer
+from spicegym.rewards.answers.finding import exact_answer
 
 MAX_ACTION_LENGTH = 50_000
 _CODE_LEFT = "The code beside these calls was not run."
@@ -63,7 +63,7 @@ class Action:
 
     @property
     def answer(self) -> str:
-        return final_answer(self.text)
+        return exact_answer(self.text)
 
 
 def read_action(reply: str, tools: Mapping[str, Tool], *, chat: bool = False) -> Action:

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from spicegym.containers import ToolError
 from spicegym.envs.tools.faults import is_callers_fault
 from spicegym.errors import InfrastructureError, InputError
+from spicegym.nesting import is_shallow
 
 State = Annotated[dict[str, Any], "the episode's state"]
 """A first parameter of this type is filled in by the environment, and is not shown to the agent."""
@@ -103,13 +104,6 @@ class Tool:
 
 
 tool_of = functools.lru_cache(maxsize=512)(Tool)
-
-
-def is_shallow(value: Any, levels: int = 20) -> bool:
-    if not isinstance(value, list | dict):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(is_shallow(item, levels - 1) for item in items)
 
 
 def _plain(value: object) -> Any:

@@ -9,7 +9,7 @@ from spicegym.agents.curation.pipeline import Pipeline
 from spicegym.agents.curation.settings import DocumentSettings, Role
 from spicegym.agents.curation.work import Record, Rejected, Work
 from spicegym.envs.spice.flaws import points_at_passage
-from spicegym.envs.spice.question import Question
+from spicegym.rewards.answers.question import Question
 
 _AXES = ("completeness", "depth", "correctness", "reasoning")
 _RATE = """Document: {}

@@ -17,8 +17,8 @@ from spicegym.agents.curation.work import Record, Rejected, Work
 from spicegym.concurrency import gather
 from spicegym.errors import InputError
 from spicegym.model import Reply
-from spicegym.rewards.answers import mentions
 from spicegym.seeds import derive_seed
+from spicegym.text import mentions
 
 _Selectors = Annotated[tuple[Literal["disagreement", "strategies", "all"], ...], BeforeValidator(listed)]
 _STRATEGIES = (

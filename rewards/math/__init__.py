@@ -1,5 +1,5 @@
 """The grader of mathematical objects. Its public names are exported by `spicegym.rewards`.
 
-The caller's process runs `extract`, `grader` and `pool`. All that parses or computes runs in `worker`:
+The caller's process runs `grader` and `pool`. All that parses or computes runs in `worker`:
 `notation` → `phrases` → `lexer` → `parser` → `compare` → `numbers`, `expressions`, `equations`, `regions`.
 """

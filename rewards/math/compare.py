@@ -36,7 +36,7 @@ from spicegym.rewards.math.tree import (
     symbols,
     walk,
 )
-from spicegym.rewards.math.verdict import Undecided, Verdict, decided, every
+from spicegym.rewards.math.verdict import Undecided, Verdict, best, decided, every
 
 _KINDS = decided(False, "kinds of object")
 _OBJECTS = SETS | {"matrix", "bracket", "cases"}
@@ -63,7 +63,7 @@ def _compare(gold: Node, answer: Node) -> Verdict:
         results = _results(answer)
         return compare(gold, results[0]) if results else Verdict(False, "its steps do not agree")
     if _is_chain(gold):
-        return _best([compare(result, answer) for result in _results(gold) or [gold.args[-1]]])
+        return best([compare(result, answer) for result in _results(gold) or [gold.args[-1]]])
     if "label" in (gold.op, answer.op):
         verdict = compare(*(tree.args[0] if tree.op == "label" else tree for tree in (gold, answer)))
         if verdict and gold.op == answer.op and not same_labels(gold.text, answer.text):
@@ -82,10 +82,6 @@ def _compare(gold: Node, answer: Node) -> Verdict:
     if "words" in (gold.op, answer.op):
         return Verdict(None, "one is text and the other is not")
     return _values(gold, answer)
-
-
-def _best(verdicts: Sequence[Verdict]) -> Verdict:
-    return max(verdicts, key=lambda verdict: (verdict.equivalent is True, verdict.equivalent is None))
 
 
 def _in_order(gold: Sequence[Node], answer: Sequence[Node]) -> Verdict:
@@ -268,7 +264,7 @@ def _equations(gold: Node, answer: Node) -> Verdict:
             if verdict or not symbols(our_name) & symbols(ours, theirs) - symbols(*our_name.args):
                 return verdict
     if has(gold, "matrix", "bracket") or has(answer, "matrix", "bracket"):
-        return _best([_in_order(gold.args, sides) for sides in (answer.args, answer.args[::-1])]) or Verdict(
+        return best([_in_order(gold.args, sides) for sides in (answer.args, answer.args[::-1])]) or Verdict(
             None, "matrix equations are compared side by side"
         )
     verdict = same_equation(gold, answer)

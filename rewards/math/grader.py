@@ -4,15 +4,20 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Real
+from string import ascii_uppercase
 
 from spicegym.errors import InputError
-from spicegym.rewards.math.extract import final_answer, reference_answer
+from spicegym.rewards.answers.choices import chosen_in, label_of, listed_choice
+from spicegym.rewards.answers.finding import Answer, find_answer, reference_answer
+from spicegym.rewards.answers.spans import states, unwrapped
 from spicegym.rewards.math.pool import POOL
 from spicegym.rewards.math.verdict import Verdict, decided
 
 TIMEOUT = 5.0
 MAX_ANSWER_LENGTH = 4000
 _MAX_PROBLEM_LENGTH = 20_000
+_WORDS = re.compile(r"(?=.*[aeiouy][^\W\d_]{2}|.*[^\W\d_][aeiouy][^\W\d_])(?:[^\W\d_]|[ ,.'’]){3,200}")
+_HAS_VARIABLES = re.compile(r"^\W*[a-z]\W*$|[A-Z]\)? ?(?:[-+*/^=_]|\(\w[-+*/^)])")
 _PLAIN_NUMBER = re.compile(
     r"(-?)(?:((?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]{1,5})?)"
     r"|\\[dt]?frac\{([0-9]+)\}\{([1-9][0-9]*)\})"
@@ -45,7 +50,10 @@ def assess(
 ) -> Verdict:
     """With `solved`, an answer that leaves work undone is False even if it is equivalent."""
     gold = reference_answer(gold)
-    answer = reply.strip() if bare else final_answer(reply)
+    if not bare and (verdict := _as_choice_or_words(gold, reply, problem)) is not None:
+        return verdict
+    found = Answer((reply.strip(),), reply) if bare else find_answer(reply, maths=True)
+    answer = _all_equations(reply, gold, found) or (found.text if found else "")
     if not answer:
         return Verdict(False, "there is no final answer")
     if not bare and answer != gold and _repeats(reply, problem):
@@ -62,6 +70,38 @@ def assess(
         request = {"gold": gold, "answer": answer, "problem": problem[:_MAX_PROBLEM_LENGTH], "solved": solved}
         verdict = POOL.compare(request, timeout)
     return Verdict(verdict.equivalent, verdict.reason, answer)
+
+
+def _as_choice_or_words(gold: str, reply: str, problem: str) -> Verdict | None:
+    """None leaves it to the rules of mathematics."""
+    label = label_of(gold) or ""
+    if not (label.isalpha() or _WORDS.fullmatch(unwrapped(gold))) or not (answer := find_answer(reply)):
+        return None
+    if _repeats(reply, problem):
+        return None
+    if listed := listed_choice(problem, gold):
+        labels, options, right = listed
+        if (chosen := chosen_in(answer, options, problem, labels)) is not None:
+            return Verdict(options[chosen] == options[right], "it names an option", answer.text)
+        return Verdict(None, "it names no one option", answer.text) if label else None
+    if not label:
+        is_right = all(states(unwrapped(text), unwrapped(gold), problem) for text in answer.candidates)
+        return Verdict(True, "the words agree", answer.text) if is_right else None
+    # With no options in sight, a lower-case letter or one in a formula is a variable.
+    if _HAS_VARIABLES.search(answer.candidates[-1]):
+        return None
+    chosen = chosen_in(answer, [""] * len(ascii_uppercase))
+    if chosen is None and not re.match(r"\(?[A-Z](?:[).]|$)", unwrapped(answer.candidates[0])):
+        return None
+    return Verdict(chosen == ascii_uppercase.index(label), "the letters are compared", answer.text)
+
+
+def _all_equations(reply: str, gold: str, found: Answer | None) -> str:
+    """A reply that is only equations, a line each, where the reference has as many."""
+    if gold.count("=") < 2 or found is None or found.is_marked or len(reply) > MAX_ANSWER_LENGTH:
+        return ""
+    lines = [line.strip() for line in reply.splitlines() if line.strip()]
+    return ", ".join(lines) if len(lines) == gold.count("=") and all("=" in line for line in lines) else ""
 
 
 def _same_plain_number(gold: str, answer: str, form_matters: bool) -> bool | None:

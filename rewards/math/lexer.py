@@ -2,7 +2,7 @@
 
 import re
 
-from spicegym.rewards.math.extract import closing_brace
+from spicegym.rewards.math.braces import closing_brace
 from spicegym.rewards.math.units import UNAMBIGUOUS, is_unit
 from spicegym.rewards.math.verdict import Undecided
 from spicegym.rewards.math.vocabulary import (

@@ -1,14 +1,14 @@
 r"""LaTeX, HTML and Unicode reduced to one spelling: a character for each sign, and no typesetting.
 
 In the result `⦃ ⦄` are set braces, `⟪ ⟫` bars known to open and close, `⏎` ends a row, `⨯` is a cross
-product, and `§` marks a short word that was set as text.
+product, `¤` is the dollar sign, and `§` marks a short word that was set as text.
 """
 
 import html
 import re
 import unicodedata
 
-from spicegym.rewards.math.extract import closing_brace
+from spicegym.rewards.math.braces import closing_brace
 from spicegym.rewards.math.vocabulary import GREEK, is_reserved
 
 _SPELLINGS = {
@@ -21,7 +21,8 @@ _SPELLINGS = {
     "⌈": "lceil", "⌉": "rceil", "⦃": "lbrace", "⦄": "rbrace", "[": "lbrack", "]": "rbrack",
     "°": "degree textdegree", "∘": "circ", "'": "prime", "ħ": "hbar hslash", "l": "ell", "∂": "partial",
     "∇": "nabla", "∀": "forall", "∠": "angle", "T": "top intercal", "†": "dagger", "⏎": "cr",
-    " or ": "lor vee", " and ": "land wedge", " mod ": "bmod mod", "%": "percent", "¤": "euro pounds",
+    " or ": "lor vee", " and ": "land wedge", " mod ": "bmod mod", "%": "percent",
+    "€": "euro", "£": "pounds", "¥": "yen",
     "\\frac ": "dfrac tfrac cfrac nicefrac", "\\binom ": "dbinom tbinom", "\\bar ": "overline",
     "\\hat ": "widehat", "\\tilde ": "widetilde",
     " ": "displaystyle textstyle scriptstyle quad qquad limits nolimits hline middle left right rm bf it "
@@ -31,7 +32,7 @@ _COMMANDS = {name: sign for sign, names in _SPELLINGS.items() for name in names.
 _COMMANDS |= {"{": "⦃", "}": "⦄", "%": "%", "$": "¤", "|": "‖", "\\": "⏎", "!": "", "&": "&"}
 _COMMANDS |= dict.fromkeys(",;: ()[]\n", " ")
 _LOOK_ALIKES = str.maketrans(
-    dict(zip("−–—‐⋅∙∗⁄∕⩽⩾≦≧′’º˚⋯∆ℓ、。【】€£¥∶", "----···//≤≥≤≥''°°…Δl,.[]¤¤¤:", strict=True))
+    dict(zip("−–—‐⋅∙∗⁄∕⩽⩾≦≧′’º˚⋯∆ℓ、。【】∶", "----···//≤≥≤≥''°°…Δl,.[]:", strict=True))
     | {"ℏ": "ħ", "″": "''", "∨": " or ", "∧": " and ", "或": " or ", "且": " and ", "~": " ", "`": ""}
     | {letter: rf"\mathbb{{{name}}}" for letter, name in zip("ℝℤℕℚℂ", "RZNQC", strict=True)}
     | {"√": r"\sqrt ", "∛": r"\sqrt[3]", "∜": r"\sqrt[4]", "∑": r"\sum ", "∏": r"\prod ", "∫": r"\int "}
@@ -43,6 +44,14 @@ _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 # A string literal that was not raw turns the start of \frac or \times into a control character.
 _LOST_ESCAPE = re.compile(r"\f(?=rac)|\t(?=ext|imes|heta|an|frac)|\x08(?=[a-z])|\r(?=ight|ho)|\a(?=[a-z])")
 _ESCAPES = dict(zip("\f\t\b\r\a", ("\\f", "\\t", "\\b", "\\r", "\\a"), strict=True))
+_PRICE = re.compile(r"(?<!\\)\$(?=\d[\d,.]*(?:$| [A-Za-z]{3}))")
+# Without a comma, `x = 9 \quad y = 5` would read as x = 9y = 5.
+_BETWEEN_EQUATIONS = re.compile(
+    r"(=(?:(?!\b(?:and|or|if|for|when|where|with|so|then)\b)[^=,;]){0,200}?[\w)}\]°%])(?<![a-z]{2})"
+    r"(?:(?:\$\s+\$|\\[)\]]\s*\\[(\[]|\s*(?:\n|\\q?quad\b|\\\\(?![a-z]))[\s$]*)+"
+    r"(?=[\w\\(-][^=,;\n]{0,80}=)(?!\\text|\\mbox|\\(?:Right|Leftright)arrow|\\implies|[a-z]{2,} )"
+    r"|(?<=\d)(?: |\\[;, ])+(?=[A-Za-z](?:_\w)? ?=))"
+)
 _COMMAND = re.compile(r"(?s)\\([A-Za-z]+|.)")
 _WRAPPER = re.compile(
     r"\\(?:(text(?:bf|it|rm|sf|tt|normal|up)?|mbox|mathrm|operatorname\*?)|boxed|fbox|underline|vec|bm"
@@ -112,6 +121,10 @@ def normalise(text: str) -> str:
     if "<su" in text or ";" in text:
         text = re.sub(r"&(?:lt|gt|le|ge|amp|nbsp);", lambda entity: html.unescape(entity[0]), text)
         text = re.sub(r"<sub>([^<]*)</sub>", r"_{\1}", re.sub(r"<sup>([^<]*)</sup>", r"^{\1}", text))
+    if text.count("$") == 1:
+        text = _PRICE.sub("¤", text)
+    if text.count("=") > 1 and "\\begin" not in text:
+        text = _BETWEEN_EQUATIONS.sub(r"\1, ", text)
     text = text.translate(_LOOK_ALIKES)
     if not text.isascii():
         text = _SUPERSCRIPTS.sub(r"^{\g<0>}", _SUBSCRIPTS.sub(r"_{\g<0>}", text))

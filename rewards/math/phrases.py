@@ -3,17 +3,11 @@
 import re
 
 from spicegym.rewards.math.notation import apply, rules
-from spicegym.rewards.math.units import is_unit
+from spicegym.rewards.math.units import CURRENCIES, is_unit
 from spicegym.rewards.math.vocabulary import MEANINGFUL_WORDS
+from spicegym.text import NUMBER_IN_WORDS, spelt_number
 
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    "seventeen eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_VALUES = {word: value for value, word in enumerate(_SMALL.split())}
-_VALUES |= {word: 20 + 10 * index for index, word in enumerate(_TENS.split())}
-_NUMBER_WORDS = re.compile(rf"(?i)§?\b(?:({_TENS.replace(' ', '|')})[- ]§?)?({'|'.join(_VALUES)})\b")
+_NUMBER_WORDS = re.compile("§?" + NUMBER_IN_WORDS.replace("[- ]", "[- ]§?"))
 _DOMAINS = {
     "positive integer": r"\mathbb{Z}^+",
     "natural number": r"\mathbb{N}",
@@ -84,6 +78,7 @@ _DERIVATIVE = re.compile(
     rf"\\frac\{{ ?{_DIFFERENTIAL}{_ORDER} ?({_NAME}) ?\}}\{{ ?((?:{_DIFFERENTIAL}{_NAME}{_ORDER} ?)+)\}}"
     rf"|(?<![A-Za-z]){_DIFFERENTIAL}{_ORDER} ?({_NAME}) ?/ ?((?:{_DIFFERENTIAL}{_NAME}{_ORDER})+)"
 )
+_AMOUNT = r"-? ?(?:[\d.,]*\d|\\frac\{\d+\}\{\d+\})(?: × \d+)?"
 _SIGN_RULES = rules(
     (
         rf"\\frac\{{ ?{_DIFFERENTIAL}\}}\{{ ?{_DIFFERENTIAL}(\w) ?\}} ?([^\W\d])(?![\w^(])",
@@ -117,14 +112,21 @@ _SIGN_RULES = rules(
     (r",? ?∀ ?\w$", ""),
     (r"∀", " where "),
     (r"^([^\\]+ if [^\\]+) else ([^,]+)$", r"\1, \2 otherwise"),
-    (r"¤ ?(-? ?(?:[\d.,]*\d|\\frac\{\d+\}\{\d+\})(?: × \d+)?)(?: ?§?(?:dollars?|USD)\b)?", r"\1 §dollars "),
-    (r"¤", " §dollars "),
+    *(
+        rule
+        for sign, (name, *others) in CURRENCIES.items()
+        for rule in (
+            (rf"{sign} ?({_AMOUNT})(?: ?§?(?:{'|'.join((name, *others))})s?\b)?", rf"\1 §{name} "),
+            (sign, f" §{name} "),
+        )
+    ),
     (r"^(?:Matrix|(?:np\.)?array)\((\[.*\])\)$", r"\1"),
 )
 _SPACED_ROWS = re.compile(r"\[ ?(-?[\d./]+(?:[ ,]+-?[\d./]+)+(?: ?; ?-?[\d./]+(?:[ ,]+-?[\d./]+)+)+) ?\]")
 _COPULA = re.compile(r"(.*\S)[ ,]+§?(?:is|are|equals|be|get|gives|obtain)\b ?:?(.*)")
 _DIGIT_RUN = re.compile(r"[(\[⦃⟨]|[)\]⦄⟩]|(?<![\d.])\d+(?:,\d+)+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,000")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _SPACED_NUMBER = re.compile(r"-?[1-9]\d{0,2}(?: \d{3})+(?:\.\d+)?")
 _MEASURE = re.compile(r"((?:\w ?[=≈] ?)?-?[\d.]+(?: ?[×·*] ?10\^\S+)?) ([A-Za-zΩμ]+)((?:[/·^ ][-\w{}/·^]+)?)")
 _E_NOTATION = re.compile(r"(?<![\d.])([2-9]|\d\d)e([-+]\d)(?!\d)")
@@ -137,9 +139,11 @@ def rephrase(text: str, other: str, *, is_gold: bool) -> str:
     for word in set(re.findall("§([a-z]{3})(?![a-z])", other)):
         text = re.sub(rf"(?<![\\§\w]){word}\b", f"§{word}", text)
     if _PROSE.search(text):
-        text = _NUMBER_WORDS.sub(_digits, text)
+        text = _NUMBER_WORDS.sub(lambda words: str(spelt_number(words[0].replace("§", ""))), text)
         text = _without_lead_in(apply(_WORD_RULES, text))
     text = _DERIVATIVE.sub(_name_derivative, text)
+    if _DECIMAL_COMMA.fullmatch(text) and not _GROUPED.fullmatch(text) and re.fullmatch(r"-?\d*\.\d+", other):
+        text = text.replace(",", ".")
     if "," in text:
         text = _join_thousands(text, other)
     if _SPACED_NUMBER.fullmatch(text):
@@ -150,11 +154,7 @@ def rephrase(text: str, other: str, *, is_gold: bool) -> str:
     measure = _MEASURE.fullmatch(text)
     if measure and is_unit(measure[2]) and _expects_unit(other, measure[3], is_gold):
         text = f"{measure[1]} §{measure[2]}{measure[3]}"
-    return apply(_SIGN_RULES, text).strip()
-
-
-def _digits(words: re.Match[str]) -> str:
-    return str(sum(_VALUES.get((word or "").casefold(), 0) for word in words.groups()))
+    return " ".join(apply(_SIGN_RULES, text).split())
 
 
 def _without_lead_in(text: str) -> str:

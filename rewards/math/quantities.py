@@ -59,7 +59,7 @@ def _with_units(gold: Node, answer: Node) -> Verdict:
             in_radians = read_unit(unit.text) == read_unit("rad")
             return same_expression(left, right) if in_radians else decided(False, "units")
         return same_quantity(left, right)
-    first, second = read_unit(gold.text), read_unit(answer.text)
+    first, second = read_unit(gold.text, answer.text), read_unit(answer.text, gold.text)
     if first and second:
         if first.dimensions != second.dimensions:
             return decided(False, "units")

@@ -27,6 +27,16 @@ def decided(equivalent: bool, what: str) -> Verdict:
     return Verdict(equivalent, f"the {what} {'agree' if equivalent else 'differ'}")
 
 
+def best(verdicts: Iterable[Verdict]) -> Verdict:
+    """True if any is, else None if any is, else the first."""
+    seen = []
+    for verdict in verdicts:
+        if verdict:
+            return verdict
+        seen.append(verdict)
+    return max(seen, key=lambda verdict: verdict.equivalent is None)
+
+
 def every(verdicts: Iterable[Verdict]) -> Verdict:
     """False if any part is, else None if any part is, else True."""
     result = decided(True, "parts")

@@ -31,8 +31,10 @@ def main() -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # A stray print must not pass for a verdict.
     from spicegym.rewards.math.answers import compare_answers
+    from spicegym.rewards.math.units import registry
     from spicegym.rewards.math.verdict import Verdict
 
+    registry()  # No comparison's deadline should pay for loading it.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     gc.freeze()

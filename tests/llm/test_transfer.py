@@ -119,7 +119,11 @@ def test_a_broadcast_to_vllm_without_a_gpu_is_refused_at_once(tiny):
 @pytest.mark.families
 @pytest.mark.parametrize(
     ("kind", "way", "family"),
-    [(k, w, f) for k, w in [("sglang", "broadcast"), ("vllm", "folder")] for f in RENAMED_ARCHITECTURES],
+    # On a CPU, vLLM has no kernels for experts. Neither engine starts a vision model without its processor.
+    [("vllm", "folder", "llama")]
+    + [
+        ("sglang", "broadcast", f) for f, sizes in RENAMED_ARCHITECTURES.items() if "text_config" not in sizes
+    ],
 )
 def test_a_real_engine_that_we_launch_follows_the_learner(tiny, monkeypatch, kind, way, family):
     monkeypatch.setenv(f"SPICEGYM_{kind.upper()}_COMMAND", real_command(kind))

@@ -11,7 +11,7 @@ from spicegym.envs.speedrun.edits import ReplyError, read_script
 from spicegym.envs.spice.proposal import read_proposal
 from spicegym.envs.tools.challenge.proposal import read_proposal as read_task
 from spicegym.envs.tools.retail.customers import answer_by_model
-from spicegym.rewards.answers import final_answer
+from spicegym.rewards.answers.finding import final_answer
 
 
 def test_it_gives_no_answer_and_proposes_no_question():

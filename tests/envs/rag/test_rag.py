@@ -10,8 +10,8 @@ from spicegym.benchmarks import evaluate
 from spicegym.concurrency import run_sync
 from spicegym.envs.rag.figures import figures
 from spicegym.envs.rag.marking import REFUSAL, holds, mark
-from spicegym.envs.spice.question import make_question
 from spicegym.episodes import Episode
+from spicegym.rewards.answers.question import make_question
 
 FACTS = {
     "Tarn": ("The river Tarn is crossed by 14 bridges.", "How many bridges cross the Tarn?", "14"),

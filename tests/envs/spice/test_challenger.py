@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from spicegym import InfrastructureError
 from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
-from spicegym.envs.spice.question import make_question
+from spicegym.rewards.answers.question import make_question
 from spicegym.rewards.spice import challenger_reward
 
 PASSAGE = (
@@ -114,7 +114,7 @@ def test_a_question_from_earlier_in_the_run_is_refused(play):
 
 def test_two_spellings_of_one_answer_are_not_paid_as_difficulty(play):
     _, info, children = play(
-        "Question: Where was Marie Curie born?\nAnswer: Warsaw", ["Warsaw", "in Warsaw"] * 4
+        "Question: Where was Marie Curie born?\nAnswer: Warsaw", ["Warsaw", "Warsaw city"] * 4
     )
     assert info["pass_rate"] == 1 and [child.reward for child in children] == [1, 0] * 4
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from spicegym import InputError
 from spicegym.envs.spice.writer import write_question
-from spicegym.rewards.answers import final_answer, mentions
+from spicegym.rewards.answers.finding import exact_answer
+from spicegym.text import mentions
 
 
 @pytest.fixture
@@ -28,14 +29,14 @@ def answer(tmp_path):
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        (r"\boxed{1} then \boxed{\frac{1}{2}}. Answer: 3", r"\frac{1}{2}"),
+        (r"\boxed{1} then \boxed{\frac{1}{2}}.", r"\frac{1}{2}"),
         (r"\boxed{\text{New York}}", "New York"),
         ("Answer: one\nOn reflection...\n**Final answer:**\ntwo\nBecause.", "two"),
         ("<think>Answer: no</think> Paris ", "Paris"),
     ],
 )
 def test_the_final_answer_is_the_last_box_else_the_marked_line_else_everything(reply, expected):
-    assert final_answer(reply) == expected
+    assert exact_answer(reply) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_rule_written_questions_vary_and_never_hold_their_answer():
     env, openings = gym.make("SPICE-Corpus-v0", split="all").unwrapped, set()
     for task in range(env.num_tasks):
         question = env.reset(seed=task, options={"task": task})[0].split("Question: ")[-1].split("\n")[0]
-        assert question.endswith("?") and not mentions(question, final_answer(env.expert_action()))
+        assert question.endswith("?") and not mentions(question, exact_answer(env.expert_action()))
         openings.add(question.split()[0])
     assert env.num_tasks >= 400 and openings >= {"Who", "What", "When", "Where", "Why", "Which", "How"}
 

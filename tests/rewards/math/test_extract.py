@@ -1,6 +1,6 @@
 import pytest
 
-from spicegym.rewards.math.extract import last_boxed
+from spicegym.rewards.answers.finding import last_boxed
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import random
 import time
 from pathlib import Path
 
+from spicegym.rewards.answers.finding import final_answer
 from spicegym.rewards.math.answers import compare_answers
-from spicegym.rewards.math.extract import final_answer
 
 NOTATION = r"""
 0 1 2 7 10 0.5 1e5 1,000 999999 x y n k a e i f A I C ( ) ( ) [ ] { } { } \{ \} | | , , ; : . = = < > \le
@@ -43,7 +43,7 @@ def test_any_text_gets_a_verdict_and_no_exception():
         gold, answer = rng.sample([rng.choice([gold, mutate(gold, rng)]), mutate(answer, rng)], 2)
         start = time.process_time()
         try:
-            final_answer(answer)
+            final_answer(answer, maths=True)
             assert compare_answers(gold, answer, solved=count % 2 == 0).reason
         except Exception as error:
             crashes.setdefault(repr(error)[:80], json.dumps([gold, answer]))

@@ -1,0 +1,87 @@
+"""Short texts as words and numbers, so that two spellings of one thing compare equal."""
+
+import functools
+import re
+import unicodedata
+from decimal import Decimal
+
+import simplemma
+
+CURRENCY_SIGNS = "$€£¥₹"
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_VALUES = {word: value for value, word in enumerate(_SMALL.split())}
+_VALUES |= {word: 20 + 10 * index for index, word in enumerate(_TENS.split())}
+NUMBER_IN_WORDS = (
+    rf"(?i:\b(?:(?:{'|'.join(_TENS.split())})[- ](?:{'|'.join(_SMALL.split()[1:10])})|{'|'.join(_VALUES)})\b)"
+)
+_CJK = "\u3040-\u30ff\u3400-\u9fff"
+# Marks are the vowels of Indic scripts and Thai, which \w leaves out.
+_LETTER = rf"(?:[^\W_{_CJK}]|[\u0900-\u0963\u0966-\u0eff])"
+_TOKEN = re.compile(
+    rf"(?P<number>(?:(?<![\w)])[-−])?(?:\d+|(?<![\w.])\.\d+)(?:[.,]\d+)*{_LETTER}*)"
+    rf"|(?P<spelt>{NUMBER_IN_WORDS})"
+    r"|(?P<article>^\W*A(?= \w)|\b(?:a|[Aa]n|[Tt]he|THE)(?= \W?\w))"
+    rf"|[{_CJK}]|{_LETTER}+(?:['’]{_LETTER}+)*(?:\+\+|#)?|[{CURRENCY_SIGNS}%+<>=≠≤≥±√×÷^&]"
+)
+_GROUPED = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_NUMBER = re.compile(r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?")
+_MAX_NUMBER_LENGTH = 200
+
+
+def keys(text: str) -> list[str]:
+    """Words without case, articles or punctuation. Numbers keep their sign and point, and symbols stay."""
+    tokens = _TOKEN.finditer(unicodedata.normalize("NFC", text))
+    return [_key(token) for token in tokens if not token["article"]]
+
+
+def _key(token: re.Match[str]) -> str:
+    word = token[0].casefold()
+    if token["spelt"]:
+        return str(spelt_number(word))
+    if token["number"]:
+        word = word.replace("−", "-")
+        return word.replace(",", "") if _GROUPED.fullmatch(word) else word
+    return {"&": "and"}.get(word, word.replace("’", "'"))
+
+
+def spelt_number(words: str) -> int:
+    """The value of a match of `NUMBER_IN_WORDS`."""
+    return sum(_VALUES.get(word, 0) for word in re.split("[- ]", words.casefold()))
+
+
+def normalise(text: str) -> str:
+    return " ".join(keys(text))
+
+
+def same_text(gold: str, answer: str) -> bool:
+    ours, theirs = keys(gold), keys(answer)
+    if not ours:  # Such as "?": silence must not match it.
+        return gold.strip() in (answer.strip(), answer.strip().removesuffix("."))
+    # "U.S." is "US", but "3 5" is not "35".
+    return ours == theirs or (_letters(ours) == _letters(theirs) and _letters(ours).isalpha())
+
+
+def _letters(words: list[str]) -> str:
+    return "".join(words).replace("'", "")
+
+
+def mentions(text: str, gold: str) -> bool:
+    normal = normalise(gold)
+    return bool(normal) and bool(re.search(rf" {re.escape(normal)}(?:'s)? ", f" {normalise(text)} "))
+
+
+def as_number(text: str) -> Decimal | None:
+    """The value of a text that is one decimal number, whatever brackets or emphasis surround it."""
+    bare = text.strip().removesuffix(".").strip(" *_`\"'()[]{}$").replace("−", "-").replace("{,}", ",")
+    if len(bare) <= _MAX_NUMBER_LENGTH and _NUMBER.fullmatch(bare):
+        return Decimal(bare.replace(",", ""))
+    return None
+
+
+@functools.lru_cache(maxsize=100_000)
+def lemma(word: str) -> str:
+    return simplemma.lemmatize(word, lang="en").lower() if word.isascii() and word.isalpha() else word

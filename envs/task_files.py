@@ -1,0 +1,229 @@
+"""Question files in the layouts that data sets are published in, read so that no part of a task is lost."""
+
+import ast
+import contextlib
+import json
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from spicegym.errors import InputError
+from spicegym.rewards.answers.choices import chosen_option, listed_options, option_with_text
+from spicegym.rewards.answers.finding import reference_answer
+from spicegym.rewards.answers.question import Question, make_question
+from spicegym.seeds import derive_seed
+from spicegym.spaces import MAX_TEXT_LENGTH
+from spicegym.tasks import Task
+from spicegym.tasks.columns import as_text, is_blank, parse_columns, plain, whole_text
+from spicegym.tasks.reader import stream_tasks
+from spicegym.tasks.sharing import ColumnNames, Source
+
+_LONGEST_TASK = MAX_TEXT_LENGTH - 1000
+_LONGEST_KEPT = 200
+_ROWS_THAT_SETTLE_A_KEY = 1000
+# What a number in the answer column of a multiple-choice file may be. Each is also a name in `columns=`.
+_KEYS = ("index0", "option_text", "index1")
+_OPTION_COLUMN = re.compile(r"(?:(?:option|choice|answer|op)?([a-j])|(?:option|choice|ending)(\d))")
+_WRONG_COLUMN = re.compile(r"(?:incorrect|wrong)answers?\d?|distractors?\d?")
+_ASKS_FOR_ALL = re.compile(r"(?i)\b(?:all|both|every|roots|solutions|values|zeros|eigenvalues)\b")
+
+
+@dataclass(frozen=True)
+class Entry:
+    question: Question
+    """It has no answers if the file has none."""
+    passage: str
+    task: Task
+
+    def shown(self) -> str:
+        return f"{self.passage}\n\n{self.question.shown()}".strip()
+
+    def info(self) -> dict[str, str]:
+        """The row's id, and as JSON its other short values. They may give the answer away."""
+        used = [self.task.columns.get(name) for name in ("question", "answer", "passage", "options", "id")]
+        others = {
+            column: value
+            for column, value in self.task.row.items()
+            if not is_blank(value) and column not in used and len(str(value)) <= _LONGEST_KEPT
+        }
+        return {"id": self.task.text("id"), "columns": json.dumps(others, ensure_ascii=False, default=str)}
+
+
+class _Options(NamedTuple):
+    texts: list[str]
+    labels: list[str]
+    """The file's own, if it has any."""
+    right: int | None = None
+    """Where the layout itself tells."""
+
+
+def read_entries(
+    source: Source, columns: ColumnNames, *, also: Sequence[str] = (), needs_answer: bool = True
+) -> Iterator[Entry]:
+    chosen = parse_columns(columns)
+    key = next((name for name in _KEYS if name in chosen), None)
+    chosen |= {"answer": chosen.pop(key)} if key else {}
+    required = ("question", "answer")[: 1 + needs_answer]
+    optional = (*["answer"] * (not needs_answer), "passage", "options", "type", "id", *also)
+    tasks = stream_tasks(source, required, optional, chosen)
+    rows = ((task, _options(task, is_ignored=chosen.get("options") == "")) for task in tasks)
+    first = list(islice(rows, _ROWS_THAT_SETTLE_A_KEY))
+    key = key or _key_of([(task, options) for task, options in first if _has_numeric_key(task, options)])
+    return (_entry(task, options, key) for task, options in chain(first, rows))
+
+
+def _entry(task: Task, options: _Options, key: str) -> Entry:
+    text, passage = whole_text(task["question"]), whole_text(task.get("passage"))
+    if task.columns["question"] == "input" and "instruction" in task.row:
+        text = f"{as_text(task.row['instruction'])}\n\n{text}"
+    passage = "" if passage in text else passage
+    if len(text) + len(passage) + sum(map(len, options.texts)) > _LONGEST_TASK:
+        raise InputError(f"{task.where}: a task may have at most {_LONGEST_TASK:,} characters.")
+    # Digits are shown only where they cannot be taken for an option's text.
+    is_numbered = bool(options.labels) and not any(re.match(r"\W*\d", option) for option in options.texts)
+    labels = options.labels if is_numbered and options.labels[0] == "1" else ascii_uppercase
+    if "answer" not in task:
+        return Entry(Question(text, (), options=tuple(options.texts), labels=labels), passage, task)
+    answers = [options.texts[_right_option(task, options, key)]] if options.texts else _answers(task, text)
+    if options.texts and (listed := listed_options(text))[1] == options.texts:  # It shows them already.
+        return Entry(make_question(text, [listed[0][options.texts.index(answers[0])]]), passage, task)
+    return Entry(make_question(text, answers, task.text("type"), options.texts, labels), passage, task)
+
+
+def _answers(task: Task, question: str) -> list[str]:
+    """Those that are each right."""
+    given = task["answer"]
+    if isinstance(given, str) and re.fullmatch(r"\[['\"].*['\"]\]", given, re.DOTALL):
+        given = _listed(given) or given
+    if isinstance(given, dict):
+        raise InputError(
+            f"{task.where}: the answer has several fields ({', '.join(given)}). "
+            'Name the right one with columns="answer=COLUMN.FIELD".'
+        )
+    answers = list(dict.fromkeys(filter(None, map(as_text, given if isinstance(given, list) else [given]))))
+    are_numbers = isinstance(given, list) and all(isinstance(value, int | float) for value in given)
+    are_values = all(re.fullmatch(r"[-$\d\\].*", answer) for answer in answers)
+    is_one_answer = task.row.get("is_multiple_answer") is True or (
+        "passage" not in task and (are_numbers or (are_values and _ASKS_FOR_ALL.search(question)))
+    )
+    answers = [", ".join(answers)] if is_one_answer else list(map(reference_answer, answers))
+    if not answers or not answers[0]:
+        raise InputError(f"{task.where}: the solution ends without an answer. Put one after its ####.")
+    return answers
+
+
+def _options(task: Task, is_ignored: bool) -> _Options:
+    given = task.get("options")
+    options = _Options([], []) if is_ignored else _in_columns(task) if given is None else _in_one_cell(given)
+    if len(options.texts) == 1 or len(options.texts) > len(ascii_uppercase):
+        raise InputError(
+            f"{task.where}: options must be a list of 2 to 26, or text with | between them. "
+            'If the column holds something else, leave it out with columns="options=".'
+        )
+    return options
+
+
+def _in_one_cell(given: Any) -> _Options:
+    if isinstance(given, str) and (given := _listed(given) or given) and isinstance(given, str):
+        labels, texts = listed_options(f"\n{given}")
+        if texts and given.lstrip("( ").startswith(labels[0]):
+            return _Options(texts, labels)
+        given = given.strip().splitlines() if "\n" in given.strip() else given.split("|")
+    if isinstance(given, dict):
+        table = given if "text" in given else {"text": given.values(), "label": given}
+        return _Options(list(map(as_text, table["text"])), list(map(as_text, table.get("label") or ())))
+    given = given if isinstance(given, list) else [given]
+    if all(isinstance(option, dict) and "text" in option for option in given):
+        return _in_one_cell({name: [option.get(name) for option in given] for name in ("text", "label")})
+    texts = [as_text(option) for option in given]
+    labelled = [
+        re.fullmatch(rf"\(?{label}(?:\)|[.:] )\s*(.*)", text, re.DOTALL)
+        for label, text in zip(ascii_uppercase, texts, strict=False)
+    ]
+    return _Options([found[1] for found in labelled if found] if all(labelled) else texts, [])
+
+
+def _in_columns(task: Task) -> _Options:
+    """A column for each option, or for each wrong answer, as GPQA and SciQ have."""
+    cells = {plain(column): value for column, value in task.row.items() if not is_blank(value)}
+    wrong = [value for column, value in cells.items() if _WRONG_COLUMN.fullmatch(column)]
+    if wrong and "answer" in task:
+        texts = [task.text("answer")]
+        texts += [as_text(one) for value in wrong for one in (value if isinstance(value, list) else [value])]
+        order = random.Random(derive_seed("options", task.text("question"))).random
+        shuffled = sorted(texts, key=lambda _: order())
+        return _Options(shuffled, [], shuffled.index(texts[0]))
+    named = (_OPTION_COLUMN.fullmatch(column) for column in cells)
+    found = {match[1] or match[2]: as_text(cells[match[0]]) for match in named if match}
+    labels = "".join(sorted(found))
+    is_series = len(labels) > 1 and any(
+        order.startswith(labels) for order in ("abcdefghij", "0123456789", "123456789")
+    )
+    # Columns named a and b may as well be a problem's numbers.
+    if not is_series or (
+        set(found) <= cells.keys() and task.text("answer").lower() not in found and len(found) < 4
+    ):
+        return _Options([], [])
+    return _Options([found[label] for label in labels], [])
+
+
+def _listed(text: str) -> Any:
+    """The list or table that a spreadsheet's cell spells in JSON or in Python. None if it spells neither."""
+    readers: tuple[Callable[[str], Any], ...] = (json.loads, ast.literal_eval)
+    for read in readers if text.startswith(("[", "{")) and len(text) <= _LONGEST_TASK else ():
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return value if isinstance(value := read(text), list | dict) else None
+    return None
+
+
+def _has_numeric_key(task: Task, options: _Options) -> bool:
+    key = task.text("answer")
+    is_told = options.right is not None or key in options.labels
+    return bool(options.texts and re.fullmatch(r"\d{1,9}", key)) and not is_told
+
+
+def _read_key(key: str, task: Task, options: _Options) -> int | None:
+    if key == "option_text":
+        return option_with_text(task.text("answer"), options.texts)
+    place = int(task.text("answer")) - (key == "index1")
+    return place if 0 <= place < len(options.texts) else None
+
+
+def _key_of(rows: Sequence[tuple[Task, _Options]]) -> str:
+    """How a file's numeric answers name an option: the one way that suits all its rows."""
+    readings = {key: [_read_key(key, *row) for row in rows] for key in _KEYS}
+    suited = [key for key in _KEYS if None not in readings[key]]
+    if len({tuple(readings[key]) for key in suited}) == 1:
+        return suited[0]
+    if suited[:1] == ["index0"] and all(type(task["answer"]) is int for task, _ in rows):
+        return "index0"  # As MMLU and most typed data sets count.
+    if "option_text" in suited and all(isinstance(task.get("options"), list | dict) for task, _ in rows):
+        return "option_text"  # A typed file that meant a position would not have quoted it.
+    task = rows[0][0]
+    column = task.columns["answer"]
+    raise InputError(
+        f"{task.where}: an answer such as {task['answer']!r} may be an option's text, or its place counted "
+        f'from 0 or from 1. Say which with columns="option_text={column}", "index0={column}" or '
+        f'"index1={column}".'
+    )
+
+
+def _right_option(task: Task, options: _Options, key: str) -> int:
+    given = task.text("answer")
+    if options.right is not None:
+        return options.right
+    if isinstance(task["answer"], list) and len(task["answer"]) > 1:
+        raise InputError(f"{task.where}: several options are marked right. Keep one, or drop the options.")
+    if given in options.labels:
+        return options.labels.index(given)
+    is_numeric = _has_numeric_key(task, options)
+    place = _read_key(key, task, options) if is_numeric else chosen_option(given, options.texts)
+    if place is None:
+        raise InputError(
+            f"{task.where}: the answer {task['answer']!r} is not the letter or the text of an option."
+        )
+    return place
