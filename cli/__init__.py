@@ -1,8 +1,10 @@
 """The `spicegym` command. It parses arguments and prints; Python does the rest."""
 
 import logging
+import re
 import signal
 import sys
+from typing import Any, TextIO
 
 from spicegym.cli.process import tune_process
 from spicegym.errors import InputError, SpicegymError
@@ -15,9 +17,25 @@ class _StandardError(logging.Handler):
         print(f"{prefix}{record.getMessage()}", file=sys.stderr, flush=True)
 
 
+class _WithoutColours:
+    """Gymnasium and transformers colour their warnings, wherever those go."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(re.sub(r"\x1b\[[\d;]*m", "", text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def main() -> None:
     """Exits 2 on bad input, 1 on a failure of the machine or a service, and 130 on Ctrl-C."""
     tune_process()
+    if not sys.stderr.isatty():
+        sys.stderr = _WithoutColours(sys.stderr)
     from spicegym.cli.commands import app
     from spicegym.progress import is_follower
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from spicegym.errors import InputError, check_format
+from spicegym.nesting import MAX_DEPTH, is_shallow
 from spicegym.tasks.files import decode
 
 FORMAT = 1
@@ -20,6 +22,14 @@ _PATH_ARGUMENTS = (
 )
 LIVE_OBJECT = "python object: "
 _NONE = f"{LIVE_OBJECT}None"
+_SECRET = f"{LIVE_OBJECT}secret"
+_NAMES_A_SECRET = re.compile(
+    r"(?i)(?:(?:api|access|auth|hf|hub|bearer|secret|private|admin)[_-]?(?:key|token)|(?:^|\.)token|passw(?:or)?d"
+    r"|secret|authorization|credentials?|cookie)$"
+)
+_HOLDS_A_SECRET = re.compile(
+    r"^(?:sk-|hf_|ghp_|AIza|Bearer )[\w.-]{16,}$|^[\w+]+://(?:[^/\s:@]*:[^/\s@]+@|\S*[?&][\w-]*(?:key|token|sig)=)"
+)
 _log = logging.getLogger("spicegym")
 
 
@@ -32,6 +42,10 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        config = None
+    if config is None or not is_shallow(config):
+        raise InputError(f"{path} is nested too deeply. The limit is {MAX_DEPTH} levels.")
     check_format(path, config.pop("format", FORMAT), FORMAT)
     config.pop("versions", None)
     return dict(_with_nones(config))
@@ -46,9 +60,9 @@ def _with_nones(value: Any) -> Any:
 
 
 def storable(value: Any) -> Any:
-    """`value` in TOML's types. None, or an object that no file can hold, leaves its name."""
+    """`value` in TOML's types. None, a secret, or an object that no file can hold leaves its name."""
     if isinstance(value, Mapping):
-        return {str(key): storable(item) for key, item in value.items()}
+        return {str(k): _SECRET if _is_secret(str(k), item) else storable(item) for k, item in value.items()}
     if isinstance(value, list | tuple):
         return [storable(item) for item in value]
     if isinstance(value, os.PathLike):
@@ -57,9 +71,28 @@ def storable(value: Any) -> Any:
         return value.item()
     if value is None:
         return _NONE
+    if isinstance(value, str) and _HOLDS_A_SECRET.search(value):
+        return _SECRET
     if isinstance(value, str | int | float):
         return value
     return LIVE_OBJECT + str(getattr(value, "__name__", None) or getattr(value, "name", type(value).__name__))
+
+
+def _is_secret(name: str, value: object) -> bool:
+    if not isinstance(value, str) or not value or value.startswith(LIVE_OBJECT):
+        return False
+    # A short `sort_key` or `stop_token` is a word.
+    is_random = bool(re.search("(?i)key$|token$", name) and re.fullmatch(r"(?=.*\d)[\w.=+/-]{16,}", value))
+    return is_random or bool(_NAMES_A_SECRET.search(name))
+
+
+def refuse_unstored(arguments: Mapping[str, Any]) -> None:
+    """A saved run's arguments, of which the user must give again what `storable` left out."""
+    for key, value in arguments.items():
+        if _SECRET in str(value):
+            raise InputError(f"This run's {key} held a secret, which is never stored. Pass it again.")
+        if isinstance(value, str) and value.startswith(LIVE_OBJECT):
+            raise InputError(f"This run's {key} was a {value}. Pass it again, from Python.")
 
 
 def anchored(value: Any) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 
 from spicegym import recipe_names
 from spicegym.configs import (
-    LIVE_OBJECT,
     anchored,
     named_arguments,
     read_config,
     refuse_changes,
+    refuse_unstored,
     storable,
     warn_if_overruled,
     with_anchors,
@@ -142,11 +142,10 @@ def _build(table: dict[str, Any]) -> Config:
     settings = _settings_class(module, table).parse(table["settings"] | paths)
     if getattr(module, "ENV", env) != env:
         raise InputError(f"The {table['recipe']} recipe plays {module.ENV}. For {env_name(env)}, use grpo.")
-    for key, value in arguments.items():
+    for key in arguments:
         if key in getattr(module, "OWN_ARGUMENTS", ()):
             raise InputError(f"The {table['recipe']} recipe sets the environment's {key} itself.")
-        if isinstance(value, str) and value.startswith(LIVE_OBJECT):
-            raise InputError(f"This run's {key} was a {value}. Pass it again, from Python.")
+    refuse_unstored(arguments)
     for value in filter(is_server, [*arguments.values(), *table["settings"].values()]):
         load(value)  # An address that holds a key is refused before config.toml is written.
     if isinstance(env, str) and hasattr(module, "anchored_env"):

@@ -1,5 +1,6 @@
 """Each reply is written down as it arrives, so that none is paid for twice."""
 
+import hashlib
 import inspect
 import json
 from collections import defaultdict
@@ -13,7 +14,7 @@ from pydantic import BaseModel
 from spicegym.factory import EnvFactory
 from spicegym.llm.simple import Expert
 from spicegym.llm.specs import is_named_weights, load_shared
-from spicegym.model import Model, Reply, Request, Tokens, ToolCall, Usage
+from spicegym.model import Message, Model, Reply, Request, Tokens, ToolCall, Usage
 from spicegym.runs import REPLIES, RunFolder
 from spicegym.seeds import derive_seed
 
@@ -72,6 +73,10 @@ class Replies:
     ) -> None:
         self._folder = folder
         self._saved, self._inherited = _by_episode(saved), _by_episode(inherited)
+        self._digests: dict[Key, dict[str, _Digest]] = {}
+        episodes = [*self._saved.items(), *self._inherited.items()]
+        self._of_format_1 = {key for key, lines in episodes if any(len(d) == 16 for _, d in lines)}
+        """Episodes with a reply under the shorter digest, of the whole conversation at once."""
 
     def watching(self, model: Model, factory: EnvFactory) -> tuple[Model, dict[str, Any]]:
         """The agent and the environment's arguments, with each model's calls passing through here.
@@ -91,8 +96,13 @@ class Replies:
     async def answer(self, model: Model, argument: str, request: Request) -> Reply:
         if (episode := now_playing.get(None)) is None:  # An environment may ask while it is being made.
             return await model.reply(request)
-        digest = f"{derive_seed(request.seed, json.dumps(list(request.messages)), *request.images):016x}"
+        digest = self._digests.setdefault(episode, {}).setdefault(argument, _Digest()).of(request)
         saved, asked = self._saved[episode], (argument, digest)
+        if episode in self._of_format_1:
+            whole = f"{derive_seed(request.seed, json.dumps(list(request.messages)), *request.images):016x}"
+            for lines in (saved, self._inherited[episode]):
+                if line := lines.pop((argument, whole), None):
+                    lines[asked] = line
         # Another role's reply serves once. If it is what fails the episode, the retry must ask again.
         if known := saved.get(asked) if argument == AGENT else saved.pop(asked, None):
             return known.as_reply(request)
@@ -115,6 +125,25 @@ class Replies:
     def forget(self, episode: Key) -> None:
         self._saved.pop(episode, None)
         self._inherited.pop(episode, None)
+        self._digests.pop(episode, None)
+
+
+class _Digest:
+    """Of a conversation that grows, so that each message is hashed once."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[Message, ...] = ()
+        self._hash = hashlib.blake2b(digest_size=10)
+
+    def of(self, request: Request) -> str:
+        messages = tuple(request.messages)
+        if messages[: len(self._seen)] != self._seen:
+            self._seen, self._hash = (), hashlib.blake2b(digest_size=10)
+        for message in messages[len(self._seen) :]:
+            self._hash.update(json.dumps(message).encode())
+        self._seen, whole = messages, self._hash.copy()
+        whole.update(str(derive_seed(request.seed, *request.images)).encode())
+        return whole.hexdigest()
 
 
 class _Watched(Model):

@@ -14,7 +14,7 @@ from spicegym.benchmarks.evaluation.replies import AGENT, Key, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.suites import play_suite
 from spicegym.benchmarks.evaluation.summary import Evaluation
-from spicegym.configs import LIVE_OBJECT
+from spicegym.configs import refuse_unstored
 from spicegym.episodes import Episode
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
@@ -67,9 +67,7 @@ def _rescore(
     resume: bool,
 ) -> Evaluation:
     config, arguments = run.config, {**run.config.env_args, **env_args}
-    for key, value in arguments.items():
-        if isinstance(value, str) and value.startswith(LIVE_OBJECT):
-            raise InputError(f"This run's {key} was a {value}. Pass it again, from Python.")
+    refuse_unstored(arguments)
     if env is None and (config.env.startswith("__main__:") or "<" in config.env):
         raise InputError(f"This run's environment, {config.env}, cannot be imported. Pass it again, as env.")
     factory = EnvFactory(env or config.env, arguments)

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from spicegym.corpus.markup import html_paragraphs, markdown_paragraphs
+from spicegym.corpus.markup import html_paragraphs, markdown_paragraphs, notebook_paragraphs
 from spicegym.corpus.pdf import pdf_paragraphs
 from spicegym.corpus.prose import text_paragraphs
 from spicegym.errors import InputError
 from spicegym.tasks.columns import Columns, as_text, is_blank
-from spicegym.tasks.files import MAX_LINE, File, UnreadableError, decode, open_bytes, too_large
+from spicegym.tasks.files import MAX_FILE, MAX_LINE, File, UnreadableError, decode, open_bytes, too_large
 from spicegym.tasks.json_files import Rows
+from spicegym.tasks.office import word_as_html
 from spicegym.tasks.records import TABLE_SUFFIXES, file_rows
 
 _PARSERS = {
@@ -34,7 +35,13 @@ def file_documents(file: File, columns: Columns, *, any_suffix: bool) -> Iterato
         if file.suffix == ".pdf" or stream.peek().startswith(b"%PDF-"):
             yield Document(file.name, pdf_paragraphs(stream, file.name))
             return
+        if file.suffix == ".docx":
+            yield Document(file.name, html_paragraphs(word_as_html(stream, file.name)))
+            return
         reader = decode(stream, file.name)
+        if file.suffix == ".ipynb":
+            yield Document(file.name, notebook_paragraphs(reader.read(MAX_FILE), file.name))
+            return
         if file.suffix not in _PARSERS and not any_suffix:
             raise UnreadableError(
                 f"{file.name}: {file.suffix} is not a known kind of document. If it is text, name it .txt.",

@@ -1,13 +1,15 @@
-"""Paragraphs from HTML and Markdown. Headings and page furniture go; formulas stay."""
+"""Paragraphs from HTML, Markdown and notebooks. Headings and page furniture go; formulas stay."""
 
 import functools
 import html
+import json
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from spicegym.corpus.prose import blocks, tidy
 from spicegym.corpus.splitter import FORMULA
+from spicegym.tasks.files import UnreadableError
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -140,3 +142,13 @@ def markdown_paragraphs(source: str) -> Iterator[str]:
     page = _markdown().render(_FOOTNOTE_MARK.sub("", source))
     restored = dict(enumerate(map(html.escape, formulas)))
     return html_paragraphs(_PLACEHOLDER.sub(lambda number: restored.get(int(number[1]), ""), page))
+
+
+def notebook_paragraphs(source: str, name: str) -> Iterator[str]:
+    """Those of its Markdown cells."""
+    try:
+        cells = ["".join(c["source"]) for c in json.loads(source)["cells"] if c["cell_type"] == "markdown"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        message = f"{name}: the notebook is damaged, or older than format 4. Save it again from Jupyter."
+        raise UnreadableError(message, "damaged notebook") from None
+    return (paragraph for cell in cells for paragraph in markdown_paragraphs(cell))

@@ -20,24 +20,19 @@ MAX_LINE = 16_000_000  # characters in one line, row or document
 MAX_FILE = 256_000_000  # size of a JSON or PDF file, which has to be read whole
 MAX_GZIP_RATIO = 200  # how far a gzip file may expand, once past its first MAX_LINE bytes
 
-_HEAD = 8192
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# Those that people still save in. With all that chardet knows, a short Western file is often misread.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1250", "cp1251", "cp1252"),
+    *("cp1253", "cp1254", "cp1255", "cp1256", "koi8-r", "gb18030", "big5", "cp932", "euc-jp", "cp949"),
+)
 _CONVERT = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), ("spreadsheet", "Save it as CSV.")),
+    **dict.fromkeys((".xls", ".ods", ".numbers"), ("spreadsheet", "Save it as .xlsx or CSV.")),
     **dict.fromkeys(
-        (".docx", ".doc", ".odt", ".rtf", ".pages", ".pptx", ".epub"),
-        ("office document", "Save it as text, HTML or PDF."),
+        (".doc", ".odt", ".rtf", ".pages", ".pptx", ".epub"),
+        ("office document", "Save it as .docx, text, HTML or PDF."),
     ),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), ("archive", "Unpack it first.")),
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-_DECLARED = re.compile(rb"<meta[^>]{0,200}charset=[\"']?([\w-]+)", re.IGNORECASE)
 
 
 class UnreadableError(InputError):
@@ -157,39 +152,19 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("spicegym.cp1252", _as_windows_1252)
 
 
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _BOMS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 20 and min(even, odd) < max(even, odd) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if (declared := _DECLARED.search(head)) and "\ufffd" in head.decode(errors="replace")[:-1]:
-        try:
-            name = codecs.lookup(declared[1].decode()).name
-            head.decode(name, "replace")
-        except (LookupError, UnicodeError):
-            return "utf-8"
-        return "utf-8" if name.startswith(("utf", "ascii")) or name == "iso8859-1" else name
-    return "utf-8"
-
-
 def decode(stream: io.BufferedReader, name: str) -> io.TextIOWrapper:
-    """The stream as text with plain newlines. Bytes that are not UTF-8 are read as Windows-1252."""
-    head = stream.peek()[:_HEAD]
-    encoding = _encoding(head)
-    sample = head.decode(encoding, "replace")
-    if head.startswith(b"PK\x03\x04"):
-        raise UnreadableError(f"{name}: this is a zip or Office file. Save it as text or CSV.", "binary")
-    if len(_CONTROL.findall(sample)) > max(2, len(sample) / 50):
-        raise UnreadableError(f"{name}: this is a binary file, not text.", "binary")
-    # Western text has its accents one at a time; runs of unknown bytes are some other alphabet.
-    if sum(map(len, re.findall("\ufffd{3,}", sample))) > max(5, len(sample) / 20):
-        raise UnreadableError(
-            f"{name}: the encoding is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.",
-            "unknown encoding",
-        )
-    return io.TextIOWrapper(stream, encoding, "spicegym.cp1252" if "utf-8" in encoding else "replace")
+    """The stream as text with plain newlines."""
+    head = stream.peek()
+    # chardet would take a whole UTF-8 file for another encoding on account of one stray byte.
+    sound = head.decode(errors="ignore")
+    stray, accents = len(head) - len(sound.encode()), len(sound) - len(sound.encode("ascii", "ignore"))
+    if 3 * stray <= accents and sound.rstrip("\0").count("\0") <= max(2, len(sound) / 50):
+        return io.TextIOWrapper(stream, "utf-8-sig", "spicegym.cp1252")
+    import chardet
+
+    if (encoding := chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]) is None:
+        raise UnreadableError(f"{name}: this is a binary file, not text. Check its extension.", "binary")
+    return io.TextIOWrapper(stream, encoding, "replace")
 
 
 def too_large(where: str, what: str, limit: int, fix: str) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,12 @@ from typing import Any
 from spicegym.errors import InputError, require_extra
 from spicegym.tasks.columns import Columns
 from spicegym.tasks.delimited import read_delimited
-from spicegym.tasks.files import MAX_FILE, File, decode, open_bytes
+from spicegym.tasks.files import MAX_FILE, File, UnreadableError, decode, open_bytes
 from spicegym.tasks.json_files import Rows, read_json
+from spicegym.tasks.office import SHEET_SUFFIXES, sheets_as_csv
 
 HUB_PREFIX = "hf:"
-TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".parquet", ".pq")
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".parquet", ".pq", *SHEET_SUFFIXES)
 
 _BATCH = 64
 
@@ -31,6 +33,9 @@ def file_rows(file: File, columns: Columns) -> Rows:
         if stream.peek().startswith(b"PAR1") or file.suffix in (".parquet", ".pq"):
             yield from _parquet_rows(stream, file.name)
             return
+        if file.suffix in SHEET_SUFFIXES:
+            yield from _sheet_rows(sheets_as_csv(stream, file.name), file.name, columns)
+            return
         opening = stream.peek()[:256].lstrip(b"\xef\xbb\xbf\xfe\xff\x00 \t\r\n")
         text = decode(stream, file.name)
         if file.suffix in (".jsonl", ".ndjson"):
@@ -39,6 +44,21 @@ def file_rows(file: File, columns: Columns) -> Rows:
             yield from read_json(text, file.name, columns, by_line=False)
         else:
             yield from read_delimited(text, file.name, columns)
+
+
+def _sheet_rows(sheets: dict[str, str], name: str, columns: Columns) -> Rows:
+    """A sheet without the wanted columns, such as one of notes, is named and left out."""
+    refusals: dict[str, UnreadableError] = {}
+    filled = {title: text for title, text in sheets.items() if text.strip(',"\n')}
+    for title, text in filled.items():
+        try:
+            yield from read_delimited(io.StringIO(text), f"{name}, sheet {title!r}", columns)
+        except UnreadableError as error:
+            refusals[title] = error
+    if refusals and len(refusals) == len(filled):
+        raise next(iter(refusals.values()))
+    if refusals:
+        logging.getLogger("spicegym").warning("%s: left out sheets with other columns: %s", name, [*refusals])
 
 
 def _parquet_rows(stream: io.BufferedReader, name: str) -> Rows:

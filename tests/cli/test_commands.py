@@ -15,6 +15,7 @@ from spicegym.cli.values import parse_pairs
 def cli(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "stderr", sys.stderr)
     log = logging.getLogger("spicegym")
     for name in ("handlers", "propagate", "level"):
         monkeypatch.setattr(log, name, getattr(log, name))
@@ -113,3 +114,65 @@ def test_values_take_their_natural_types():
 def test_a_models_text_cannot_command_the_terminal(capsys):
     show("\x1b[2J[bold]hi")
     assert capsys.readouterr().out == "\\x1b[2J[bold]hi\n"
+
+
+KEYED = """
+import sys, spicegym
+
+class Keyed(spicegym.TextEnv):
+    num_tasks = 2
+
+    def __init__(self, split="all", api_key="", db_password="", serp_key="", login="", db="", headers=""):
+        super().__init__(split=split)
+        assert "secret" not in f"{api_key}{db_password}{serp_key}{login}{db}{headers}"
+
+    def begin(self, task):
+        print("\\x1b[33mWARN: loud\\x1b[0m", file=sys.stderr)
+        return "Go."
+
+    def respond(self, action):
+        return spicegym.Outcome(1)
+
+    def expert_action(self):
+        return "Gone."
+"""
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "api_key=s3cr3t",
+        "db_password=s3cr3t",
+        "serp_key=s3cr3t0123456789ab",
+        "login=sk-s3cr3t0123456789ab",
+        "db=postgres://al:s3cr3t@localhost/a",
+        'headers={"Authorization":"s3cr3t"}',
+    ],
+)
+def test_a_secret_reaches_the_environment_and_no_file(cli, tmp_path, argument):
+    (tmp_path / "keyed.py").write_text(KEYED)
+    command = f"eval keyed.py:Keyed --model expert --out run --resume --arg {argument}"
+    for _ in range(2):
+        code, _, err = cli(command)
+        assert code == 0
+    assert cli("report run")[0] == 0
+    assert not [path for path in (tmp_path / "run").rglob("*.*") if b"s3cr3t" in path.read_bytes()]
+    code, _, err = cli("rescore run")
+    assert code == 2 and "held a secret" in err
+
+
+def test_colour_codes_go_only_to_a_terminal(cli, tmp_path):
+    (tmp_path / "keyed.py").write_text(KEYED)
+    err = cli("eval keyed.py:Keyed --model expert")[2]
+    assert "WARN: loud" in err and "\x1b" not in err
+
+
+@pytest.mark.parametrize("depth", [60, 5000])
+def test_a_deeply_nested_argument_or_config_is_refused(cli, tmp_path, depth):
+    (tmp_path / "a.toml").write_text(f"recipe = {'[' * depth}{']' * depth}")
+    for command in (
+        f"eval Shop-v0 --model expert --arg a={'[' * depth}{']' * depth}",
+        "train a.toml --out run",
+    ):
+        code, _, err = cli(command)
+        assert code == 2 and "limit is 50 levels" in err

@@ -1,5 +1,6 @@
 import gzip
 import json
+import zipfile
 
 import pytest
 from fpdf import FPDF
@@ -162,12 +163,38 @@ def test_one_document_has_no_sides_and_two_have_both(save, tmp_path):
         corpus.passages("tset")
 
 
+def test_a_word_file_gives_its_paragraphs_and_no_heading(tmp_path):
+    body = (
+        '<w:p><w:pPr><w:pStyle w:val="Heading1"/></w:pPr><w:r><w:t>Tides</w:t></w:r></w:p>'
+        "<w:p><w:r><w:t>The sea rises </w:t></w:r><w:r><w:rPr><w:b/></w:rPr><w:t>twice</w:t></w:r></w:p>"
+        "<w:p><w:r><w:t>1 &lt; 2, at the café.</w:t></w:r></w:p>"
+    )
+    space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    with zipfile.ZipFile(tmp_path / "a.docx", "w") as file:
+        file.writestr(
+            "word/document.xml", f'<w:document xmlns:w="{space}"><w:body>{body}</w:body></w:document>'
+        )
+    assert paragraphs(tmp_path) == ["The sea rises twice", "1 < 2, at the café."]
+
+
+def test_a_notebook_gives_its_markdown_cells(save):
+    cells = [
+        {"cell_type": "markdown", "source": ["# Tides\n", "The sea rises *twice*, by $h_1$."]},
+        {"cell_type": "code", "source": "print(1)", "outputs": [{"text": "1"}]},
+        {"cell_type": "markdown", "source": "Then it falls."},
+    ]
+    path = save("a.ipynb", json.dumps({"cells": cells}))
+    assert paragraphs(path) == ["The sea rises twice, by $h_1$.", "Then it falls."]
+
+
 UNREADABLE = {
     "scan.pdf": (pdf("", ""), "scanned PDF", "OCR"),
     "locked.pdf": (pdf("Secret.", password="key"), "encrypted PDF", "without a password"),
     "cut.pdf": (pdf("Text.")[:300], "damaged PDF", "damaged"),
     "big.pdf": ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer", "git lfs pull"),
-    "report.docx": (b"PK\3\4", "office document", "Save it as text"),
+    "report.doc": (b"\xd0\xcf", "office document", "Save it as .docx"),
+    "report.docx": (b"PK\3\4", "damaged Office file", "damaged or has a password"),
+    "cut.ipynb": ('{"cells": [', "damaged notebook", "again from Jupyter"),
     "photo.png": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1", "binary", "binary file"),
     "prices.csv": ("item,cost\ntea,2\n", "no text column", "'item', 'cost'.*columns="),
     "blank.txt": (" \n", "empty", "is empty"),

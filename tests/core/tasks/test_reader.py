@@ -1,8 +1,10 @@
 import csv
+import datetime
 import gzip
 import io
 import json
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -159,9 +161,49 @@ def test_a_folder_is_read_in_order_of_name(save, tmp_path, caplog):
     save("part10.jsonl", json.dumps(ROWS[1]))
     save("part2.json", json.dumps(ROWS[:1]))
     save("._part2.json", b"\0\5\26\7")
-    save("more.xlsx", b"PK\3\4")
+    save("more.ods", b"PK\3\4")
     assert pairs(tmp_path) == PAIRS
-    assert "more.xlsx" in caplog.text
+    assert "more.ods" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pair"),
+    [
+        ("cp1252", ("What’s the price?", "£5")),
+        ("cp1250", ("Które miasto słynęło z włókiennictwa?", "Łódź")),
+        ("cp1251", ("Какой город стоит на Неве?", "Петербург")),
+        ("gbk", ("长江流入哪个海？", "东海")),
+        ("cp932", ("日本の首都はどこですか", "東京")),
+    ],
+)
+def test_a_national_encoding_is_read(save, encoding, pair):
+    assert pairs(save("t.csv", f"question,answer\n{pair[0]},{pair[1]}\n".encode(encoding))) == [pair]
+
+
+def test_a_stray_byte_does_not_spoil_a_utf_8_file(save):
+    content = "question,answer\nOù est l’été?,Là\n".encode() + "Whose?,Al’s\n".encode("cp1252")
+    assert pairs(save("t.csv", content)) == [("Où est l’été?", "Là"), ("Whose?", "Al’s")]
+
+
+def test_a_workbook_reads_as_its_cells_look(tmp_path, caplog):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    cells = [
+        ("Sum?", 0.1 + 0.2),
+        ("Count, in all?", 12.0),
+        ("When?", datetime.date(2020, 5, 1)),
+        ("Code?", "007"),
+    ]
+    for title in ("Quiz", "Old"):
+        sheet = book.create_sheet(title)
+        for row in [["My quiz"], [], ["Question", "Answer"], *cells]:
+            sheet.append(row)
+    sheet.sheet_state = "hidden"
+    book.save(tmp_path / "t.xlsx")
+    tasks = read_tasks(tmp_path / "t.xlsx")
+    assert [task["answer"] for task in tasks] == ["0.3", "12", "2020-05-01", "007"]
+    assert tasks[1]["question"] == "Count, in all?" and tasks[0].where == "t.xlsx, sheet 'Quiz', line 4"
+    assert "['Sheet']" in caplog.text
 
 
 BAD_FILES = {
@@ -181,10 +223,10 @@ BAD_FILES = {
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-12], "gzip file is truncated"),
     "cut.parquet": (parquet(ROWS)[:-20], "Parquet file is truncated"),
     "pointer.parquet": ("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
-    "sheet.xlsx": (b"PK\3\4", "Save it as CSV"),
-    "renamed.csv": (b"PK\3\4", "zip or Office file"),
+    "sheet.xlsx": (b"PK\3\4", "damaged or has a password"),
+    "sheet.xls": (b"\xd0\xcf", "Save it as .xlsx or CSV"),
+    "renamed.csv": (b"PK\3\4\x14\0\0\0\x08", "binary file"),
     "noise.csv": (bytes(range(256)), "binary file"),
-    "russian.csv": ("question,answer\nСтолица?,Москва\n".encode("cp1251"), "Save it as UTF-8"),
 }
 
 
