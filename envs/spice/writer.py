@@ -10,6 +10,7 @@ from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
 from spicegym.envs.spice.clauses import Clause, main_clause
 from spicegym.envs.spice.flaws import find_flaw
+from spicegym.envs.spice.prose import is_prose, states_a_fact
 from spicegym.envs.spice.sources import ReadyTask
 from spicegym.envs.spice.spans import Sentence, Span, analyse
 from spicegym.errors import InputError
@@ -27,6 +28,7 @@ _ANY_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{2,3}|\b[^\W\d_]{4,30}\b")
 _MAX_ANSWER_TOKENS = 6
 _MAX_IN_PLACE_TOKENS = 28
 _GAP_CONTEXT = 8
+_FEWEST_GAP_WORDS = 6
 _PASSAGES_TRIED = 200
 
 
@@ -34,19 +36,20 @@ def question_near(
     passages: Sequence[Passage | ReadyTask], number: int, rng: random.Random
 ) -> tuple[str, Question]:
     """A passage and its question. One that offers none, such as a bare formula, gives way to the next."""
-    for offset in range(min(_PASSAGES_TRIED, len(passages))):
-        passage = passages[(number + offset) % len(passages)].text
-        if question := write_question(passage, rng):
-            return passage, question
+    for is_last_resort in (False, True):
+        for offset in range(min(_PASSAGES_TRIED, len(passages))):
+            passage = passages[(number + offset) % len(passages)].text
+            if question := write_question(passage, rng, is_last_resort):
+                return passage, question
     raise InputError(f"No question can be made from {passages[number].document}: it has no whole sentences.")
 
 
-def write_question(passage: str, rng: random.Random) -> Question | None:
+def write_question(passage: str, rng: random.Random, is_last_resort: bool = False) -> Question | None:
     """A question that passes every check, or None if the passage offers none."""
     order = sentences(passage)
     rng.shuffle(order)
     for strategy in (_questions, _gaps):
-        for sentence in order:
+        for sentence in (s for s in order if (is_prose(s) if is_last_resort else _suits(strategy, s))):
             drafts = list(_drafts(strategy, sentence))
             # People ask about names and figures more often than about common nouns.
             drafts.sort(key=lambda draft: rng.random() * (2 if draft[1].islower() else 1))
@@ -55,6 +58,16 @@ def write_question(passage: str, rng: random.Random) -> Question | None:
                 if find_flaw(question, passage) is None:
                     return _with_options(question, order, rng) if rng.random() < _CHOICE_SHARE else question
     return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _suits(strategy: Callable[[Sentence], Iterator[Draft]], sentence: str) -> bool:
+    """In English, a gap is left only if no passage nearby offers a real question."""
+    words = english.words(sentence.lower())
+    is_english = 2 * sum(map(english.is_common_word, words)) > len(words)
+    return states_a_fact(sentence) and not (
+        strategy is _gaps and (is_english or len(words) < _FEWEST_GAP_WORDS)
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -57,7 +57,7 @@ class Answer:
         return ", ".join(self.candidates)
 
 
-def find_answer(reply: str, *, maths: bool = False) -> Answer | None:
+def find_answer(reply: str, *, maths: bool = False, question: str = "") -> Answer | None:
     """Boxed, tagged, announced, or else the closing statement. With `maths`, one that holds mathematics."""
     reply = reply.rpartition("</think>")[2]
     if "<think>" in reply:
@@ -72,7 +72,7 @@ def find_answer(reply: str, *, maths: bool = False) -> Answer | None:
         lines[0] = lines[0][1:]  # The window cut this sentence.
     if announced := _announced(lines, maths):
         return announced
-    closing = statements.closing([sentence for line in lines for sentence in line], maths)
+    closing = statements.closing([sentence for line in lines for sentence in line], maths, question)
     cores = (statements.core(statements.conclusion(sentence), maths) for sentence in closing)
     return _answer(cores, closing[-1], is_marked=False) if closing else None
 

@@ -82,7 +82,7 @@ class Question:
         return None if chosen is None else self.options[chosen] == self.answer
 
     def _mark_choice(self, reply: str) -> Verdict:
-        if (answer := find_answer(reply)) is None:
+        if (answer := find_answer(reply, question=self.text)) is None:
             return Verdict(False, "there is no final answer")
         is_right = self._chooses_rightly(answer)
         if is_right is None and re.search(r"\d", self.answer) and equivalent(self.answer, answer.text):
@@ -94,7 +94,8 @@ class Question:
 
     def _mark_against(self, gold: str, reply: str, passage: str) -> Verdict:
         amount = spans.as_quantity(gold)
-        if (answer := find_answer(reply, maths=amount is not None and gold[0].isdigit())) is None:
+        is_figure = amount is not None and gold[0].isdigit()
+        if (answer := find_answer(reply, maths=is_figure, question=self.text)) is None:
             return Verdict(reply.strip() == gold, "there is no final answer")
         is_alone = len(answer.candidates) == 1
         if is_alone and gold.strip() in (answer.text, answer.written, reply.strip()):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from spicegym.corpus.splitter import sentences
+from spicegym.text import keys
 
 HEDGE = re.compile(r"(?i)\b(?:or|maybe|perhaps|possibly|alternatively|either|also|could|might)\b")
 REVISION = re.compile(
@@ -39,6 +40,7 @@ _INFERENCE = re.compile(
     r"|it follows that)\b,?|\\(?:implies|Rightarrow|Longrightarrow|therefore|iff)\b|[⇒⟹∴⇔]|=>"
 )
 _BOLD = re.compile(r"(?<![\w)*])\*\*(?=\S)([^*\n]{1,400}?)(?<![\s:])\*\*(?![\w:*(])")
+_QUOTED = re.compile(r'["“]([^"“”]+)["”] (?!and\b)[a-z][^"“”]*$')
 _BESIDE_A_VALUE = re.compile(
     r"(?i)(?:[-+*/^=<>≤≥×÷$€£]|\\[a-z]+|\b(?:than|least|most|before|after|over|under|to|and|minus|negative"
     r"|twice|half of|plus|times))\s*$"
@@ -61,7 +63,7 @@ def is_task(sentence: str) -> bool:
     return sentence.rstrip("$* ").endswith("?") or bool(_INSTRUCTION.match(sentence))
 
 
-def closing(said: Sequence[str], maths: bool) -> list[str]:
+def closing(said: Sequence[str], maths: bool, question: str) -> list[str]:
     """The sentence that a reply with no marked answer rests on, after its rival if it has one."""
     said = list(said)
     while len(said) > 1 and _PLEASANTRY.match(said[-1]):
@@ -70,6 +72,8 @@ def closing(said: Sequence[str], maths: bool) -> list[str]:
         return []
     if not maths and (explained := _explained_afterwards(said)):
         return [explained]
+    if len(said) > 1 and _answers_first(said, question):
+        return said[:1]
     while maths and len(said) > 1 and not _MATHEMATICS.search(said[-1]):
         if _DOUBT.search(said.pop()):
             return []
@@ -88,10 +92,24 @@ def _explained_afterwards(said: Sequence[str]) -> str | None:
         place = 0
     else:
         return None
-    rest = said[place + 1 :]
-    concludes = rest and re.match(r"(?i)(?:so|therefore|thus|hence|but)\b", rest[-1])
-    doubts = (_is_bare(s) or _ITEM.match(s) or HEDGE.match(s) or _SECOND_THOUGHT.search(s) for s in rest)
-    return said[place] if rest and not concludes and not any(doubts) else None
+    return said[place] if _only_explains(said[place + 1 :]) else None
+
+
+def _answers_first(said: Sequence[str], question: str) -> bool:
+    """Whether the opening takes up the question's words, and nothing after it does so as much."""
+    asked = {word for word in keys(question) if len(word) > 3}
+    first, *rest = (len(asked.intersection(keys(sentence))) for sentence in said)
+    is_worked = any("=" in sentence for sentence in said[1:])
+    return 2 * first >= len(asked) and first > max(rest) and not is_worked and _only_explains(said[1:])
+
+
+def _only_explains(rest: Sequence[str]) -> bool:
+    # The last may be bare only because the token limit cut it.
+    whole = [
+        sentence for sentence in rest if len(rest) == 1 or sentence[-1] in ".!?。" or sentence != rest[-1]
+    ]
+    doubts = (_is_bare(s) or _ITEM.match(s) or HEDGE.match(s) or _SECOND_THOUGHT.search(s) for s in whole)
+    return bool(rest) and not re.match(r"(?i)(?:so|therefore|thus|hence|but)\b", rest[-1]) and not any(doubts)
 
 
 def _is_bare(sentence: str) -> bool:
@@ -129,7 +147,10 @@ def core(statement: str, maths: bool) -> str:
         if is_alone and not (HEDGE.search(around) or _DOUBT.search(around) or _BESIDE_A_VALUE.search(before)):
             unit = _NEXT_WORD.match(after) if bolds[0][1][-1].isdigit() else None
             return bolds[0][1] + (unit[0] if unit else "")
-    return _without_reason(statement)
+    quoted = (
+        None if maths or HEDGE.search(statement) or _DOUBT.search(statement) else _QUOTED.match(statement)
+    )
+    return quoted[1] if quoted else _without_reason(statement)
 
 
 def _without_reason(statement: str) -> str:

@@ -112,6 +112,21 @@ def test_the_rule_based_challenger_writes_grammatical_questions(sentence, expect
     assert {(question.text, question.answer) for question in written} >= expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The Danube | 2,850 kilometres | flows into the Black Sea.",
+        "The function open_file() was added by Ada Lovelace in 1843.",
+        "The engine was described by Menabrea et al. in Geneva, pp. 3-9.",
+        "The Bridge Was Designed by Isambard Brunel",
+        "Section 3 was written by Ada Lovelace in 1843.",
+        "You can install the engine of Charles Babbage in 3 steps.",
+    ],
+)
+def test_no_question_comes_from_a_table_code_a_reference_or_a_heading(text):
+    assert write_question(text, random.Random(0)) is None
+
+
 WORDS = "The Ada of in by was , . ( ) $ 12 1900 May built cats and because 漢字 ' ;"
 
 
