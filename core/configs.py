@@ -24,7 +24,7 @@ LIVE_OBJECT = "python object: "
 _NONE = f"{LIVE_OBJECT}None"
 _SECRET = f"{LIVE_OBJECT}secret"
 _NAMES_A_SECRET = re.compile(
-    r"(?i)(?:(?:api|access|auth|hf|hub|bearer|secret|private|admin)[_-]?(?:key|token)|(?:^|\.)token|passw(?:or)?d"
+    r"(?i)(?:(?:api|access|auth|hf|hub|bearer|secret|private|admin)[_-]?(?:key|token)s?|pwd|(?:^|\.)token|passw(?:or)?d"
     r"|secret|authorization|credentials?|cookie)$"
 )
 _HOLDS_A_SECRET = re.compile(
@@ -79,10 +79,12 @@ def storable(value: Any) -> Any:
 
 
 def _is_secret(name: str, value: object) -> bool:
-    if not isinstance(value, str) or not value or value.startswith(LIVE_OBJECT):
+    if not value or isinstance(value, bool | Mapping) or str(value).startswith(LIVE_OBJECT):
         return False
     # A short `sort_key` or `stop_token` is a word.
-    is_random = bool(re.search("(?i)key$|token$", name) and re.fullmatch(r"(?=.*\d)[\w.=+/-]{16,}", value))
+    is_random = bool(
+        re.search("(?i)key$|token$", name) and re.fullmatch(r"(?=.*\d)[\w.=+/-]{16,}", str(value))
+    )
     return is_random or bool(_NAMES_A_SECRET.search(name))
 
 

@@ -29,7 +29,9 @@ _ROWS_THAT_SETTLE_A_KEY = 1000
 _KEYS = ("index0", "option_text", "index1")
 _OPTION_COLUMN = re.compile(r"(?:(?:option|choice|answer|op)?([a-j])|(?:option|choice|ending)(\d))")
 _WRONG_COLUMN = re.compile(r"(?:incorrect|wrong)answers?\d?|distractors?\d?")
-_ASKS_FOR_ALL = re.compile(r"(?i)\b(?:all|both|every|roots|solutions|values|zeros|eigenvalues)\b")
+_ASKS_FOR_ALL = re.compile(
+    r"(?i)\b(?:(?:find|list|determine) (?:all|both)|roots|solutions|zeros|eigenvalues)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ def _answers(task: Task, question: str) -> list[str]:
         "passage" not in task and (are_numbers or (are_values and _ASKS_FOR_ALL.search(question)))
     )
     answers = [", ".join(answers)] if is_one_answer else list(map(reference_answer, answers))
+    if counted := re.fullmatch(r"(-?[\d.,/]+) \([a-z][a-z /-]*\)", "".join(answers)):
+        return [counted[1]]  # ASDiv notes what is counted.
     if not answers or not answers[0]:
         raise InputError(f"{task.where}: the solution ends without an answer. Put one after its ####.")
     return answers
@@ -129,13 +133,12 @@ def _options(task: Task, is_ignored: bool) -> _Options:
 
 def _in_one_cell(given: Any) -> _Options:
     if isinstance(given, str) and (given := _listed(given) or given) and isinstance(given, str):
-        labels, texts = listed_options(f"\n{given}")
-        if texts and given.lstrip("( ").startswith(labels[0]):
-            return _Options(texts, labels)
+        if texts := _lettered(given.strip()):
+            return _Options(texts, [])
         given = given.strip().splitlines() if "\n" in given.strip() else given.split("|")
     if isinstance(given, dict):
         table = given if "text" in given else {"text": given.values(), "label": given}
-        return _Options(list(map(as_text, table["text"])), list(map(as_text, table.get("label") or ())))
+        return _Options(list(map(as_text, table["text"] or ())), list(map(as_text, table.get("label") or ())))
     given = given if isinstance(given, list) else [given]
     if all(isinstance(option, dict) and "text" in option for option in given):
         return _in_one_cell({name: [option.get(name) for option in given] for name in ("text", "label")})
@@ -145,6 +148,19 @@ def _in_one_cell(given: Any) -> _Options:
         for label, text in zip(ascii_uppercase, texts, strict=False)
     ]
     return _Options([found[1] for found in labelled if found] if all(labelled) else texts, [])
+
+
+def _lettered(text: str) -> list[str]:
+    """The options of "A) … B) …". Each label is written as the first is, so an option may hold another."""
+    if not (first := re.match(r"(\(?)A([).:])", text)):
+        return []
+    texts = [text[first.end() :]]
+    for letter in ascii_uppercase[1:]:
+        parts = re.split(rf"[\s,;]\s*{re.escape(first[1] + letter + first[2])}", texts[-1], maxsplit=1)
+        if len(parts) == 1:
+            break
+        texts[-1:] = parts
+    return [text.strip(" \n,;|") for text in texts] if len(texts) > 1 else []
 
 
 def _in_columns(task: Task) -> _Options:

@@ -35,6 +35,7 @@ class Double:
         self.takes_lora, self.tempered = lora, tempered
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
         packages = "numpy==2.3.5\nnvidia-nccl-cu13==2.30.7\ntorch==2.14.0"
+        self.has_crashed = False
         self.info = {"version": "1.0.1"} if kind == "sglang" else {"system_env": {"pip_packages": packages}}
         self.calls, self.aborted, self.keys = [], [], set()
         self.faults = collections.deque()
@@ -201,6 +202,7 @@ class Double:
         self.asleep = True
 
     def sglang_resume_memory_occupation(self, body):
+        self.has_crashed = self.info.get("version", "").startswith("0.") and not self.asleep
         self.asleep = False
 
     vllm_sleep, vllm_wake_up = sglang_release_memory_occupation, sglang_resume_memory_occupation

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from spicegym.errors import InputError, unknown_name
@@ -78,6 +79,9 @@ def whole_text(value: Any) -> str:
     """A cell as text, with every entry of a list and every message of a chat."""
     if isinstance(value, list):
         return "\n\n".join(filter(None, map(whole_text, value)))
+    if isinstance(value, dict) and isinstance(value.get("title"), list):  # A column for each, as in HotpotQA.
+        cells = [cell for cell in value.values() if isinstance(cell, list)]
+        return whole_text([list(parts) for parts in zip_longest(*cells)])
     if isinstance(value, dict):
         said = [value[key] for key in ("title", "content", "text", "sentences") if key in value]
         return whole_text(said) if said else as_text(value)

@@ -75,6 +75,8 @@ def stream_tasks(
         if all(map(is_blank, row.values())):
             continue
         cells = with_fields(row)
+        if row.get("answer", "") is None and not is_blank(row.get("label")):  # As AGIEval's choices have it.
+            cells = cells | {"answer": row["label"]}
         found = wanted.require(cells, where)
         fields = {name: cells[column] for name, column in found.items()}
         if (accepted := _accepted_answers(fields.get("answer"), row)) is not None:
@@ -85,7 +87,10 @@ def stream_tasks(
         fields = {name: value for name, value in fields.items() if not is_blank(value)}
         for needed in required:
             if needed not in fields:
-                raise InputError(f"{where}: {found[needed]!r} is empty. Fill it in, or remove the row.")
+                raise InputError(
+                    f"{where}: {found[needed]!r} is empty. Fill it in, remove the row, "
+                    f'or name another column with columns="{needed}=NAME".'
+                )
         is_empty = False
         yield Task(fields, row, where, found)
     if is_empty:

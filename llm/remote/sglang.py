@@ -1,4 +1,4 @@
-"""SGLang's native routes, as of 1.0."""
+"""SGLang's native routes, from 0.5.23 to 1.0."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -70,13 +70,16 @@ class SGLang(Engine):
         await self._order("/unload_lora_adapter", {"lora_name": name})
 
     async def release_memory(self) -> None:
+        await self.flush_cache()  # It waits for the last batch to leave, and a release does not.
         await self._order("/release_memory_occupation", _RELEASED)
 
     async def resume_memory(self) -> None:
         await self._order("/resume_memory_occupation", _RELEASED)
 
     async def recover(self) -> None:
-        await self._attempt("/resume_memory_occupation", _RELEASED)
+        # Before 1.0, waking a server that is awake kills it, and nothing says whether it is.
+        if not (await self._server_info("version")).startswith("0."):
+            await self._attempt("/resume_memory_occupation", _RELEASED)
         await self._attempt("/end_weight_update", {})
 
     async def count_workers(self) -> int:

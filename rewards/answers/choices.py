@@ -9,6 +9,7 @@ from spicegym.rewards.answers.spans import states, unwrapped
 from spicegym.text import as_number, mentions, same_text
 
 _FEWEST_LISTED = 3
+_NEAR_WORDS = 4
 _LISTED = re.compile(r"(?<![^\s,;])\(?([A-Z])[).:]\s|\(([A-Z])\)|^([1-9])[).]\s|^\(([1-9])\)", re.MULTILINE)
 _LABEL = r"(?:[A-Z]|\d\d?)"
 _ALONE = re.compile(rf"(?i)(?:(?:option|choice|letter) )?[(\[{{]? ?({_LABEL}) ?[)\]}}]?[.:]?")
@@ -19,15 +20,19 @@ _MARK = re.compile(
     r"|\b(?:is|be|it['’]s) ([A-Z])(?=[.):]?$|[.):] | \()"
 )
 _ANOTHER = re.compile(
-    rf"(?<![\w'])\( ?[A-Z] ?\)|(?<![\w(]){_LABEL}\) |(?:^|\b(?:or|and) |[,/&] ?)[A-Z](?![\w']| [a-z])"
+    rf"(?<![\w'])\( ?[A-Za-z] ?\)|(?<![\w(]){_LABEL}\) |(?:^|\b(?:or|and) |[,/&] ?)[A-Z](?![\w']| [a-z])"
     r"|(?:^| )[A-Z][.:] "
 )
 _RULED_OUT = re.compile(r",? (?:and )?(?:not|rather than) \(?[A-Z]\)?(?!\w)")
 _HEDGE = re.compile(r"(?i)\b(?:or|either|maybe|perhaps|possibly|could be|might be)\b")
 _DENIED_BEFORE = re.compile(
     r"(?i)(?:\b(?:not|neither|nor|except|but|eliminate|rules? out|than)|n['’]t)(?: be)?(?: the)?\W*$"
+    r"|\b(?:unlikely|whether|doubt)\b"
 )
-_DENIED_AFTER = re.compile(r"(?i)(?:(?:is|was|seems) (?:not|wrong|incorrect|false)|isn['’]t|cannot)\b")
+_DENIED_AFTER = re.compile(
+    r"(?i)(?:(?:is|was|seems) (?:not|false)|isn['’]t|cannot"
+    r"|\W*(?:\w+ ){0,3}(?:wrong|incorrect|ruled out|eliminated|trap|tempting))\b"
+)
 _BETWEEN = " .:,-–—"
 
 
@@ -93,20 +98,24 @@ def _stands_alone(before: str, after: str, place: int, options: Sequence[str]) -
         "" if found is not None else side.replace(own, "", 1) if own else side
         for side, found in zip((before, after), named, strict=True)
     )
+    beside = " ".join([*before.split()[-2:], ",", after])
     others = (unwrapped(option) for option in options if option != options[place])
     return not (
-        _HEDGE.search(f"{before} {after}")
+        _HEDGE.search(" ".join([before, *after.split()[:_NEAR_WORDS]]))
         or _DENIED_BEFORE.search(before)
         or _DENIED_AFTER.match(after.strip())
         or _ANOTHER.search(after.strip())
         or re.search(r"(?<![\w'])\(?[A-Z]\)?(?:,|/| and) ?$", before)
-        or any(mentions(after, other) and not mentions(own, other) for other in others)
+        or (len(after.split()) <= 2 * _NEAR_WORDS and re.search(r"(?<![\w'°])[B-HJ](?![\w'])", after))
+        or any(mentions(beside, other) and not mentions(own, other) for other in others)
     )
 
 
 def listed_choice(question: str, gold: str) -> tuple[list[str], list[str], int] | None:
     """The labels and options that a question lists itself, and the place of `gold`, if it is one."""
     labels, options = listed_options(question)
+    if labels[:1] == ["1"] and "how many" in question.lower():
+        return None
     # Numbered lines are more often premises than options, and beside numbers a digit could mean either.
     if not options or (
         labels[0] == "1" and (not label_of(gold) or any(as_number(o) is not None for o in options))

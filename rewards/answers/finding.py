@@ -19,21 +19,28 @@ _UNBRACED_BOX = re.compile(r"\\boxed +([\w.-]*\w)")
 _TAGGED = re.compile(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{1,200}>>|<\|\w{1,20}\|>|</s>")
 _VERB = r"(?:is|(?:would|will|should|must) be|seems to be|ist|lautet|est|es)\b"
+_NOUN = (
+    "".join(
+        f"(?<!{word} )"
+        for word in ("this", "that", "wrong", "incorrect", "of the", "verify the", "check the")
+    )
+    + r"\b(?:answer|antwort|réponse|respuesta)|\b(?:correct|best|right|final) (?:option|choice)|^[#* ]*ans"
+)
+_HOW_IT_IS_KNOWN = r" (?:found|obtained|based|derived|calculated|supported|stated|mentioned) (?!to be|as )"
 _ANNOUNCEMENT = re.compile(
-    r"(?i:(?:(?<!this )(?<!that )(?<!wrong )(?<!incorrect )\b(?:answer|antwort|réponse|respuesta)"
-    r"|\b(?:correct|best|right|final) (?:option|choice)|^[#* ]*ans)\b"
-    rf"(?: to [^.:=]{{1,60}}?)?[*_ ]{{0,4}}(?:{_VERB}|[:：=]|[-–—] )|^[#* ]*final answer\b"
-    r"|答案[是为為:：]+)(?:[:*]{0,3} ?(?i:(?:the )?(?:final |correct )?answer(?: is\b|:)))?"
-    r"|^####(?= ?[-$\d\\(])"
+    rf"(?i:(?:{_NOUN})\b(?: to [^.:=]{{1,60}}?)?[*_\" ]{{0,4}}(?:{_VERB}(?!{_HOW_IT_IS_KNOWN})|[:：=]|[-–—] )"
+    r"|^[#* ]*final answer\b|答案[是为為:：]+)"
+    r"(?:[:*]{0,3} ?(?i:(?:the )?(?:final |correct )?answer(?: is\b|:)))?|^####(?= ?[-$\d\\(])"
 )
 _GSM8K_MARK = re.compile("^A:")
 _AFTERTHOUGHT = re.compile(
-    r"(?i)(?:[\s$.,(]|\\[)\]]){0,9}(?:or|maybe|perhaps|possibly|alternatively)\b,?"
+    r"(?i)(?:[\s$.,(]|\\[)\]]){0,9}(?:or|maybe|perhaps|possibly|alternatively"
+    r"|(?:but )?it (?:could|may|might)(?: also)? be|(?:however|but)(?=,? \S+ is also))\b,?"
     r"(?: (?:maybe|perhaps|possibly|it is|it could be))? *"
     r"(?=(?P<formula>(?:\\\(|\$)?-?(?:\d|\\[a-z]|[a-z]\b))?)"
     r"(?P<rival>[^\n]{1,80}?)\)?(?:\.\s|\.?$|\n)"
 )
-_RETRACTION = re.compile(r"(?i)(?:but )?(?:wait|actually|sorry|oops|correction|no)[,:!]")
+_RETRACTION = re.compile(r"(?i)(?:but )?(?:wait|actually|sorry|oops|correction|no)[,:!]|Actually\b")
 _WORKING = re.compile(r"[=≈]|\\approx")
 _YES_OR_NO = re.compile(
     r"(?i)[\W_]*(?:(?:final )?(?:verdict|answer)[\W_]*)?(yes|no)\b"
@@ -63,7 +70,9 @@ def find_answer(reply: str, *, maths: bool = False, question: str = "") -> Answe
     if "<think>" in reply:
         return None
     box, tag = max(reply.rfind("\\boxed"), reply.rfind("\\fbox")), reply.rfind("<answer>")
-    if tag > box and (box < 0 or "</answer>" in reply[tag:]):
+    if tag > box and (
+        box < 0 or ("</answer>" in reply[tag:] and (not maths or re.search(r"\d", reply[tag:])))
+    ):
         return _tagged(reply[max(0, tag - WINDOW) :])
     if box >= 0:
         return _boxed(reply[max(0, box - WINDOW) : box + WINDOW], maths)
@@ -73,7 +82,7 @@ def find_answer(reply: str, *, maths: bool = False, question: str = "") -> Answe
     if announced := _announced(lines, maths):
         return announced
     closing = statements.closing([sentence for line in lines for sentence in line], maths, question)
-    cores = (statements.core(statements.conclusion(sentence), maths) for sentence in closing)
+    cores = (statements.core(statements.conclusion(sentence, maths), maths) for sentence in closing)
     return _answer(cores, closing[-1], is_marked=False) if closing else None
 
 
@@ -184,6 +193,7 @@ def _announced(lines: Sequence[Sequence[str]], maths: bool) -> Answer | None:
         for place, sentence in enumerate(line):
             marker = _marker(sentence, maths)
             said = statements.without_stray_emphasis(sentence, marker.end()) if marker else ""
+            said = said.removesuffix("}").strip('" ') if marker and sentence.startswith('{"') else said
             if marker and said.strip("*.$ "):
                 rivals = _are_rivals(between + sentence[: marker.end()], before=lead_in)
                 if marker[0] in ("####", "A:"):  # A data set's own marker outranks the prose before it.

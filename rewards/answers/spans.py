@@ -10,6 +10,7 @@ from decimal import Decimal
 
 from spicegym.corpus.splitter import sentences
 from spicegym.rewards.answers.statements import without_fonts
+from spicegym.rewards.math.vocabulary import MEANINGFUL_WORDS
 from spicegym.text import CURRENCY_SIGNS, NUMBER_IN_WORDS, as_number, keys, lemma, same_text, spelt_number
 
 
@@ -31,10 +32,9 @@ _BOUNDS = _set(
     """not no never nor neither than least most before after over under above below until since except near
     and between up"""
 )
-_HEDGES = _set("or either maybe perhaps possibly could might guess unsure alternatively")
-_SCALES = _set(
-    """dozen hundred thousand million billion trillion half halves third thirds quarter quarters twice double
-    minus negative plus squared cubed root more less fewer wrong incorrect false but bc bce k"""
+_HEDGES = _set("or either maybe perhaps possibly could might guess unsure alternatively doubt unlikely")
+_SCALES = (MEANINGFUL_WORDS - {"from"}) | _set(
+    "dozen hundred thousand million billion trillion tenth fifth hundredth pi sqrt log ln bc bce k"
 )
 _CONTRACTION = re.compile(r"(?:n't|'s|'m|'d|'re)$")
 _DEGREE = re.compile(r"(?:er|st|^more|^less|^worse)$")  # "Highest" is not "higher".
@@ -101,6 +101,8 @@ def _states(said: list[str], gold: list[str], asked: list[str]) -> bool:
         return False
     if FILLER.union(asked).issuperset(gold):  # An echo of the question holds it too.
         return FILLER.issuperset(before + after) and len(before + after) <= 4
+    if after[:1] == ["in"] and re.fullmatch(r"\d{4}", "".join(after[1:])) and "".join(gold).isalpha():
+        after = []  # A year is no rival to a name.
     others = Counter(before + after) - Counter(asked)
     return FILLER.issuperset(others) and _is_unqualified(before, after, asked)
 
@@ -128,7 +130,6 @@ class Quantity:
 def as_quantity(gold: str) -> Quantity | None:
     """A text that is a number and perhaps its unit. A date or a name is none."""
     text = re.sub(r"^(?:about|around|approximately|roughly|some) ", "", unwrapped(gold))
-    text = re.sub(r"(?<=\d) \(([a-z ]+)\)$", r" \1", text)  # As ASDiv writes a unit.
     if (number := as_number(text)) is not None and "$" not in text:
         return Quantity(number)
     found = _QUANTITY.fullmatch(text)
@@ -153,7 +154,7 @@ def quantity_in(text: str, question: str, passage: str) -> Quantity | None:
     others = set(Counter(before + after) - Counter(asked)) - FILLER
     unit = set(words_of(quantity.unit if quantity else "")) - set(asked)
     is_plain = all(word.isalpha() and len(word) > 1 for word in others) and len(others) <= _MOST_OTHER_WORDS
-    is_doubted = (others | unit) & (_BOUNDS | _HEDGES) or others & _SCALES
+    is_doubted = (others | unit) & (_BOUNDS | _HEDGES) - {"and"} or others & _SCALES
     is_copied = len(others.intersection(words_of(passage))) > _MOST_COPIED_WORDS
     is_sure = is_plain and not is_doubted and not is_copied and _is_unqualified(before, after, asked)
     return quantity if is_sure else None
@@ -182,6 +183,8 @@ def same_quantity(gold: Quantity, given: Quantity, question: str, passage: str) 
         adds_a_unit = (is_free or (is_quoted and not ours)) and not theirs & _SCALES
         if ours == theirs or (ours | theirs) <= asked or adds_a_unit:
             return True
+    if counted and "%" in theirs - ours:
+        return False
     if not (ours or theirs or (gold.sign and given.sign)):
         return False
     if not theirs and not given.sign and not ours & _SCALES and not _ASKS_AMOUNT.search(question):

@@ -11,8 +11,11 @@ REVISION = re.compile(
     r"(?i)\b(?:wait|actually|mistake|wrong|error|oops|sorry|no|correct\w*|but|however|instead|re-?check\w*"
     r"|final\w*|therefore|thus|hence|so|then)\b"
 )
-_DOUBT = re.compile(r"(?i)\b(?:not|wrong|incorrect|mistake)\b|n['’]t\b")
-_SECOND_THOUGHT = re.compile(r"(?i)\b(?:wait|actually|mistake|oops|sorry|however|instead|maybe|perhaps)\b")
+_DOUBT = re.compile(r"(?i)\b(?:not|wrong|incorrect|mistake|doubt|unlikely|tempting)\b|n['’]t\b")
+_SECOND_THOUGHT = re.compile(
+    r"(?i)\b(?:wait|actually|mistake|oops|sorry|however|instead|maybe|perhaps"
+    r"|(?:may|might|could) (?:also )?be)\b"
+)
 _DISPLAY = re.compile(
     r"(?s)\$\$.{1,2000}?\$\$|\\\[.{1,2000}?\\\]|"
     r"\\begin\{.{1,2000}?\\end\{|\[\s{0,9}\[.{1,500}?\]\s{0,9}\]"
@@ -26,11 +29,14 @@ _INSTRUCTION = re.compile(
     r"(?i)(?:(?:problem|question): )?(?:please )?(?:find|solve|compute|calculate|evaluate|determine|simplify"
     r"|express|write|give|enter|round|convert|put|let(?! me\b)|suppose|what|how)\b"
 )
-_PLEASANTRY = re.compile(r"(?i)(?:I )?hope (?:that|this|it)\b|(?:please )?let me know|feel free|\W+$")
+_PLEASANTRY = re.compile(
+    r"(?i)(?:I )?hope (?:that|this|it)\b|(?:please )?let me know|feel free"
+    r"|(?:would|do) you (?:like|want)|\W+$"
+)
 _MATHEMATICS = re.compile(r"[\d$=<>≤≥\\^]")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?|\.$")
 _ITEM = re.compile(r"[-*•] |\(?(?:[A-Z]|\d\d?)[.)] ")
-_REASON = re.compile(r"(?<=\S),? \(?(?:because|since|which|as shown)\b|, (?:who|as)\b")
+_REASON = re.compile(r"(?<=\S),? \(?(?:because|since|which|as shown)\b|, (?:who|while|as(?! well))\b")
 _PREMISE = re.compile(
     r"(?i)(?:if|since|because|as|given|from|using|solving|dividing|adding|subtracting|multiplying)\b.*?, "
     r"(?![^()\[\]{}]*[)\]}])"
@@ -41,10 +47,12 @@ _INFERENCE = re.compile(
 )
 _BOLD = re.compile(r"(?<![\w)*])\*\*(?=\S)([^*\n]{1,400}?)(?<![\s:])\*\*(?![\w:*(])")
 _QUOTED = re.compile(r'["“]([^"“”]+)["”] (?!and\b)[a-z][^"“”]*$')
-_BESIDE_A_VALUE = re.compile(
-    r"(?i)(?:[-+*/^=<>≤≥×÷$€£]|\\[a-z]+|\b(?:than|least|most|before|after|over|under|to|and|minus|negative"
-    r"|twice|half of|plus|times))\s*$"
+_BEFORE_A_PART = re.compile(
+    r"(?i)(?:[-+*/^=<>≤≥×÷$€£;]|\\[a-z]+|(?<!\bso)(?<!thus)(?<!fore)(?<!hence)(?<!\bthen)(?<!\bwell),"
+    r"|\b(?:than|least|most|before|after|over|under|to|and|minus|negative|twice|plus|times)"
+    r"|(?<!total )(?<!sum )(?<!cost )(?<!speed )(?<!area )(?<!value )(?<!made )\bof)\s*$"
 )
+_AFTER_A_PART = re.compile(r"\s*[-+*/^=<>≤≥×÷;]|,? and\b|, (?:\*|\d|[A-Z]|as well)|['’]s")
 _NEXT_WORD = re.compile(
     r"[^\s.,;!?]*(?: (?!(?:is|are|was|were|in|on|at|to|of|for|by|with|from|each|every|when)\b)[^\s.,;!?]+)?"
 )
@@ -127,36 +135,48 @@ def _are_alike(earlier: str, last: str, maths: bool) -> bool:
     return bool(listed or shared or (_is_bare(earlier) and _is_bare(last) and not earlier.endswith("?")))
 
 
-def conclusion(sentence: str) -> str:
+def conclusion(sentence: str, maths: bool) -> str:
     """The B of "If A, then B" or "A, so B", where A is mathematics. Several conditions make a definition."""
     if len(re.findall(r"(?i)\b(?:if|otherwise|first)\b", sentence)) > sentence.lower().startswith("if "):
         return sentence
     step = [_PREMISE.match(sentence), *_INFERENCE.finditer(sentence)][-1]
     if not step or not re.search(r"[=<>≤≥]|\\[lg]e", premise := sentence[: step.start() or step.end()]):
         return sentence
-    return sentence if HEDGE.match(premise) else sentence[step.end() :].strip() or sentence
+    if HEDGE.match(premise) or not (rest := sentence[step.end() :].strip()):
+        return sentence
+    # "x = 2, so we are done" has its result first.
+    is_remark = step.start() and not (_MATHEMATICS.search(rest) or _DOUBT.search(rest) or "no " in rest)
+    return premise if is_remark and re.match(r"(?:we|the|it|this|that)\b", rest) and maths else rest
 
 
 def core(statement: str, maths: bool) -> str:
-    """What is in bold, or else the statement without the reason that it gives."""
-    bolds = [*_BOLD.finditer(statement)]
-    if len(bolds) == 1 and (not maths or _MATHEMATICS.search(bolds[0][1])):
-        before, after = statement[: bolds[0].start()], _without_reason(statement[bolds[0].end() - 1 :])[1:]
-        around = f"{before} {after}"
-        is_alone = not re.match(r"\s*[-+*/^=<>≤≥×÷]|,? and\b|, (?:\*|\d|[A-Z])", after)
-        if is_alone and not (HEDGE.search(around) or _DOUBT.search(around) or _BESIDE_A_VALUE.search(before)):
-            unit = _NEXT_WORD.match(after) if bolds[0][1][-1].isdigit() else None
-            return bolds[0][1] + (unit[0] if unit else "")
-    quoted = (
-        None if maths or HEDGE.search(statement) or _DOUBT.search(statement) else _QUOTED.match(statement)
-    )
+    """What is in bold or in quotes, or else the statement without the reason that it gives."""
+    if bold := _only_bold(statement, maths):
+        return bold
+    is_sure = not (maths or HEDGE.search(statement) or _DOUBT.search(statement))
+    quoted = _QUOTED.match(statement) if is_sure else None
     return quoted[1] if quoted else _without_reason(statement)
+
+
+def _only_bold(statement: str, maths: bool) -> str | None:
+    """With a number's unit. None if it is one item of a list, or the words around it doubt or change it."""
+    bolds = [*_BOLD.finditer(statement)]
+    if len(bolds) != 1 or (maths and not _MATHEMATICS.search(bolds[0][1])):
+        return None
+    bold = bolds[0]
+    before, after = statement[: bold.start()], _without_reason(statement[bold.end() - 1 :])[1:]
+    if _BEFORE_A_PART.search(before) or _AFTER_A_PART.match(after) or re.match(r"\$?-?[\d.]+\$?,", before):
+        return None
+    if HEDGE.search(f"{before} {after}") or _DOUBT.search(f"{before} {after}"):
+        return None
+    unit = _NEXT_WORD.match(after) if bold[1][-1].isdigit() else None
+    return bold[1] + (unit[0] if unit else "")
 
 
 def _without_reason(statement: str) -> str:
     reason = _REASON.search(statement)
-    doubts = reason and re.search(r"\b(?:maybe|perhaps|could (?:also )?be|might|is wrong)\b", statement)
-    return statement[: reason.start()] if reason and not doubts else statement
+    doubts = r"\b(?:maybe|perhaps|could (?:also )?be|might|is wrong|is also)\b|, or\b"
+    return statement[: reason.start()] if reason and not re.search(doubts, statement) else statement
 
 
 def without_stray_emphasis(sentence: str, start: int) -> str:

@@ -97,11 +97,13 @@ def _as_choice_or_words(gold: str, reply: str, problem: str) -> Verdict | None:
 
 
 def _all_equations(reply: str, gold: str, found: Answer | None) -> str:
-    """A reply that is only equations, a line each, where the reference has as many."""
+    """Those of a reply's lines or of its closing sentence, where the reference has as many."""
     if gold.count("=") < 2 or found is None or found.is_marked or len(reply) > MAX_ANSWER_LENGTH:
         return ""
     lines = [line.strip() for line in reply.splitlines() if line.strip()]
-    return ", ".join(lines) if len(lines) == gold.count("=") and all("=" in line for line in lines) else ""
+    if len(lines) == gold.count("=") and all("=" in line for line in lines):
+        return ", ".join(lines)
+    return found.sentence if found.sentence.count("=") == gold.count("=") > found.text.count("=") else ""
 
 
 def _same_plain_number(gold: str, answer: str, form_matters: bool) -> bool | None:

@@ -49,9 +49,10 @@ _PRICE = re.compile(r"(?<!\\)\$(?=\d[\d,.]*(?:$| [A-Za-z]{3}))")
 _BETWEEN_EQUATIONS = re.compile(
     r"(=(?:(?!\b(?:and|or|if|for|when|where|with|so|then)\b)[^=,;]){0,200}?[\w)}\]°%])(?<![a-z]{2})"
     r"(?:(?:\$\s+\$|\\[)\]]\s*\\[(\[]|\s*(?:\n|\\q?quad\b|\\\\(?![a-z]))[\s$]*)+"
-    r"(?=[\w\\(-][^=,;\n]{0,80}=)(?!\\text|\\mbox|\\(?:Right|Leftright)arrow|\\implies|[a-z]{2,} )"
-    r"|(?<=\d)(?: |\\[;, ])+(?=[A-Za-z](?:_\w)? ?=))"
+    r"(?=[\w\\(-][^=,;\n]{0,80}=)(?!\\text|\\mbox|\\(?:Right|Leftright)arrow|\\implies|[a-z]{2,} ))"
 )
+# A mere space parts them only between letters of one series, since `d = 2 r = 12` is a chain.
+_IN_SERIES = re.compile(r"\b([a-z])(_\d)? ?=[^=,;]{0,40}?\d(?=(?: |\\[;, ])+([a-z])(_\d)? ?=)")
 _COMMAND = re.compile(r"(?s)\\([A-Za-z]+|.)")
 _WRAPPER = re.compile(
     r"\\(?:(text(?:bf|it|rm|sf|tt|normal|up)?|mbox|mathrm|operatorname\*?)|boxed|fbox|underline|vec|bm"
@@ -124,7 +125,7 @@ def normalise(text: str) -> str:
     if text.count("$") == 1:
         text = _PRICE.sub("¤", text)
     if text.count("=") > 1 and "\\begin" not in text:
-        text = _BETWEEN_EQUATIONS.sub(r"\1, ", text)
+        text = _IN_SERIES.sub(_with_comma, _BETWEEN_EQUATIONS.sub(r"\1, ", text))
     text = text.translate(_LOOK_ALIKES)
     if not text.isascii():
         text = _SUPERSCRIPTS.sub(r"^{\g<0>}", _SUBSCRIPTS.sub(r"_{\g<0>}", text))
@@ -136,6 +137,11 @@ def normalise(text: str) -> str:
         text = _COMMAND.sub(_spell, apply(_LATEX_RULES, text))
         text = _brace_arguments(_unwrap(text))
     return apply(_PLAIN_RULES, text).strip()
+
+
+def _with_comma(equation: re.Match[str]) -> str:
+    step = ord(equation[3]) - ord(equation[1])
+    return equation[0] + "," * (abs(step) == 1 or (step == 0 and equation[2] != equation[4]))
 
 
 def _as_fraction(glyph: re.Match[str]) -> str:

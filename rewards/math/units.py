@@ -59,7 +59,7 @@ def _look_up(word: str) -> tuple[Fraction, dict[str, int]] | None:
     units = registry()
     if not (readings := units.parse_unit_name(word) or units.parse_unit_name(word.lower())):
         return None
-    prefix, name, _ = readings[0]
+    prefix, name, _ = min(readings, key=lambda reading: len(reading[0]))  # "amps" are not atto-mps.
     if name.startswith("degree_"):  # A scale with an offset has no factor to any other.
         return Fraction(1), {name: 1}
     size, base = units.get_root_units(prefix + name)

@@ -27,6 +27,12 @@ CHOICES = {
     "SAT": {"question": ASKS, "options": "A) iron B) mercury C) tin D) zinc", "Answer": "B"},
     "AQuA": {"question": ASKS, "options": [f"{k}){t}" for k, t in LETTERED.items()], "correct": "B"},
     "by letter": {"question": ASKS, "options": LETTERED, "label": "B"},
+    "AGIEval": {
+        "question": ASKS,
+        "options": [f"({k}){t}" for k, t in LETTERED.items()],
+        "label": "B",
+        "answer": None,
+    },
     "a column each": {"Question": ASKS, **LETTERED, "Answer": "B"},
     "named columns": {
         "question": ASKS,
@@ -52,6 +58,7 @@ SUMS = {
     },
     "TriviaQA": {"question": f"{FACTS} {SUM}", "answer": {"aliases": ["two dozen"], "value": "24"}},
     "several passages": {"context": ["Jars are glass.", FACTS], "question": SUM, "answer": "24"},
+    "HotpotQA": {"context": {"title": ["Shelf"], "sentences": [[FACTS]]}, "question": SUM, "answer": "24"},
     "flat SQuAD": {"context": FACTS, "questions": [{"question": SUM, "answers": [{"text": "24"}]}]},
 }
 
@@ -118,6 +125,11 @@ def test_a_numeric_key_is_read_in_the_one_way_that_suits_every_row(tmp_path):
     assert [paid(2, columns=f"{key}=answer") for key in ("index0", "index1", "option_text")] == [2, 1, 1]
 
 
+def test_an_option_in_one_cell_may_hold_a_label(tmp_path):
+    row = {"question": "Which?", "options": "A) $P(A)$ B) Line B. It is flat C) 1", "Answer": "A"}
+    assert "A) $P(A)$\nB) Line B. It is flat\nC) 1" in played(ENVS[0], saved(tmp_path, [row]), ["A"])[0]
+
+
 def test_mmlus_own_files_have_no_header(tmp_path):
     path = saved(tmp_path, [[ASKS, *METALS, "B"], ["Which rusts?", *METALS, "A"]], ".csv")
     assert played(ENVS[0], path, "AB")[1] == [0, 1]
@@ -127,8 +139,8 @@ def test_mmlus_own_files_have_no_header(tmp_path):
 def test_a_list_is_all_the_roots_or_else_several_right_answers(tmp_path):
     roots = saved(tmp_path, [{"question": "Solve x^2 + 6 = 5x.", "answer": [2, 3]}])
     assert played(ENVS[1], roots, ["3, 2", "2"])[1] == [1, 0]
-    names = saved(tmp_path, [{"question": "Who wrote it?", "answer": ["Twain", "Clemens"]}])
-    assert played(ENVS[0], names, ["Twain", "Clemens"])[1] == [1, 1]
+    names = saved(tmp_path, [{"question": "When did all four meet?", "answer": ["1962", "18 May 1962"]}])
+    assert played(ENVS[0], names, ["1962", "18 May 1962"])[1] == [1, 1]
 
 
 @pytest.mark.parametrize("name", ENVS)

@@ -161,6 +161,12 @@ def test_a_server_that_a_killed_run_left_asleep_is_woken(serve, connect, kind):
     assert run_sync(asking(connect(server.spec, server_patience=0))).text
 
 
+def test_an_older_sglang_is_not_woken_while_it_is_awake(serve, connect):
+    server = serve()
+    server.info = {"version": "0.5.23"}
+    assert run_sync(asking(connect(server.spec))).text and not server.has_crashed
+
+
 def test_an_update_waits_for_a_scheduler_that_still_holds_its_last_batch(serve, connect):
     server = serve()
     model, server.holds_a_batch = connect(server.spec), True

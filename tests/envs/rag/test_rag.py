@@ -42,7 +42,7 @@ def marked(question, gold, reply):
         ("Oda Brill or Ann Lee", "wrong"),
         ("Ann Lee, Oda Brill", "wrong"),
         ("Velm was not founded by Oda Brill.", "wrong"),
-        ("The town of Velm was founded by Oda Brill in 1200.", "wrong"),
+        ("The town of Velm was founded by Oda Brill in 1200.", "correct"),
         ("I don't know, but perhaps Oda Brill.", "wrong"),
         ("<think>Answer: Oda Brill", "wrong"),
         ("Who founded Velm?", "wrong"),
