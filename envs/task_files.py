@@ -199,13 +199,13 @@ def _listed(text: str) -> Any:
 def _has_numeric_key(task: Task, options: _Options) -> bool:
     key = task.text("answer")
     is_told = options.right is not None or key in options.labels
-    return bool(options.texts and re.fullmatch(r"\d{1,9}", key)) and not is_told
+    return bool(options.texts and re.fullmatch(r"\d{1,9}(?:\.0)?", key)) and not is_told
 
 
 def _read_key(key: str, task: Task, options: _Options) -> int | None:
     if key == "option_text":
         return option_with_text(task.text("answer"), options.texts)
-    place = int(task.text("answer")) - (key == "index1")
+    place = int(float(task.text("answer"))) - (key == "index1")
     return place if 0 <= place < len(options.texts) else None
 
 
@@ -215,7 +215,7 @@ def _key_of(rows: Sequence[tuple[Task, _Options]]) -> str:
     suited = [key for key in _KEYS if None not in readings[key]]
     if len({tuple(readings[key]) for key in suited}) == 1:
         return suited[0]
-    if suited[:1] == ["index0"] and all(type(task["answer"]) is int for task, _ in rows):
+    if suited[:1] == ["index0"] and not any(isinstance(task["answer"], str) for task, _ in rows):
         return "index0"  # As MMLU and most typed data sets count.
     if "option_text" in suited and all(isinstance(task.get("options"), list | dict) for task, _ in rows):
         return "option_text"  # A typed file that meant a position would not have quoted it.

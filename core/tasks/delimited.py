@@ -14,7 +14,7 @@ _HEADER_WITHIN = 50  # rows that are not blank
 _SAMPLE = 1_000_000  # characters
 _MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
 # A spreadsheet parts its cells by semicolons where the comma is its decimal sign. 1,250 may be either.
-_DECIMAL_COMMA = re.compile(r"-?(?:(?:\d+|\d{1,3}(?:\.\d{3})+),(?:\d{1,2}|\d{4,})|0,\d{3})")
+_DECIMAL_COMMA = re.compile(r"-?(?:(?:\d+|\d{1,3}(?:[.\s]\d{3})+),(?:\d{1,2}|\d{4,})|0,\d{3})")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
@@ -57,7 +57,7 @@ def read_delimited(text: IO[str], name: str, columns: Columns) -> Iterator[tuple
                 cells += [""] * (len(header) - len(cells))
                 row = {column: cell for column, cell in zip(header, cells, strict=False) if column}
                 if answers and _DECIMAL_COMMA.fullmatch(row[answers]):
-                    row[answers] = row[answers].replace(".", "").replace(",", ".")
+                    row[answers] = re.sub(r"[.\s]", "", row[answers]).replace(",", ".")
                 yield row, where
     except csv.Error as error:
         cause = (

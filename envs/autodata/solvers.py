@@ -11,7 +11,7 @@ from spicegym.envs.autodata.rubrics import Criterion, mark
 from spicegym.envs.spice import flaws, reader
 from spicegym.episodes import Episode, Turn
 from spicegym.model import Model, Reply
-from spicegym.rewards.answers.finding import final_answer
+from spicegym.rewards.answers.finding import exact_answer
 from spicegym.rewards.answers.question import Question
 from spicegym.seeds import derive_seed
 from spicegym.text import mentions
@@ -58,7 +58,7 @@ def _by_rule(role: str, passage: str, question: Question, rng: Random) -> str:
 
 async def _is_right(question: Question, reply: str) -> bool:
     """A right answer inside a sentence counts. Otherwise a solver's wordiness would pass for difficulty."""
-    answer = final_answer(reply)
+    answer = exact_answer(reply)
     if await question.is_answered_by(reply) or flaws.is_nearly(question, answer):
         return True
     opening = " ".join(answer.split()[:_ONE_SENTENCE])

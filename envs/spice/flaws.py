@@ -90,7 +90,7 @@ def repeat_key(question: Question) -> str:
 
 
 def is_nearly(question: Question, answer: str) -> bool:
-    """Whether an answer is only spelt or cut differently, as "in Warsaw" is. That is no difficulty."""
+    """Whether an answer is only spelt or cut differently, as "Warsaw city" is. That is no difficulty."""
     if question.type in ("choice", "expression") or re.search(r"\b(?:or|not)\b|[-−]\d|\d\.\d", answer):
         return False
     gold, given = english.stems(question.answer), english.stems(answer[:MAX_ANSWER_LENGTH])

@@ -23,7 +23,8 @@ def by_rules(question: Question, reply: str) -> tuple[bool | None, str]:
         verdict = assess(question.answer, reply, question.text, solved=_is_plain(question.answer))
         return verdict.equivalent, verdict.answer or ""
     verdict = make_question(question.text, [question.answer]).mark(reply)
-    return verdict.equivalent, verdict.answer or ""
+    # An answer for the judge may be a paragraph.
+    return verdict.equivalent, (verdict.answer or "") if verdict else exact_answer(reply)
 
 
 def by_library(library: Library, question: Question, reply: str) -> bool | None:

@@ -56,6 +56,8 @@ def unwrapped(text: str) -> str:
     text = re.sub(r"\*\*|__|`|\\[()\[\]]", "", without_fonts(text)).replace("{,}", ",")
     text = re.sub(r"(?<!\\)\$([^$]+)(?<![\s\\])\$(?!\d)", r"\1", text.replace("$$", ""))
     text = re.sub(r"\\([$%&#])", r"\1", re.sub(r"\\[ ,;]|~(?!\d)", " ", text))
+    if re.fullmatch(r"-?[1-9]\d{0,2}(?:\s\d{3})+(?:\.\d+)?\.?", text):
+        text = "".join(text.split())
     return " ".join(text.split()).removesuffix(".").strip("\"'“”‘’。 ").removesuffix(".").strip("*_ ") or text
 
 

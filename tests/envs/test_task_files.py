@@ -17,6 +17,7 @@ FACTS, SUM = "A shelf has 4 rows of 6 jars.", "How many jars are there?"
 LETTERED = dict(zip("ABCD", METALS, strict=True))
 CHOICES = {
     "MMLU": {"question": ASKS, "choices": METALS, "answer": 1},
+    "MMLU from a data frame": {"question": ASKS, "choices": METALS, "answer": 1.0},
     "MMLU-Pro": {"question": ASKS, "options": METALS, "answer": "B", "answer_index": 1},
     "ARC": {"question": ASKS, "choices": {"text": METALS, "label": list("ABCD")}, "answerKey": "B"},
     "ARC by digit": {"question": ASKS, "choices": {"text": METALS, "label": list("1234")}, "answerKey": "2"},
@@ -147,6 +148,9 @@ def test_a_list_is_all_the_roots_or_else_several_right_answers(tmp_path):
 def test_semicolons_go_with_decimal_commas(tmp_path, name):
     path = saved(tmp_path, [["question", "answer"], ["Was ist 5 durch 2?", "2,5"]], ".csv", delimiter=";")
     assert played(name, path, ["2.5", "2,5", "25"])[1] == [1, 1, 0]
+    for cell, value in (("1.250,5", "1250.5"), ("1\xa0250,5", "1250.5"), ("1\xa0250", "1250")):
+        path = saved(tmp_path, [["question", "answer"], ["Wie viel?", cell]], ".csv", delimiter=";")
+        assert played(name, path, [value])[1] == [1]
 
 
 def test_an_answer_of_unknown_fields_names_them(tmp_path):
