@@ -5,9 +5,9 @@ from typing import Any
 MAX_DEPTH = 50
 
 
-def is_shallow(value: Any) -> bool:
+def is_shallow(value: Any, levels: int = MAX_DEPTH) -> bool:
     level = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(levels):
         groups = (x.values() if isinstance(x, dict) else x for x in level if isinstance(x, list | dict))
         if not (level := [item for group in groups for item in group]):
             return True

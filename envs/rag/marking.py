@@ -14,7 +14,7 @@ REFUSAL = "I don't know."
 _LONGEST_REFUSAL = 600
 _DECLINING = re.compile(
     r"\b(?:not|no|unable|insufficient)\b.{0,50}\b(?:know|answer|say|tell|sure|find|determine|mention|provide"
-    r"|give|state|specify|contain|information|idea)\b|\b(?:unknown|unanswerable)\b"
+    r"|give|state|specify|contain|information|idea)\b|\b(?:unknown?|unanswerable)\b"
 )
 _OF_REFUSALS = (
     "you your sorry afraid unfortunately but and or these those any enough not no unable able can could "

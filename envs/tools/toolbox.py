@@ -79,7 +79,7 @@ class Tool:
             raise ToolError(f"{self.name}: {error!s:.200}") from None
         if len(text) > MAX_ARGUMENTS_LENGTH:
             raise ToolError(f"{self.name}: the arguments are over {MAX_ARGUMENTS_LENGTH:,} characters.")
-        if not is_shallow(arguments := json.loads(text)):
+        if not is_shallow(arguments := json.loads(text), levels=20):
             raise ToolError(f"{self.name}: the arguments are nested too deeply.")
         return dict(arguments)
 

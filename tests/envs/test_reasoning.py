@@ -11,7 +11,8 @@ import spicegym
 from spicegym.benchmarks import check
 from spicegym.benchmarks.reasoning_gym import survey
 from spicegym.envs.reasoning import library
-from spicegym.envs.reasoning.env import ReasoningGymEnv, read_answer, tagged
+from spicegym.envs.reasoning.env import ReasoningGymEnv, tagged
+from spicegym.rewards.answers.finding import exact_answer
 
 
 def play(env, answer_to, seed=0):
@@ -126,4 +127,4 @@ def test_bad_arguments_name_the_fix(arguments, message):
     ],
 )
 def test_one_answer_is_read_from_a_reply(reply, answer):
-    assert read_answer(reply) == answer
+    assert exact_answer(reply) == answer

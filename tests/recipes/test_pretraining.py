@@ -354,11 +354,15 @@ def on_images(igsp, tmp_path_factory):
     from transformers import AutoModel, BitImageProcessorPil, Dinov2Config
 
     root = tmp_path_factory.mktemp("images")
-    torch.manual_seed(0)
     config = Dinov2Config(
         hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=8, patch_size=4
     )
-    AutoModel.from_config(config).save_pretrained(root / "backbone")
+    backbone = AutoModel.from_config(config)
+    torch.manual_seed(0)
+    for weight in backbone.parameters():  # Versions of transformers draw them in different orders.
+        if weight.dim() > 1:
+            torch.nn.init.normal_(weight, std=0.1)
+    backbone.save_pretrained(root / "backbone")
     BitImageProcessorPil().save_pretrained(root / "backbone")
     for task, level in (("dark", 10), ("light", 200)):
         for label, (red, blue) in {"red": (40, 0), "blue": (0, 40)}.items():
