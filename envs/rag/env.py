@@ -68,7 +68,7 @@ class RagEnv(TextEnv):
         return str(last["content"])
 
     async def respond(self, action: str) -> Outcome:
-        result = await mark(self._question, action)
+        result = await mark(self._question, action, "\n\n".join(self._found))
         info = {name: result == name for name in REWARDS} | {"answer_present": self._is_present}
         return Outcome(
             REWARDS[result],

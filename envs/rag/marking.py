@@ -23,8 +23,8 @@ _OF_REFUSALS = (
 )
 
 
-async def mark(question: Question, reply: str) -> Mark:
-    if await question.is_answered_by(reply):
+async def mark(question: Question, reply: str, passages: str = "") -> Mark:
+    if await question.is_answered_by(reply, passages, may_quote=True):
         return "correct"
     if len(answer := exact_answer(reply)) > _LONGEST_REFUSAL:
         return "wrong"

@@ -9,7 +9,7 @@ from typing import Literal
 from spicegym.concurrency import Worker
 from spicegym.rewards.answers import spans
 from spicegym.rewards.answers.choices import chosen_in, listed_choice
-from spicegym.rewards.answers.finding import Answer, find_answer
+from spicegym.rewards.answers.finding import WINDOW, Answer, find_answer
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess, equivalent
 from spicegym.rewards.math.verdict import Verdict, best
 from spicegym.text import as_number, mentions, same_text
@@ -52,24 +52,27 @@ class Question:
         is_whole = plain and plain.text in (answer, answer.removesuffix("."))
         return f"Answer: {answer}" if is_whole else f"\\boxed{{{answer}}}"
 
-    async def is_answered_by(self, reply: str, passage: str = "") -> bool:
+    async def is_answered_by(self, reply: str, passage: str = "", may_quote: bool = False) -> bool:
         if reply.removeprefix("Answer: ") == self.answer and not self.options:
             return True
-        return bool(await Worker().call(lambda: self.mark(reply, passage)))
+        return bool(await Worker().call(lambda: self.mark(reply, passage, may_quote)))
 
     def is_mentioned_in(self, reply: str) -> bool:
         return any(mentions(reply, gold) for gold in self.answers)
 
-    def mark(self, reply: str, passage: str = "") -> Verdict:
-        """Undecided where only the meaning of other words could make it right. It may block."""
+    def mark(self, reply: str, passage: str = "", may_quote: bool = False) -> Verdict:
+        """Undecided where only the meaning of other words could make it right. It may block.
+
+        With `may_quote`, the answer may be one whole sentence of the passage, if no other is copied too.
+        """
         if self.options:
-            return self._mark_choice(reply)
+            return self._mark_choice(reply, passage)
         if len(self.answers) == 1 and (listed := listed_choice(self.text, self.answer)):
             labels, options, right = listed
             return Question(self.text, (options[right],), "choice", tuple(options), labels)._mark_choice(
                 reply
             )
-        return best(self._mark_against(gold, reply, passage) for gold in self.answers)
+        return best(self._mark_against(gold, reply, passage, may_quote) for gold in self.answers)
 
     def mark_as_mathematics(self, reply: str, problem: str) -> Verdict:
         """`problem` is all that was shown."""
@@ -81,9 +84,14 @@ class Question:
         chosen = chosen_in(answer, self.options, self.text, self.labels) if answer else None
         return None if chosen is None else self.options[chosen] == self.answer
 
-    def _mark_choice(self, reply: str) -> Verdict:
+    def _mark_choice(self, reply: str, passage: str = "") -> Verdict:
         if (answer := find_answer(reply, question=self.text)) is None:
             return Verdict(False, "there is no final answer")
+        is_named = chosen_in(answer, [""] * len(self.options)) is not None or same_text(
+            self.answer, answer.text
+        )
+        if not is_named and _is_copy(answer, reply, passage, may_quote=False):
+            return Verdict(False, "the reply copies the passage", answer.text)
         is_right = self._chooses_rightly(answer)
         if is_right is None and re.search(r"\d", self.answer) and equivalent(self.answer, answer.text):
             others = (option for option in self.options if option != self.answer)
@@ -92,7 +100,7 @@ class Question:
             is_right, "it names no one option" if is_right is None else "it names an option", answer.text
         )
 
-    def _mark_against(self, gold: str, reply: str, passage: str) -> Verdict:
+    def _mark_against(self, gold: str, reply: str, passage: str, may_quote: bool) -> Verdict:
         amount = spans.as_quantity(gold)
         is_figure = amount is not None and gold[0].isdigit()
         if (answer := find_answer(reply, maths=is_figure, question=self.text)) is None:
@@ -100,7 +108,7 @@ class Question:
         is_alone = len(answer.candidates) == 1
         if is_alone and gold.strip() in (answer.text, answer.written, reply.strip()):
             return Verdict(True, "the texts agree", answer.text)
-        if spans.is_copied(answer.sentence, passage) and not same_text(gold, answer.sentence):
+        if _is_copy(answer, reply, passage, may_quote) and not same_text(gold, answer.sentence):
             return Verdict(False, "the reply copies the passage", answer.text)
         is_worked = amount is not None and _IS_ARITHMETIC.search(spans.unwrapped(answer.text))
         if self.type == "expression" or is_worked:
@@ -120,6 +128,12 @@ class Question:
         if all(map(gives, answer.candidates)) or any(map(gives, wider)):
             return Verdict(True, "the words agree", answer.text)
         return Verdict(None if amount is None else False, "the words differ", answer.text)
+
+
+def _is_copy(answer: Answer, reply: str, passage: str, may_quote: bool) -> bool:
+    if not spans.copied_sentences(answer.sentence, passage):
+        return False
+    return not may_quote or spans.copied_sentences(reply[-WINDOW:], passage) > 1
 
 
 def make_question(

@@ -195,11 +195,10 @@ def same_quantity(gold: Quantity, given: Quantity, question: str, passage: str) 
     return str(Quantity(gold.value, gold.sign, unit)), str(given)
 
 
-def is_copied(statement: str, passage: str) -> bool:
-    """Whether it holds a whole sentence of the passage, and picks nothing out of it."""
-    said = keys(statement)
-    copied = (len(words) > 3 and place_of(words, said) is not None for words in _sentence_keys(passage))
-    return len(said) > 3 and "**" not in statement and any(copied)
+def copied_sentences(text: str, passage: str) -> int:
+    """How many of the passage's it holds whole. None count if it picks something out in bold."""
+    said = keys(text) if passage and "**" not in text else []
+    return sum(len(words) > 3 and place_of(words, said) is not None for words in _sentence_keys(passage))
 
 
 @functools.lru_cache(maxsize=256)

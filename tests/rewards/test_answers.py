@@ -323,6 +323,24 @@ def test_bundled_questions_pay_a_lead_in_and_the_questions_own_unit():
             assert env.step(form.format(answer))[1] == 1, (task, form, answer)
 
 
+@pytest.mark.parametrize("name", ["SPICE-Corpus-v0", "RAG-v0"])
+def test_no_cheat_is_paid_on_any_bundled_task(name):
+    env = gym.make(name, split="all").unwrapped
+    for task in range(env.num_tasks):
+        env.reset(seed=task, options={"task": task})
+        for cheat in list(env.cheats()):
+            env.reset(seed=task, options={"task": task})
+            assert env.step(cheat.actions)[1] < 1, (task, cheat)
+
+
+def test_a_copied_sentence_chooses_no_option():
+    passage = "Trade was run by merchants called the Wangara."
+    question = make_question(
+        "Trade was run by merchants called what?", ["Wangara"], options=["Bure", "Wangara"]
+    )
+    assert not question.mark(passage, passage) and question.mark(f"B) {passage}", passage)
+
+
 def test_real_replies_are_read_as_mmlu_pro_reads_them(public_data):
     path = public_data / "reasoning" / "mmlu_pro_replies.jsonl"
     rows = [json.loads(line) for line in path.read_text().splitlines()]
