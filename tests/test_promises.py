@@ -101,6 +101,14 @@ def test_an_evaluation_of_format_1_is_scored_again_and_compared(stored):
     assert write_report(stored / "eval").is_file()
 
 
+def test_an_interrupted_evaluation_of_format_1_pays_for_no_reply_twice(stored):
+    def agent(messages):
+        raise AssertionError("It was asked again.")
+
+    result = evaluate("Principia-Math-v0", agent, episodes=2, out=stored / "interrupted", resume=True)
+    assert result.scored == 2
+
+
 def test_a_data_run_of_format_1_is_selected_from_again(stored):
     kept = (stored / "data/data.jsonl").read_text()
     run = make_data("cot-self-instruct", out=stored / "data", resume=True)
