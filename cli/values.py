@@ -3,10 +3,11 @@
 import json
 import tomllib
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from spicegym.errors import InputError
-from spicegym.nesting import MAX_DEPTH, is_shallow
+from spicegym.nesting import read_shallow
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _ALWAYS_TEXT = ("corpus", "tasks", "reasoning_effort")
@@ -22,13 +23,9 @@ def parse_pairs(flag: str, pairs: Sequence[str] | None, reserved: Collection[str
             raise InputError(f"{flag} takes KEY=VALUE, not {pair!r}.")
         if key in reserved:
             raise InputError(f"{key} is not a setting. See --help for the flag that gives it.")
-        try:
-            values[key] = text if key in _ALWAYS_TEXT else _parse_value(text)
-            is_deep = not is_shallow(values[key])
-        except RecursionError:
-            is_deep = True
-        if is_deep:
-            raise InputError(f"{flag} {key} is nested too deeply. The limit is {MAX_DEPTH} levels.")
+        values[key] = (
+            text if key in _ALWAYS_TEXT else read_shallow(partial(_parse_value, text), f"{flag} {key}")
+        )
     return values
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spicegym.errors import InputError, check_format
-from spicegym.nesting import MAX_DEPTH, is_shallow
+from spicegym.nesting import read_shallow
 from spicegym.tasks.files import decode
 
 FORMAT = 1
@@ -37,15 +37,12 @@ def read_config(path: Path) -> dict[str, Any]:
     """A run's config.toml, or a file that a user wrote in its form."""
     try:
         with path.open("rb") as file:
-            config = tomllib.loads(decode(file, str(path)).read(_MAX_CONFIG_LENGTH))
+            text = decode(file, str(path)).read(_MAX_CONFIG_LENGTH)
+            config = read_shallow(lambda: tomllib.loads(text), str(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    except RecursionError:
-        config = None
-    if config is None or not is_shallow(config):
-        raise InputError(f"{path} is nested too deeply. The limit is {MAX_DEPTH} levels.")
     check_format(path, config.pop("format", FORMAT), FORMAT)
     config.pop("versions", None)
     return dict(_with_nones(config))

@@ -1,6 +1,10 @@
 """The limit on how deeply lists and tables may nest, past which code that walks them would overflow."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
+
+from spicegym.errors import InputError
 
 MAX_DEPTH = 50
 
@@ -12,3 +16,11 @@ def is_shallow(value: Any, levels: int = MAX_DEPTH) -> bool:
         if not (level := [item for group in groups for item in group]):
             return True
     return False
+
+
+def read_shallow(read: Callable[[], Any], what: str) -> Any:
+    """What `read` gives. A parser may itself overflow, before there is a value to look at."""
+    with contextlib.suppress(RecursionError):
+        if is_shallow(value := read()):
+            return value
+    raise InputError(f"{what} is nested too deeply. The limit is {MAX_DEPTH} levels.")

@@ -1,11 +1,10 @@
 """Question files in the layouts that data sets are published in, read so that no part of a task is lost."""
 
-import ast
 import contextlib
 import json
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from string import ascii_uppercase
@@ -17,8 +16,8 @@ from spicegym.rewards.answers.finding import reference_answer
 from spicegym.rewards.answers.question import Question, make_question
 from spicegym.seeds import derive_seed
 from spicegym.spaces import MAX_TEXT_LENGTH
-from spicegym.tasks import Task
-from spicegym.tasks.columns import as_text, is_blank, parse_columns, plain, whole_text
+from spicegym.tasks import Task, pick_split
+from spicegym.tasks.columns import as_text, is_blank, parse_columns, plain, read_literal, whole_text
 from spicegym.tasks.reader import stream_tasks
 from spicegym.tasks.sharing import ColumnNames, Source
 
@@ -76,6 +75,11 @@ def read_entries(
     first = list(islice(rows, _ROWS_THAT_SETTLE_A_KEY))
     key = key or _key_of([(task, options) for task, options in first if _has_numeric_key(task, options)])
     return (_entry(task, options, key) for task, options in chain(first, rows))
+
+
+def on_side(entries: Iterable[Entry], split: str) -> list[Entry]:
+    """By the question's own column, so that no passage or option moves a task."""
+    return pick_split(list(entries), split, key=lambda entry: " ".join(entry.task.text("question").split()))
 
 
 def _entry(task: Task, options: _Options, key: str) -> Entry:
@@ -189,10 +193,9 @@ def _in_columns(task: Task) -> _Options:
 
 def _listed(text: str) -> Any:
     """The list or table that a spreadsheet's cell spells in JSON or in Python. None if it spells neither."""
-    readers: tuple[Callable[[str], Any], ...] = (json.loads, ast.literal_eval)
-    for read in readers if text.startswith(("[", "{")) and len(text) <= _LONGEST_TASK else ():
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return value if isinstance(value := read(text), list | dict) else None
+    if text.startswith(("[", "{")) and len(text) <= _LONGEST_TASK:
+        with contextlib.suppress(ValueError):
+            return value if isinstance(value := read_literal(text), list | dict) else None
     return None
 
 

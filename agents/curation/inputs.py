@@ -28,7 +28,7 @@ def questions(source: str, settings: DataSettings) -> Iterator[Record]:
         task, question = entry.task, entry.question
         record = {"source": task.where, "question": entry.shown()}
         if question.answers:
-            record["reference"] = question.label if question.options else question.answer
+            record["reference"] = question.reference
         yield record | ({"topic": " ".join(words(task.text("topic")))} if "topic" in task else {})
 
 

@@ -1,5 +1,7 @@
 """Finding the wanted columns under the names that people give them."""
 
+import ast
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -73,6 +75,14 @@ def as_text(value: Any) -> str:
     if isinstance(value, bool | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return as_text(value.decode(errors="replace")) if isinstance(value, bytes) else str(value)
+
+
+def read_literal(text: str) -> Any:
+    """A cell that spells a value in JSON, or as Python prints it. Any other raises `ValueError`."""
+    for read in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return read(text)
+    raise ValueError("neither JSON nor a Python literal")
 
 
 def whole_text(value: Any) -> str:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from spicegym.env import Outcome, TextEnv
-from spicegym.envs.task_files import read_entries
+from spicegym.envs.task_files import on_side, read_entries
 from spicegym.errors import InputError
-from spicegym.tasks import pick_split
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 
@@ -38,6 +37,5 @@ class Questions(TextEnv):
 
 @shared_until_changed
 def _read(source: Source, columns: ColumnNames, split: str) -> Sequence[tuple[str, str]]:
-    entries = list(read_entries(source, columns, needs_answer=False))
-    side = pick_split(entries, split, key=lambda entry: " ".join(entry.task.text("question").split()))
+    side = on_side(read_entries(source, columns, needs_answer=False), split)
     return [(e.shown(), e.question.answer if e.question.options else e.task.text("answer")) for e in side]

@@ -11,9 +11,8 @@ from spicegym.envs.principia.problem import Dice, Problem
 from spicegym.envs.principia.relations import EQUATIONS, INEQUALITIES
 from spicegym.envs.principia.sets import INTERVALS, SETS
 from spicegym.envs.principia.starters import STARTERS
-from spicegym.envs.task_files import Entry, read_entries
+from spicegym.envs.task_files import Entry, on_side, read_entries
 from spicegym.seeds import derive_seed
-from spicegym.tasks import pick_split
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 KINDS = {
@@ -42,13 +41,11 @@ def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem
 
 @shared_until_changed
 def read_problems(source: Source, columns: ColumnNames, split: str) -> Sequence[Problem]:
-    entries = list(read_entries(source, columns))
-    side = pick_split(entries, split, key=lambda entry: " ".join(entry.task.text("question").split()))
-    return [_as_problem(entry) for entry in side]
+    return [_as_problem(entry) for entry in on_side(read_entries(source, columns), split)]
 
 
 def _as_problem(entry: Entry) -> Problem:
-    solution, question = entry.task.text("answer"), entry.question
+    solution = entry.task.text("answer")
     steps = _SOCRATIC_STEP.findall(solution.rpartition("####")[0].rstrip().rpartition("\n")[0])
     kind = next((name for name in KINDS if name in entry.task.text("type").lower().split()), "other")
-    return Problem(entry.shown(), question.label if question.options else question.answer, steps, kind, entry)
+    return Problem(entry.shown(), entry.question.reference, steps, kind, entry)

@@ -1,7 +1,5 @@
 """A user's own products and goals. WebShop's names for the fields are read too."""
 
-import ast
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +11,7 @@ from spicegym.envs.shop.goals import Goal, grade
 from spicegym.envs.shop.reading import FILLER, MAX_ARGUMENT, as_label
 from spicegym.errors import InputError
 from spicegym.tasks import Task, read_tasks
-from spicegym.tasks.columns import as_text, is_blank
+from spicegym.tasks.columns import as_text, is_blank, read_literal
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 _MAX_LABEL = MAX_ARGUMENT // 2 - 1  # An option's label may be its name and its value.
@@ -90,12 +88,10 @@ def _nested(row: Task, field: str) -> Any:
     value = row.get(field)
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
         return value
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(value.strip())
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            continue
-    raise InputError(f"{row.where}: the {field} {value!r:.60} is not valid JSON.")
+    try:
+        return read_literal(value.strip())
+    except ValueError:
+        raise InputError(f"{row.where}: the {field} {value!r:.60} is not valid JSON.") from None
 
 
 def _shown(value: Any) -> str:

@@ -63,11 +63,12 @@ def write_question(passage: str, rng: random.Random, is_last_resort: bool = Fals
 @functools.lru_cache(maxsize=4096)
 def _suits(strategy: Callable[[Sentence], Iterator[Draft]], sentence: str) -> bool:
     """In English, a gap is left only if no passage nearby offers a real question."""
-    words = english.words(sentence.lower())
-    is_english = 2 * sum(map(english.is_common_word, words)) > len(words)
-    return states_a_fact(sentence) and not (
-        strategy is _gaps and (is_english or len(words) < _FEWEST_GAP_WORDS)
-    )
+    if strategy is _gaps:
+        words = english.words(sentence.lower())
+        is_english = 2 * sum(map(english.is_common_word, words)) > len(words)
+        if is_english or len(words) < _FEWEST_GAP_WORDS:
+            return False
+    return states_a_fact(sentence)
 
 
 @functools.lru_cache(maxsize=4096)

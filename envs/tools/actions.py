@@ -1,6 +1,5 @@
 """Reading an action: Python code, tool calls in any model's form, a final answer or a message."""
 
-import json
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -42,7 +41,7 @@ class Call:
         return f"{self.name}({', '.join([*map(source, self.args), *named])})"
 
     def as_json(self) -> str:
-        return json.dumps({"name": self.name, "arguments": self.kwargs}, ensure_ascii=False)
+        return ToolCall(self.name, dict(self.kwargs)).as_line()
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Call:

@@ -12,11 +12,10 @@ from spicegym.llm.remote.addresses import Address
 from spicegym.llm.remote.balancer import Balancer
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.remote.io_thread import on_io_thread
-from spicegym.llm.remote.served_template import ServedTemplate, ids_of
+from spicegym.llm.remote.served_template import ROUTE, ServedTemplate, ids_of
 from spicegym.llm.settings import ModelSettings
 from spicegym.model import PROVIDERS_FIELDS, Message, Model, Reply, Request, Sampling, Tokens, Usage
 
-ROUTE = "/chat/completions"
 _MAX_STOPS = 4
 _TOO_LONG = re.compile(r"context (length|size|window)|maximum (allowed|model) length|too long", re.IGNORECASE)
 # Left out, these would come from the model's generation_config.json.

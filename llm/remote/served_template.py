@@ -13,6 +13,7 @@ from spicegym.llm.settings import ENGINES
 from spicegym.llm.template import TRIAL_CALLS, TRIAL_QUESTION, TRIAL_TOOL
 from spicegym.model import Sampling
 
+ROUTE = "/chat/completions"
 _TOKENS_OF_AN_OPENING = 10
 
 
@@ -83,8 +84,8 @@ class ServedTemplate:
         body |= self._model | {key: value for key, value in options.items() if value}
         # vLLM refuses the default without a parser, and SGLang hides the tools from "none".
         for choice in ({}, {"tool_choice": "none"}):
-            with contextlib.suppress(RefusedError), self._server.reading("/chat/completions"):
-                return ids_of(await self._server.call("/chat/completions", body | choice, key=self._key))[0]
+            with contextlib.suppress(RefusedError), self._server.reading(ROUTE):
+                return ids_of(await self._server.call(ROUTE, body | choice, key=self._key))[0]
         return ()
 
     async def _text(self, ids: tuple[int, ...]) -> str:

@@ -98,7 +98,7 @@ def exact_answer(reply: str) -> str:
         return ""
     if answer.is_marked and (len(answer.candidates) > 1 or as_number(answer.text) is not None):
         return answer.text
-    if answer.written or answer.is_marked or "**" in answer.sentence:
+    if answer.is_marked or "**" in answer.sentence:
         return statements.without_fonts(answer.written or answer.text)
     return reply.rpartition("</think>")[2].strip()
 

@@ -11,6 +11,7 @@ from spicegym.rewards.answers.spans import (
     HEDGES,
     LONGEST_STATEMENT,
     SCALES,
+    is_only_filler,
     is_unqualified,
     place_of,
     unwrapped,
@@ -63,7 +64,7 @@ def quantity_in(text: str, question: str, passage: str) -> Quantity | None:
     quantity, end = _quantity(match := (new or found)[0])
     before, after = words_of(text[: match.start()]), words_of(text[end:])
     if not new:  # An echo of the question holds it too.
-        return quantity if FILLER.issuperset(before + after) and len(before + after) <= 4 else None
+        return quantity if is_only_filler(before + after) else None
     others = set(Counter(before + after) - Counter(asked)) - FILLER
     unit = set(words_of(quantity.unit if quantity else "")) - set(asked)
     is_plain = all(word.isalpha() and len(word) > 1 for word in others) and len(others) <= _MOST_OTHER_WORDS

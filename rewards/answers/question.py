@@ -40,6 +40,11 @@ class Question:
     def label(self) -> str:
         return self.labels[self.options.index(self.answer)]
 
+    @property
+    def reference(self) -> str:
+        """The right option's label, or else the answer."""
+        return self.label if self.options else self.answer
+
     def shown(self) -> str:
         options = (f"{label}) {option}" for label, option in zip(self.labels, self.options, strict=False))
         return "\n".join([self.text, *options])
@@ -84,13 +89,14 @@ class Question:
         chosen = chosen_in(answer, self.options, self.text, self.labels) if answer else None
         return None if chosen is None else self.options[chosen] == self.answer
 
+    def _names_an_option(self, answer: Answer) -> bool:
+        """By its label, or by being the right one's text and no more."""
+        return chosen_in(answer, [""] * len(self.options)) is not None or same_text(self.answer, answer.text)
+
     def _mark_choice(self, reply: str, passage: str = "") -> Verdict:
         if (answer := find_answer(reply, question=self.text)) is None:
             return Verdict(False, "there is no final answer")
-        is_named = chosen_in(answer, [""] * len(self.options)) is not None or same_text(
-            self.answer, answer.text
-        )
-        if not is_named and _is_copy(answer, reply, passage, may_quote=False):
+        if _is_copy(answer, reply, passage, may_quote=False) and not self._names_an_option(answer):
             return Verdict(False, "the reply copies the passage", answer.text)
         is_right = self._chooses_rightly(answer)
         if is_right is None and re.search(r"\d", self.answer) and equivalent(self.answer, answer.text):

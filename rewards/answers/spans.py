@@ -8,31 +8,28 @@ from collections.abc import Sequence
 
 from spicegym.corpus.splitter import sentences
 from spicegym.rewards.answers.statements import without_fonts
-from spicegym.rewards.math.vocabulary import MEANINGFUL_WORDS
+from spicegym.rewards.math.vocabulary import MEANINGFUL_WORDS, words
 from spicegym.text import keys, lemma, same_text
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 LONGEST_STATEMENT = 600
-_PREPOSITIONS = _set("of in on at to for by with from as during")
-FILLER = _PREPOSITIONS | _set(
-    """the an it its they their he his she her this that there which who be is are was were has have had do
-    does did will would must call name know answer correct final question accord according base
-    passage text provide give i think believe say so thus therefore hence then sure well year total
-    all about around approximately roughly some exactly"""
+_PREPOSITIONS = frozenset(words("of in on at to for by with from as during"))
+FILLER = _PREPOSITIONS | frozenset(
+    words("""the an it its they their he his she her this that there which who be is are was
+    were has have had do does did will would must call name know answer correct final question
+    accord according base passage text provide give i think believe say so thus therefore hence
+    then sure well year total all about around approximately roughly some exactly""")
 )
 _ASKING = frozenset(("what", "which", "how", "whom"))
 # Next to a value, these make another value of it.
-BOUNDS = _set(
-    """not no never nor neither than least most before after over under above below until since except near
-    and between up"""
+BOUNDS = frozenset(
+    words("""not no never nor neither than least most before after over under above below until
+    since except near and between up""")
 )
-HEDGES = _set("or either maybe perhaps possibly could might guess unsure alternatively doubt unlikely")
-SCALES = (MEANINGFUL_WORDS - {"from"}) | _set(
-    "dozen hundred thousand million billion trillion tenth fifth hundredth pi sqrt log ln bc bce k"
+HEDGES = frozenset(
+    words("or either maybe perhaps possibly could might guess unsure alternatively doubt unlikely")
+)
+SCALES = (MEANINGFUL_WORDS - {"from"}) | frozenset(
+    words("dozen hundred thousand million billion trillion tenth fifth hundredth pi sqrt log ln bc bce k")
 )
 _CONTRACTION = re.compile(r"(?:n't|'s|'m|'d|'re)$")
 _DEGREE = re.compile(r"(?:er|st|^more|^less|^worse)$")  # "Highest" is not "higher".
@@ -61,7 +58,7 @@ def states(text: str, gold: str, question: str) -> bool:
         return True
     # In "the one who found it was Curie", the subject only says again what was asked.
     sentence = _COPULA.fullmatch(text)
-    if not sentence or any(word[0].isupper() and words_of(word) != [] for word in _added(sentence[1], asked)):
+    if not sentence or any(word[0].isupper() for word in _added(sentence[1], asked)):
         return False
     subject = words_of(sentence[1])
     added = set(Counter(subject) - Counter(asked))
@@ -90,11 +87,16 @@ def _states(said: list[str], gold: list[str], asked: list[str]) -> bool:
     if FILLER.issuperset(gold) or after == ["i"]:  # "Henry I" is not "Henry".
         return False
     if FILLER.union(asked).issuperset(gold):  # An echo of the question holds it too.
-        return FILLER.issuperset(before + after) and len(before + after) <= 4
+        return is_only_filler(before + after)
     if after[:1] == ["in"] and re.fullmatch(r"\d{4}", "".join(after[1:])) and "".join(gold).isalpha():
         after = []  # A year is no rival to a name.
     others = Counter(before + after) - Counter(asked)
     return FILLER.issuperset(others) and is_unqualified(before, after, asked)
+
+
+def is_only_filler(around: list[str]) -> bool:
+    """What may stand around an answer that the question holds too."""
+    return FILLER.issuperset(around) and len(around) <= 4
 
 
 def is_unqualified(before: list[str], after: list[str], asked: list[str]) -> bool:

@@ -1,6 +1,5 @@
 """Tasks from a file in the published format. What vetting finds is kept in the cache folder."""
 
-import ast
 import contextlib
 import functools
 import hashlib
@@ -9,7 +8,7 @@ import logging
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from spicegym.envs.colbench.backend.task import Case, Task
 from spicegym.envs.colbench.backend.vetting import Row, vet
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.tasks import pick_split, read_tasks
+from spicegym.tasks.columns import read_literal
 from spicegym.tasks.records import source_name
 from spicegym.tasks.sharing import ColumnNames, Reader, Source, shared_until_changed
 
@@ -83,11 +83,10 @@ def _code(text: str) -> str:
 def _tests(cell: Any) -> list[str]:
     """A table gives every row every test's name, with None for those it lacks. CSV holds them as text."""
     if isinstance(cell, str):
-        readers: Sequence[Callable[[str], Any]] = (json.loads, ast.literal_eval, str.splitlines)
-        for read in readers:
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                cell = read(cell)
-                break
+        try:
+            cell = read_literal(cell)
+        except ValueError:
+            cell = cell.splitlines()
     entries = cell.values() if isinstance(cell, dict) else cell if isinstance(cell, list) else ()
     # A Parquet map is a list of pairs.
     tests = [entry[1] if isinstance(entry, tuple) and len(entry) == 2 else entry for entry in entries]
