@@ -15,7 +15,7 @@ def is_shallow(value: Any, levels: int = MAX_DEPTH) -> bool:
         groups = (x.values() if isinstance(x, dict) else x for x in level if isinstance(x, list | dict))
         if not (level := [item for group in groups for item in group]):
             return True
-    return False
+    return not any(isinstance(item, list | dict) for item in level)
 
 
 def read_shallow(read: Callable[[], Any], what: str) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 from typing import Any
 
+from spicegym.envs.tools.toolbox import MAX_ARGUMENTS_DEPTH
 from spicegym.nesting import is_shallow
 from spicegym.text import as_number
 
@@ -72,7 +73,7 @@ def _decoded(answer: Any) -> Any:
             value = json.loads(text, parse_constant=str)
         except (ValueError, RecursionError):
             continue
-        return value if is_shallow(value) else answer
+        return value if is_shallow(value, MAX_ARGUMENTS_DEPTH) else answer
     return answer
 
 

@@ -19,7 +19,7 @@ from spicegym.nesting import is_shallow
 State = Annotated[dict[str, Any], "the episode's state"]
 """A first parameter of this type is filled in by the environment, and is not shown to the agent."""
 
-MAX_ARGUMENTS_LENGTH = 20_000
+MAX_ARGUMENTS_LENGTH, MAX_ARGUMENTS_DEPTH = 20_000, 20
 _STRICTNESS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 _MODULE_PREFIX = re.compile(r"'[^']*'|\b(?:[A-Za-z_]\w*\.|<locals>\.)+")
 
@@ -79,7 +79,7 @@ class Tool:
             raise ToolError(f"{self.name}: {error!s:.200}") from None
         if len(text) > MAX_ARGUMENTS_LENGTH:
             raise ToolError(f"{self.name}: the arguments are over {MAX_ARGUMENTS_LENGTH:,} characters.")
-        if not is_shallow(arguments := json.loads(text), levels=20):
+        if not is_shallow(arguments := json.loads(text), MAX_ARGUMENTS_DEPTH):
             raise ToolError(f"{self.name}: the arguments are nested too deeply.")
         return dict(arguments)
 

@@ -74,8 +74,8 @@ class Question:
             return self._mark_choice(reply, passage)
         if len(self.answers) == 1 and (listed := listed_choice(self.text, self.answer)):
             labels, options, right = listed
-            return Question(self.text, (options[right],), "choice", tuple(options), labels)._mark_choice(
-                reply
+            return Question(self.text, (options[right],), "choice", tuple(options), labels).mark(
+                reply, passage
             )
         return best(self._mark_against(gold, reply, passage, may_quote) for gold in self.answers)
 

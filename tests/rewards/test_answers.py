@@ -339,6 +339,8 @@ def test_a_copied_sentence_chooses_no_option():
         "Trade was run by merchants called what?", ["Wangara"], options=["Bure", "Wangara"]
     )
     assert not question.mark(passage, passage) and question.mark(f"B) {passage}", passage)
+    listing = make_question(question.shown(), ["B"])
+    assert listing.mark(passage) and not listing.mark(passage, passage)
 
 
 def test_real_replies_are_read_as_mmlu_pro_reads_them(public_data):
