@@ -79,6 +79,10 @@ class TextEnv(gym.Env[str, str], ABC):
     """How many tasks there are, or None if they are generated without end."""
     hidden: str = ""
     """What a critic may see in training and the policy never does, such as the answer."""
+    task_source: str = ""
+    """The document or template of the current task. Intervals count the tasks that share one as a cluster."""
+    task_split: str | None = None
+    """The side of the current task, where that is not `split`, as when it was recorded elsewhere."""
     role: str = "agent"
     tools: Sequence[dict[str, Any]] = ()
     """JSON schemas, for the chat template's own tool format."""

@@ -88,6 +88,10 @@ class Episode:
     tools: list[Schema] = field(default_factory=list, repr=False)
     sampling: Sampling | None = field(default=None, repr=False)
     tool_manual: str = field(default="", repr=False)
+    split: str | None = field(default=None, repr=False)
+    """The side that its task is on, if the environment has sides. No learner takes one of "test"."""
+    source: str = field(default="", repr=False)
+    """Its task's document or template, if the environment names one."""
 
     @property
     def reward(self) -> float:
@@ -128,6 +132,8 @@ class Episode:
             "role": self.role,
             "task": self.task,
             "seed": self.seed,
+            "split": self.split,
+            "source": self.source,
             "version": self.version,
             "reward": self.reward if self.error is None else None,
             "success": self.success if self.error is None else None,

@@ -47,11 +47,15 @@ class SavedEpisode(BaseModel):
     truncated: bool
     info: dict[str, Any]
     error: str | None
+    split: str | None = None
+    source: str = ""
 
-    def as_episode(self) -> Episode:
+    def as_episode(self, split: str | None = None) -> Episode:
+        """`split` is the run's, for a line that names none."""
         turns, info = [turn.as_turn() for turn in self.turns], {**self.info, "success": bool(self.success)}
         ending = self.last_observation, self.truncated, info, self.error
-        return Episode(self.group, self.role, self.task, self.seed, turns, *ending)
+        origin: dict[str, Any] = {"split": self.split or split, "source": self.source}
+        return Episode(self.group, self.role, self.task, self.seed, turns, *ending, **origin)
 
 
 def read_records(path: Path) -> Iterator[tuple[dict[str, Any], str]]:

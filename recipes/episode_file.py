@@ -16,6 +16,7 @@ from spicegym.records import SavedTurn
 
 FORMAT = 1
 _PLAIN_FIELDS = ("group", "role", "task", "seed", "last_observation", "truncated", "info", "hidden", "tools")
+_OPTIONAL_FIELDS = ("tool_manual", "split", "source")
 
 
 class EpisodeFile:
@@ -81,8 +82,7 @@ def _packed(group: Group) -> dict[str, Any]:
                 }
                 before = tokens.prompt + tokens.reply
         episodes.append({key: getattr(episode, key) for key in _PLAIN_FIELDS} | {"turns": turns})
-        if episode.tool_manual:
-            episodes[-1]["tool_manual"] = episode.tool_manual
+        episodes[-1] |= {key: value for key in _OPTIONAL_FIELDS if (value := getattr(episode, key))}
     return {"format": FORMAT, "episodes": episodes}
 
 
@@ -92,8 +92,8 @@ def _unpacked(line: dict[str, Any], training: Training, path: Path, as_sampled: 
     group = []
     before: Ids = ()
     for record in line["episodes"]:
-        group.append(Episode(**{key: record[key] for key in _PLAIN_FIELDS}, sampling=sampling))
-        group[-1].tool_manual = record.get("tool_manual", "")
+        keys = (*_PLAIN_FIELDS, *record.keys() & _OPTIONAL_FIELDS)
+        group.append(Episode(**{key: record[key] for key in keys}, sampling=sampling))
         for entry in record["turns"]:
             tokens = None
             if ids := entry.get("ids"):

@@ -4,6 +4,7 @@ import contextlib
 import logging
 
 from spicegym.factory import EnvFactory
+from spicegym.held_out import refuse_held_out, split_of
 from spicegym.recipes.settings import TrainSettings
 from spicegym.tasks import NoSplitError
 
@@ -20,7 +21,8 @@ def sides_of(
     split = env.arguments.get("split", "train")
     train_env, test_env = env.given(split=split), env.given(split="test")
     try:
-        train_env().close()
+        with contextlib.closing(train_env()) as opened:
+            refuse_held_out([split, split_of(opened)], f"The tasks of {env.name}", allow_all=True)
     except NoSplitError:
         if "split" in env.arguments:
             raise

@@ -10,6 +10,7 @@ from torch import Tensor
 from spicegym.agents.learners.moments import load_moments, moments_of
 from spicegym.episodes import Group
 from spicegym.errors import InfrastructureError, InputError
+from spicegym.held_out import refuse_held_out
 from spicegym.llm.local.activations import recomputing_cheap_results
 from spicegym.llm.local.loading import keep_freed_memory, return_freed_memory
 from spicegym.llm.local.model import LocalModel
@@ -41,6 +42,8 @@ class Learner(ABC):
 
     def step(self, groups: Sequence[Group]) -> Metrics:
         """Learn from these episodes."""
+        splits = (episode.split for group in groups for episode in group)
+        refuse_held_out(splits, "These episodes", allow_all=True)
         with self.model.learning():
             return self._learn(groups)
 

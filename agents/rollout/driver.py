@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from spicegym.attachments import Files, within_a_turns_limits
 from spicegym.concurrency import Worker
@@ -13,6 +13,8 @@ from spicegym.env import Start, Step, TextEnv
 from spicegym.episodes import Episode
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import Env, EnvFactory, text_start
+from spicegym.held_out import split_of
+from spicegym.tasks import Split
 
 
 class HungError(InfrastructureError):
@@ -22,15 +24,16 @@ class HungError(InfrastructureError):
 class Driver:
     """Awaits an environment whose hooks are `async`, and gives any other a thread of its own."""
 
-    def __init__(self, env: Env, worker: Worker, timeout: float) -> None:
+    def __init__(self, env: Env, worker: Worker, timeout: float, split: str | None = None) -> None:
         self.env = env
+        self._split = split if split in get_args(Split) else None
         self._worker = worker
         self._timeout = timeout
 
     @classmethod
     async def open(cls, factory: EnvFactory, timeout: float) -> "Driver":
         worker = Worker()
-        return cls(await worker.call(factory), worker, timeout)
+        return cls(await worker.call(factory), worker, timeout, factory.arguments.get("split"))
 
     def optional(self, name: str, default: Any = None) -> Any:
         """An attribute of the contract, which a plain environment need not have."""
@@ -43,6 +46,11 @@ class Driver:
         return (
             list(tools) if isinstance(tools, list | tuple) and all(isinstance(t, dict) for t in tools) else []
         )
+
+    @property
+    def split(self) -> str | None:
+        """A plain environment may take the argument and not keep it."""
+        return split_of(self.env) or self._split
 
     def cut_short(self) -> float:
         """End the episode from outside, and return any reward that it was holding back."""

@@ -10,6 +10,7 @@ from spicegym.envs.actions import legal_actions_of
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import ContextOverflowError
 from spicegym.factory import turn_limit
+from spicegym.held_out import source_of
 from spicegym.model import Message, Model, Reply, Request, Sampling
 from spicegym.seeds import derive_seed
 
@@ -25,6 +26,7 @@ async def play(
     episode.role, episode.tools = str(env.optional("role", "agent")), env.tools
     episode.sampling, episode.hidden = sampling, str(env.optional("hidden") or "")
     episode.tool_manual = str(env.optional("tool_manual", ""))
+    episode.split, episode.source = env.split, source_of(env.env)
     messages: list[Message] = list(env.optional("conversation_so_far", ()))
     # What stays the same from turn to turn.
     group = f"{episode.role}/{episode.group}/{episode.task}"
@@ -60,6 +62,7 @@ async def play(
         episode.turns.append(Turn.of(observation, reply, reward, action=action, **more))
         for child in env.take_children():
             child.group = f"{turn}/{child.group}"
+            child.split, child.source = child.split or episode.split, child.source or episode.source
             episode.children.append(child)
         observation = answer
         if terminated or truncated:

@@ -15,6 +15,7 @@ from spicegym.arguments import check_whole
 from spicegym.episodes import Episode, scored
 from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvSource
+from spicegym.held_out import refuse_held_out
 
 _ENDLESS_ROWS = 1000
 _MOST_ROWS = 100_000
@@ -59,6 +60,8 @@ class Rollouts:
         """One episode for each prompt. They come already repeated, once for each member of a group."""
         self._policy.follow(trainer)
         episodes = self._runner.play([_assignment(prompt, member) for member, prompt in enumerate(prompts)])
+        if trainer.model.training:  # TRL evaluates through this function too.
+            refuse_held_out((episode.split for episode in episodes), "These episodes", allow_all=True)
         rows = [_sequence(episode, trainer.eos_token_ids) for episode in episodes]
         columns: dict[str, Any] = {key: [row[key] for row in rows] for key in rows[0]}
         # Only vLLM reports log-probabilities.

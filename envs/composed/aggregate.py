@@ -12,7 +12,7 @@ from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
 from spicegym.envs.composed.pools import Pool, aggregation_prompt, listing, mixed, pools_of, scripted_pool
 from spicegym.envs.composed.relay import Relay
 from spicegym.envs.composed.scripted import scripted_problem
-from spicegym.envs.composed.sources import check_reopened, inner_of, warn_if_held_out
+from spicegym.envs.composed.sources import check_reopened, inner_of
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.seeds import derive_seed
@@ -57,9 +57,10 @@ class AggregateEnv(Relay):
             else inner_of(episodes, env, env_args)
         )
         super().__init__([inner], split=split, **base)
+        self._pools: Sequence[Pool] = ()
         if episodes is not None:
-            warn_if_held_out(episodes, self.split)
-        self._pools = () if episodes is None else self._recorded_pools(open_recording(episodes))
+            recording = open_recording(episodes)
+            self._pools, self.task_split = self._recorded_pools(recording), recording.held_out
         self.num_tasks = len(self._pools) or inner.num_tasks
         self.metadata = {**inner.env.metadata, **self.metadata, "answer_in_prompt": True}
 
@@ -67,6 +68,8 @@ class AggregateEnv(Relay):
         self._pool = self._live_pool() or (self._pools[task] if self._pools else self._scripted_pool(task))
         problem = self._pool.problem
         check_reopened(self._inner, problem, self._enter(self._inner, problem.task, problem.seed))
+        if problem.split == "test":
+            self.task_split = "test"
         shuffled = Random(self._seed()).sample(
             problem.attempts, 0 if self._is_masked else len(problem.attempts)
         )

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from spicegym.configs import read_config
 from spicegym.episodes import Episode
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
+from spicegym.held_out import logged_split, refuse_held_out
 from spicegym.records import SavedEpisode, read_records, validated
 from spicegym.runs import CONFIG, EPISODES
 from spicegym.tasks import pick_split
@@ -41,33 +42,35 @@ class Problem:
     attempts: tuple[Attempt, ...]
     environment: str | None = None
     """Its member of a mix."""
+    split: str | None = None
+    source: str = ""
 
 
 class Recording:
     """Episodes, by problem. The copies of an environment can share one, and what they derive from it."""
 
     def __init__(self, episodes: Iterable[Episode]) -> None:
-        found: dict[tuple[int | None, int, str, str | None], list[Attempt]] = {}
+        found: dict[Problem, list[Attempt]] = {}
         for episode in episodes:
             if not isinstance(episode, Episode):
                 raise InputError(
                     f"episodes must be a run's folder or a list of Episodes, not of {episode!r:.60}."
                 )
             if episode.error is None and episode.turns and episode.seed is not None:
-                key = (
-                    episode.task,
-                    episode.seed,
-                    episode.turns[0].observation,
-                    episode.info.get("environment"),
-                )
+                origin = episode.info.get("environment"), episode.split, episode.source
+                key = Problem(episode.task, episode.seed, episode.turns[0].observation, (), *origin)
                 found.setdefault(key, []).append(Attempt.of(episode))
-        self.problems = [
-            Problem(task, seed, prompt, tuple(attempts), member)
-            for (task, seed, prompt, member), attempts in found.items()
-        ]
+        self.problems = [replace(problem, attempts=tuple(attempts)) for problem, attempts in found.items()]
         self.derived: dict[object, Any] = {}
 
+    @property
+    def held_out(self) -> str | None:
+        """The `task_split` of an environment that plays all of them."""
+        return "test" if any(problem.split == "test" for problem in self.problems) else None
+
     def side(self, split: str) -> list[Problem]:
+        if split == "train":
+            refuse_held_out((problem.split for problem in self.problems), "The recorded episodes")
         return pick_split(self.problems, split, key=lambda problem: " ".join(problem.prompt.split()))
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -111,4 +114,5 @@ def _log_of(source: str | os.PathLike[str]) -> Path:
 
 @functools.lru_cache(maxsize=2)
 def _read(path: Path, *version: int) -> Recording:
-    return Recording(validated(SavedEpisode, *line).as_episode() for line in read_records(path))
+    split = logged_split(path)
+    return Recording(validated(SavedEpisode, *line).as_episode(split) for line in read_records(path))

@@ -8,6 +8,7 @@ import gymnasium as gym
 from spicegym.env import Outcome
 from spicegym.errors import InputError
 from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start, turn_limit
+from spicegym.held_out import split_of
 from spicegym.tasks.sharing import ColumnNames, Source
 
 DEFAULT_ENV = "Principia-Math-v0"
@@ -58,6 +59,10 @@ class Inner:
     @property
     def hidden(self) -> str:
         return str(self.optional("hidden") or "")
+
+    @property
+    def split(self) -> str | None:
+        return split_of(self.env)
 
     def place(self, task: int, seed: int) -> tuple[int | None, int]:
         """The task and seed to `start` with. Where tasks are generated, the seed is what names one."""

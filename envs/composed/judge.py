@@ -13,9 +13,10 @@ from spicegym.envs.composed.judgments import Item
 from spicegym.envs.composed.pairs import Pair, pair_of, perturbed_pair, read_pairs
 from spicegym.envs.composed.questions import Questions
 from spicegym.envs.composed.scripted import scripted_problem
-from spicegym.envs.composed.sources import check_reopened, inner_of, warn_if_held_out
+from spicegym.envs.composed.sources import check_reopened, inner_of
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
+from spicegym.held_out import source_of
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.judges.prompts import Mode
 from spicegym.seeds import derive_seed
@@ -62,11 +63,13 @@ class JudgeEnv(TextEnv):
         self._pairs: Sequence[Pair] = ()
         self._inner: Inner | None = None
         if episodes is not None:
-            warn_if_held_out(episodes, self.split)
-            self._pairs = _recorded_pairs(open_recording(episodes), self.split, "right-wrong" in self._modes)
+            recording = open_recording(episodes)
+            self._pairs = _recorded_pairs(recording, self.split, "right-wrong" in self._modes)
+            self.task_split = recording.held_out
             self._inner = inner_of(episodes, env, env_args) if reference else None
         elif tasks is None:
             self._inner = Inner(env or DEFAULT_ENV, env_args, split)
+            self.task_split = "test" if self._inner.split == "test" else None
         elif writer is None:
             self._pairs = read_pairs(tasks, columns, self.split)
         else:
@@ -89,6 +92,9 @@ class JudgeEnv(TextEnv):
         self._place: dict[str, Any] = {"pair": number, "side": side}
         if pair.problem and pair.problem.environment:
             self._place["environment"] = pair.problem.environment
+        # Both sides of a pair, and all pairs on one prompt, rise and fall together.
+        source = pair.problem.source if pair.problem else self._inner and source_of(self._inner.env)
+        self.task_source = source or pair.prompt
         self.hidden = self._item.right_judgment()
         return self._item.prompt()
 

@@ -7,6 +7,7 @@ from typing import Any
 from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.actions import legal_actions_of, lists_actions
 from spicegym.envs.composed.inner import Inner, has_expert
+from spicegym.held_out import source_of
 
 _EXCEPTIONS = ("answer_in_prompt", "judged_reward", "predicted_reward", "timed_reward")
 
@@ -16,6 +17,7 @@ class Relay(TextEnv):
         base.setdefault("max_turns", max(inner.max_turns for inner in inners))
         super().__init__(split=split or "all", **base)
         self._inners, self._inner = inners, inners[0]
+        self.task_split = self._side_of(inners)
         declared = {name: True for name in _EXCEPTIONS if any(i.env.metadata.get(name) for i in inners)}
         self.metadata = {**self.metadata, **declared}
         if any(lists_actions(inner.env) for inner in inners):
@@ -40,12 +42,20 @@ class Relay(TextEnv):
     def _inner_actions(self) -> list[str]:
         return list(legal_actions_of(self._inner.env))
 
+    def _side_of(self, inners: Sequence[Inner]) -> str | None:
+        """A test task stays one, whatever plays it. With no split given, the inner environment chooses."""
+        sides = {inner.split for inner in inners}
+        if "test" in sides:
+            return "test"
+        return "train" if self.split == "all" and sides <= {"train", None} else None
+
     def _seed(self) -> int:
         return int(self.np_random.integers(2**31))
 
     def _enter(self, inner: Inner, task: int | None, seed: int) -> str:
         self._inner, prompt = inner, inner.start(task, seed)
         self.hidden, self.tools = inner.hidden, inner.optional("tools", ())
+        self.task_split, self.task_source = self._side_of([inner]), source_of(inner.env)
         self.conversation_so_far = inner.optional("conversation_so_far", ())
         self.tool_manual = inner.optional("tool_manual", "")
         self.reads_thinking = inner.optional("reads_thinking", False)

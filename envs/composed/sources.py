@@ -1,14 +1,9 @@
 """The environment behind recorded episodes."""
 
-import functools
-import logging
-
-from spicegym.envs.composed.attempts import RECORD, Episodes, Problem, recorded_env
+from spicegym.envs.composed.attempts import Episodes, Problem, recorded_env
 from spicegym.envs.composed.inner import Arguments, Inner
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
-
-_log = logging.getLogger("spicegym")
 
 
 def inner_of(episodes: Episodes, env: EnvSource | None, env_args: Arguments) -> Inner:
@@ -18,24 +13,6 @@ def inner_of(episodes: Episodes, env: EnvSource | None, env_args: Arguments) -> 
     if (recorded := recorded_env(episodes)) is None:
         raise InputError("Name the environment that these episodes were played on, with env= and env_args=.")
     return Inner(recorded.source, recorded.arguments | dict(env_args or {}))
-
-
-def warn_if_held_out(episodes: Episodes, split: str) -> None:
-    """`eval` plays the test side unless it is told otherwise."""
-    if (
-        split == "train"
-        and (recorded := recorded_env(episodes))
-        and recorded.arguments.get("split") == "test"
-    ):
-        _warn_once(str(episodes), recorded.name)
-
-
-@functools.cache
-def _warn_once(run: str, env: str) -> None:
-    _log.warning(
-        f"{run} was played on the test side of {env}, which is no longer held out once a model has "
-        f"trained on these episodes. Record others with: {RECORD}"
-    )
 
 
 def check_reopened(inner: Inner, problem: Problem, prompt: str) -> None:

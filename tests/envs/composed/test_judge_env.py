@@ -1,16 +1,15 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, cycle
+from itertools import count
 
 import gymnasium as gym
 import pytest
 
 from spicegym import Episode, InfrastructureError, InputError, Turn, llm
 from spicegym.benchmarks import check, evaluate
-from spicegym.envs.composed.aggregate import AggregateEnv
 from spicegym.envs.composed.judge import JudgeEnv
-from support import Even, Letters, Plain
+from support import Letters, Plain
 
 MODES = ["verdict", "scores", "pointwise", "right-wrong"]
 
@@ -205,24 +204,3 @@ def test_replies_are_paired_by_what_the_judge_will_see():
     assert best_first(JudgeEnv(episodes=played)) == ["Q", "right", "wrong"]
     with pytest.raises(InputError, match="None of the 1 problems"):
         JudgeEnv(episodes=episodes(("7", 1), ("<think>hm</think>7", 0.5)))
-
-
-def test_training_on_a_run_of_held_out_tasks_warns(tmp_path, caplog):
-    for side in ("train", "test"):
-        said = cycle("ab")
-        run = tmp_path / side
-        evaluate(
-            f"{Even.__module__}:Even",
-            lambda _, said=said: next(said),
-            env_args={"split": side},
-            episodes=4,
-            samples=2,
-            concurrency=1,
-            out=run,
-        )
-        for kind in (JudgeEnv, AggregateEnv):
-            kind(episodes=run, split="test")
-            assert "test side" not in caplog.text
-        for kind in (JudgeEnv, AggregateEnv):
-            kind(episodes=run, split="train")
-    assert caplog.text.count("test side") == 1
