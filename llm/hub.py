@@ -1,4 +1,4 @@
-"""Opening the tokenizers and encoders that an environment's arguments name, once for all of its copies."""
+"""Opening the small models that an environment's arguments name, once for all of its copies."""
 
 import functools
 import os
@@ -6,9 +6,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from spicegym.errors import InputError
+from spicegym.concurrency import Worker
+from spicegym.errors import InputError, MissingExtraError, require_extra
 
 T = TypeVar("T")
+
+# A forked child needs a thread of its own: OpenMP hangs on its parent's.
+_workers = functools.cache(lambda process: Worker())
+
+
+def worker() -> Worker:
+    """The thread for these models, and for users' functions that stand in for them."""
+    return _workers(os.getpid())
+
+
+def on_worker(function: Callable[[], T]) -> T:
+    return worker().submit(function).result()
+
+
+def require_torch(purpose: str, instead: str) -> None:
+    """`instead` is what a user without torch can pass."""
+    try:
+        require_extra("train", purpose, "torch", "transformers")
+    except MissingExtraError as error:
+        raise MissingExtraError(f"{error} (or pass {instead})") from None
 
 
 def open_shared(kind: Callable[[str], T], argument: str, name: object) -> T:

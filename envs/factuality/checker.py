@@ -12,9 +12,9 @@ from spicegym.concurrency import gather
 from spicegym.envs.factuality.rules import claims_in, words_support
 from spicegym.envs.factuality.tasks import Question
 from spicegym.envs.retrieval.library import Library
-from spicegym.envs.retrieval.opening import worker
 from spicegym.envs.spice.english import stems
 from spicegym.errors import InfrastructureError
+from spicegym.llm.hub import worker
 from spicegym.model import Model
 from spicegym.rewards.judges.asking import says_yes
 from spicegym.rewards.thoughts import without_thinking

@@ -10,9 +10,10 @@ from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.factuality.checker import Checker, Extractor, Test
 from spicegym.envs.factuality.rules import claims_in
 from spicegym.envs.factuality.tasks import placed, question_on, read_questions
-from spicegym.envs.retrieval.opening import on_worker, open_entailment, open_library
+from spicegym.envs.retrieval.opening import open_entailment, open_library
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.errors import InputError
+from spicegym.llm.hub import on_worker
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.factuality import DETAIL_WEIGHT, RELEVANCE_WEIGHT, factuality_terms, raw_precision
 from spicegym.tasks.sharing import ColumnNames, Source

@@ -11,10 +11,11 @@ from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.rag import prompts
 from spicegym.envs.rag.marking import REFUSAL, REWARDS, holds, mark
 from spicegym.envs.retrieval.library import title_of
-from spicegym.envs.retrieval.opening import on_worker, open_library
+from spicegym.envs.retrieval.opening import open_library
 from spicegym.envs.spice.sources import ARTICLES, ReadyTask, ready_tasks
 from spicegym.envs.spice.writer import question_near
 from spicegym.errors import InputError
+from spicegym.llm.hub import on_worker
 from spicegym.rewards.answers.question import Question, make_question
 from spicegym.tasks.columns import parse_columns
 from spicegym.tasks.sharing import ColumnNames, Source

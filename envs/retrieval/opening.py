@@ -1,30 +1,12 @@
 """Opening a library and its models, on the one thread that may run them."""
 
-import functools
-import os
 from collections.abc import Callable
-from typing import TypeVar
 
-from spicegym.concurrency import Worker
 from spicegym.corpus import Corpus
 from spicegym.envs.retrieval.library import Library, shared_library
 from spicegym.errors import require_extra
-from spicegym.llm.hub import open_shared
+from spicegym.llm.hub import on_worker, open_shared
 from spicegym.tasks.sharing import Source
-
-T = TypeVar("T")
-
-# A forked child needs a thread of its own: OpenMP hangs on its parent's.
-_workers = functools.cache(lambda process: Worker())
-
-
-def worker() -> Worker:
-    """The thread for models and users' functions."""
-    return _workers(os.getpid())
-
-
-def on_worker(function: Callable[[], T]) -> T:
-    return worker().submit(function).result()
 
 
 def open_library(documents: Corpus, side: str, embedding: Source | None) -> Library:
