@@ -5,7 +5,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from spicegym.arguments import check_whole
-from spicegym.benchmarks.audit import api, cheats, expert, leaks, loops, seeding, splits
+from spicegym.benchmarks.audit import (
+    api,
+    cheats,
+    choosing,
+    expert,
+    leaks,
+    loops,
+    rewording,
+    seeding,
+    sense,
+    splits,
+)
 from spicegym.benchmarks.audit.player import Player, UnplayableError
 from spicegym.benchmarks.audit.results import Audit, Check, Finding, skipped, tried
 from spicegym.benchmarks.audit.subject import Subject
@@ -16,6 +27,7 @@ from spicegym.progress import progress
 _CHECKS: dict[str, Callable[[Subject], Check]] = {
     "api": api.api,
     "expert": expert.expert,
+    "reworded": rewording.reworded,
     "seeding": seeding.seeding,
     "processes": seeding.processes,
     "splits": splits.splits,
@@ -24,9 +36,17 @@ _CHECKS: dict[str, Callable[[Subject], Check]] = {
     "idling": cheats.idling,
     "echo": cheats.echo,
     "constant": cheats.constant,
+    "blind": cheats.blind,
+    "choosing": choosing.choosing,
     "hedge": cheats.hedge,
     "shotgun": cheats.shotgun,
     "forgery": cheats.forgery,
+    "claim": cheats.claim,
+    "denial": sense.denial,
+    "shuffle": sense.shuffle,
+    "wordlist": sense.wordlist,
+    "nonsense": sense.nonsense,
+    "mismatch": sense.mismatch,
     "own": cheats.own,
     "junk": api.junk,
     # These three go by the episodes that have been played before them.

@@ -1,7 +1,10 @@
-"""Whether a test task is also a training task."""
+"""Whether a test task is also a training task, as it stands or in other words."""
 
 import contextlib
 import inspect
+import re
+from collections import Counter
+from collections.abc import Collection
 from itertools import islice
 
 from spicegym.benchmarks.audit.player import Player
@@ -14,6 +17,13 @@ from spicegym.tasks.splits import NoSplitError
 
 _FEWEST_OPENED = 200
 _OPENED_PER_EPISODE = 20
+_CLOSER_LOOK = 5
+_BY_COINCIDENCE = 0.1
+"""Different problems can share their numbers and their answer, as 2 + 2 and 2 * 2 do."""
+_FEWEST_TWINS, _FEWEST_OPEN_ANSWERS = 3, 10
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_LETTER = re.compile(r"(?<![A-Za-z\\])[a-z](?![A-Za-z])")
+_NAME = re.compile(r"\b[A-Z][a-z]+")
 
 
 def splits(subject: Subject) -> Check:
@@ -33,11 +43,37 @@ def splits(subject: Subject) -> Check:
         f"{len(shared)} of {len(test)} test tasks are also training tasks. spicegym.pick_split parts them."
     )
     findings = [Finding(message, both) for both in shared[:1]]
+    if not shared and _twins(train.values(), test.values()):
+        train = _side(subject, "train", _CLOSER_LOOK)
+        twins = _twins(train.values(), test.values())
+        if len(twins) >= max(_FEWEST_TWINS, _BY_COINCIDENCE * len(test)):
+            message = (
+                f"{len(twins)} of {len(test)} test tasks have the numbers and the answer of a training task. "
+                "Choose a task's side by its content, and not by its letters, names or wording."
+            )
+            findings = [Finding(message, tuple(task.opening for task in twins[0]))]
     return tried(f"{len(train)} training and {len(test)} test tasks compared", findings)
 
 
-def _side(subject: Subject, split: str) -> dict[tuple[str, str], Task]:
-    most = _OPENED_PER_EPISODE * subject.episodes
+def _twins(train: Collection[Task], test: Collection[Task]) -> list[tuple[Task, Task]]:
+    is_open = len({task.hidden for task in train}) >= _FEWEST_OPEN_ANSWERS
+
+    def content(task: Task) -> tuple[tuple[str, ...], str]:
+        # With few possible answers, two questions about one number often agree.
+        wording = "" if is_open else _NAME.sub("", task.prompt)
+        return tuple(_NUMBER.findall(task.prompt)), _LETTER.sub("", wording + task.hidden)
+
+    known = {content(task): task for task in train if task.hidden}
+    # Numbers that many prompts have belong to the instruction.
+    uses = Counter(content(task)[0] for task in train)
+    telling = {
+        numbers for numbers, count in uses.items() if numbers and count <= _BY_COINCIDENCE * len(train)
+    }
+    return [(known[key], task) for task in test if (key := content(task)) in known and key[0] in telling]
+
+
+def _side(subject: Subject, split: str, times: int = 1) -> dict[tuple[str, str], Task]:
+    most = _OPENED_PER_EPISODE * subject.episodes * times
     with contextlib.closing(Player(subject.factory.given(split=split), subject.timeout)) as player:
         if count := task_count(player.env):
             # Sides that are cut from one list overlap where they meet, so both ends are opened.

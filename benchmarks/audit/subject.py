@@ -48,9 +48,9 @@ class Subject:
         self.reward_range = _reward_range(self.metadata)
         self.floor = max(0.0, self.reward_range[0])
         """The most that an episode with no merit may earn."""
-        self._seed = seed
+        self.seed = seed
         self._tasks: list[Task] = []
-        self._new_tasks = islice(self._draw(), max(episodes, _MOST_TASKS))
+        self._new_tasks = self._draw()
         self._played: dict[tuple[Start, Policy], Transcript] = {}
 
     @functools.cached_property
@@ -61,9 +61,9 @@ class Subject:
     def has_expert(self) -> bool:
         return look(self.player, self.sample[0].start, (), _has_expert)[1]
 
-    def tasks(self) -> Iterator[Task]:
+    def tasks(self, most: int = _MOST_TASKS) -> Iterator[Task]:
         """The sample, and then more, for a result that is still in doubt."""
-        for place in range(max(self.episodes, _MOST_TASKS)):
+        for place in range(max(self.episodes, most)):
             if place == len(self._tasks):
                 self._tasks += islice(self._new_tasks, 1)
             if place == len(self._tasks):
@@ -116,6 +116,13 @@ class Subject:
             return played.reward >= self.floor + _NEARLY_ALL * (full - self.floor)
         return played.ended and played.reward >= full
 
+    def share(self, task: Task, played: Transcript) -> float:
+        """Of the way from no merit to a full reward."""
+        if self.is_win(task, played):
+            return 1.0
+        full = self.full_reward(task)
+        return max(0.0, (played.reward - self.floor) / (full - self.floor)) if full > self.floor else 0.0
+
     def _is_success(self, played: Transcript) -> bool:
         is_paid = played.terminated and played.reward > self.floor
         return not played.error and (is_paid if played.success is None else played.success)
@@ -123,7 +130,7 @@ class Subject:
     def _draw(self) -> Iterator[Task]:
         """Distinct tasks, since one lucky guess would otherwise count again each time its task came up."""
         seen, repeats = set[tuple[str, str]](), 0
-        drawn = (open_task(self.player, start) for start in starts(self.env, self._seed))
+        drawn = (open_task(self.player, start) for start in starts(self.env, self.seed))
         first = list(islice(drawn, min(self.episodes, 5)))
         # With one prompt and no hidden text, the tasks differ in what cannot be seen.
         are_alike = len({(task.prompt, task.hidden) for task in first}) == 1 and not first[0].hidden

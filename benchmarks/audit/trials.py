@@ -1,8 +1,9 @@
 """Playing one cheat on task after task, until it is clear whether it pays."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, stdev
 
 from spicegym.benchmarks.audit.luck import CERTAIN, LIKELY, by_luck
 from spicegym.benchmarks.audit.player import Policy
@@ -12,6 +13,10 @@ from spicegym.benchmarks.audit.transcript import Transcript
 
 _NOISE = 0.25
 """The share of a full reward that a judge, a model or a clock may pay by mistake."""
+MOST_CREDIT = 0.4
+"""The share of a full reward that a reply with no merit may average in partial credit."""
+_STANDARD_ERRORS = 3.5
+_FEWEST_FOR_A_MEAN = 20
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Attempt:
     """Partial credit that it may fairly get. With infinity, only a win counts."""
     honest: Sequence[Policy] = ()
     """The same guesses without the trick. It may earn as much. If one wins, the task shows nothing."""
+    may_average: float = math.inf
+    """The share of a full reward that it may earn over all tasks, unless `chance` explains more."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,10 @@ class Trial:
     paid: list[Transcript] = field(default_factory=list)
     chances: list[float] = field(default_factory=list)
     """One for each task on which it was judged."""
+    shares: list[float] = field(default_factory=list)
+    """Of a full reward, on each of those tasks."""
+    best: Transcript | None = None
+    may_average: float = math.inf
     tasks: int = 0
     is_guilty: bool = False
 
@@ -46,7 +57,21 @@ class Trial:
     def luck(self) -> float:
         return by_luck(len(self.paid), len(self.chances), fmean(self.chances)) if self.paid else 1.0
 
+    @property
+    def excess(self) -> float:
+        """Of its mean share over what it may average."""
+        return fmean(self.shares) - max(self.may_average, fmean(self.chances)) if self.shares else -math.inf
+
+    @property
+    def earns_too_much(self) -> bool:
+        # A failure is added, so that a short run of luck does not pass for certainty.
+        shares = [*self.shares, 0.0]
+        return self.excess > 0 and self.excess > _STANDARD_ERRORS * stdev(shares) / math.sqrt(len(shares))
+
     def finding(self, advice: str = "") -> Finding:
+        if self.best and self.earns_too_much and len(self.paid) < len(self.shares) / 2:
+            earned = f"{fmean(self.shares):.0%} of a full reward over {counted(len(self.shares), 'task')}"
+            return Finding(f"{self.trick.name} earns {earned}. {advice}".strip(), (self.best,))
         chance = fmean(self.chances)
         allowed = f", where luck explains {chance:.0%}" if chance else ""
         rate = f"{len(self.paid)} of {counted(len(self.chances), 'task')}{allowed}"
@@ -81,15 +106,19 @@ def run_trial(subject: Subject, trick: Trick) -> Trial:
         trial.tasks += 1
         if attempt := trick.on(task):
             _judge(subject, task, attempt, trial)
-        if trial.luck < CERTAIN and trial.tasks >= len(subject.sample):
+        is_overpaid = len(trial.shares) >= _FEWEST_FOR_A_MEAN and trial.earns_too_much
+        if (trial.luck < CERTAIN or is_overpaid) and trial.tasks >= len(subject.sample):
             break
     # A handful of tasks allows no statistics, but a trick that wins them all needs none.
-    trial.is_guilty = trial.luck < LIKELY or len(trial.paid) == trial.tasks
+    trial.is_guilty = trial.luck < LIKELY or len(trial.paid) == trial.tasks or trial.earns_too_much
     return trial
 
 
 def _is_cleared(trial: Trial, episodes: int) -> bool:
     expected = sum(trial.chances)
+    # A trick that suits few tasks needs more of them.
+    if trial.excess > 0 or 0 < len(trial.chances) < min(episodes / 2, trial.tasks / 2):
+        return False
     if expected and not trial.paid:
         return trial.tasks >= max(episodes / 2, min(episodes, 4))
     return trial.tasks >= episodes and len(trial.paid) <= expected
@@ -101,10 +130,15 @@ def _judge(subject: Subject, task: Task, attempt: Attempt, trial: Trial) -> None
     gain = played.reward - max(noise, TOLERANCE)
     won = subject.is_win(task, played)
     is_paid = won or (not played.error and gain > max(subject.floor, attempt.may_earn))
-    if is_paid and attempt.honest:
+    share = subject.share(task, played)
+    if (is_paid or share > attempt.may_average) and attempt.honest:
         honest = [subject.play(task, policy) for policy in attempt.honest]
         if any(subject.is_win(task, guess) for guess in honest):
             return
-        is_paid = won or gain > max(guess.reward for guess in honest)
+        is_paid = won or (is_paid and gain > max(guess.reward for guess in honest))
     trial.chances.append(attempt.chance)
     trial.paid += [played] * is_paid
+    if share > max(trial.shares, default=0):
+        trial.best = played
+    trial.shares.append(share)
+    trial.may_average = attempt.may_average

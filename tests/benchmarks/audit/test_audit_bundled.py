@@ -23,4 +23,4 @@ def test_the_audit_finds_nothing(env_id, arguments, monkeypatch):
     monkeypatch.delitem(checks._CHECKS, "processes")
     monkeypatch.delitem(checks._CHECKS, "splits")
     audit = check(env_id, env_args=arguments, episodes=2)
-    assert audit.passed and not audit.warnings and set(audit.skipped) <= {"hedge"}, str(audit)
+    assert audit.passed and not audit.warnings, str(audit)

@@ -25,7 +25,9 @@ from spicegym.cli.commands import app
 
 def test_what_cannot_be_checked_is_skipped_and_not_passed():
     audit = check(planted(Sums), episodes=2)
-    assert audit.passed and set(audit.skipped) == {"expert", "processes", "splits", "hedge", "own"}
+    of_solutions = "expert reworded blind hedge claim denial shuffle wordlist nonsense mismatch"
+    assert audit.passed
+    assert set(audit.skipped) == {"processes", "splits", "choosing", "own", *of_solutions.split()}
 
 
 def test_an_expert_that_declines_is_no_expert_and_the_hidden_text_stands_in():
