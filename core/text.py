@@ -8,6 +8,7 @@ from decimal import Decimal
 import simplemma
 
 CURRENCY_SIGNS = "$€£¥₹"
+UNSPACED = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # scripts that put no space between words
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen"

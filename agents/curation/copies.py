@@ -10,9 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spicegym.corpus.prose import UNSPACED, tidy
+from spicegym.corpus.prose import tidy
 from spicegym.errors import InputError
 from spicegym.tasks.reader import stream_tasks
+from spicegym.text import UNSPACED
 
 _RUN = 13
 _SHORTEST_SOUGHT_INSIDE = 5

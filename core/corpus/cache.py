@@ -4,7 +4,6 @@ import errno
 import logging
 import mmap
 import os
-import sqlite3
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,7 +43,7 @@ def cached_index(key: str, fingerprint: str, write: Writer, *, rebuild: bool = F
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as scratch:
             write(out, scratch)
             return _open_index(out)
-    except (OSError, sqlite3.OperationalError) as error:
+    except OSError as error:
         raise InfrastructureError(
             f"Cannot write the corpus index ({error}). It needs about as much room as the corpus's text. "
             f"Free some in {cache_folder()} and the temporary folder, or point SPICEGYM_CACHE elsewhere."

@@ -1,18 +1,18 @@
 """Cutting paragraphs into passages."""
 
+import math
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, pairwise
+from itertools import pairwise
+from typing import cast
 
-from spicegym.corpus.prose import UNSPACED
 from spicegym.corpus.splitter import FORMULA, sentence_ends
+from spicegym.text import UNSPACED
 
 _STANDS_ALONE = 40  # words
 _LONGEST_WORD = 12  # characters a word may average before it counts as more than one
 _UNSPACED = re.compile(f"[{UNSPACED}]+")
-_CLAUSE_END = re.compile(r"[,;:] |[，；、]")
-_SPACE = re.compile(" ")
+_IN_FORMULA = "\0"  # stands for a space at which not to cut; tidy text has none
 
 
 def size(text: str) -> int:
@@ -48,7 +48,7 @@ def _gather(paragraphs: Iterable[str], limit: int, enough: int) -> Iterator[tupl
             yield "\n\n".join(short), total
             short, total = [], 0
         if words > limit:
-            yield from _divide(paragraph, limit)
+            yield from _divide(paragraph, words, limit)
         elif words >= enough:
             yield paragraph, words
         else:
@@ -58,37 +58,17 @@ def _gather(paragraphs: Iterable[str], limit: int, enough: int) -> Iterator[tupl
         yield "\n\n".join(short), total
 
 
-def _divide(paragraph: str, limit: int) -> Iterator[tuple[str, int]]:
-    """The fewest pieces that fit, as even as the sentence ends allow."""
-    units = list(_units(paragraph, limit))
-    before = [0, *accumulate(words for _, words in units)]
-    # Packing greedily from the end gives the earliest place at which each cut can fall.
-    earliest = [len(units)]
-    while start := bisect_left(before, before[earliest[-1]] - limit):
-        earliest.append(start)
-    start = 0
-    for left in range(len(earliest), 0, -1):
-        ideal = before[start] + (before[-1] - before[start]) / left
-        choices = range(max(earliest[left - 1], start + 1), bisect_right(before, before[start] + limit))
-        end = min((abs(before[choice] - ideal), choice) for choice in choices)[1]
-        yield "".join(text for text, _ in units[start:end]).strip(), before[end] - before[start]
-        start = end
+def _divide(paragraph: str, words: int, limit: int) -> Iterator[tuple[str, int]]:
+    """Pieces of about equal size. semchunk cuts at line ends first, so each sentence gets a line."""
+    from semchunk.semchunk import chunk
+
+    masked = FORMULA.sub(lambda formula: formula[0].replace(" ", _IN_FORMULA), paragraph)
+    lines = [masked[start:end] for start, end in pairwise([0, *sentence_ends(paragraph)])]
+    even = math.ceil(words / math.ceil(words / limit))
+    room = min(limit, even + max(map(size, lines)) - 1)
+    chunks = chunk("\n".join(lines), room, lambda text: size(_unmasked(text)), memoize=False)
+    return ((piece, size(piece)) for piece in map(_unmasked, cast(list[str], chunks)) if piece)
 
 
-def _units(text: str, limit: int, level: int = 0) -> Iterator[tuple[str, int]]:
-    """Sentences; where one is too long, its clauses, else its formulas and words, else its characters."""
-    if level == 0:
-        ends = sentence_ends(text)
-    elif level <= 3:
-        # Only the last resort cuts inside a formula.
-        masked = FORMULA.sub(lambda formula: "#" * len(formula[0]), text) if level < 3 else text
-        ends = [match.end() for match in (_CLAUSE_END if level == 1 else _SPACE).finditer(masked)]
-    else:
-        ends = list(range(0, len(text), max(1, limit // 4)))
-    for start, end in pairwise([0, *ends, len(text)]):
-        if unit := text[start:end]:
-            words = size(unit)
-            if words <= limit:
-                yield unit, words
-            else:
-                yield from _units(unit, limit, level + 1)
+def _unmasked(text: str) -> str:
+    return text.replace("\n", "").replace(_IN_FORMULA, " ").strip()

@@ -1,11 +1,12 @@
 """The documents in a file or a data set."""
 
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from spicegym.corpus.markup import html_paragraphs, markdown_paragraphs, notebook_paragraphs
-from spicegym.corpus.pdf import pdf_paragraphs
+from spicegym.corpus.markup import html_paragraphs, markdown_as_html, notebook_as_html
+from spicegym.corpus.pdf import Pages, pdf_pages, pdf_paragraphs
 from spicegym.corpus.prose import text_paragraphs
 from spicegym.errors import InputError
 from spicegym.tasks.columns import Columns, as_text, is_blank
@@ -14,11 +15,16 @@ from spicegym.tasks.json_files import Rows
 from spicegym.tasks.office import word_as_html
 from spicegym.tasks.records import TABLE_SUFFIXES, file_rows
 
-_PARSERS = {
-    **dict.fromkeys((".html", ".htm", ".xhtml"), html_paragraphs),
-    **dict.fromkeys((".md", ".markdown", ".mdx", ".qmd", ".rmd"), markdown_paragraphs),
-    **dict.fromkeys(("", ".txt", ".text", ".rst", ".tex", ".adoc", ".org"), text_paragraphs),
-}
+_HTML = (".html", ".htm", ".xhtml")
+_MARKDOWN = (".md", ".markdown", ".mdx", ".qmd", ".rmd")
+_TEXT = ("", ".txt", ".text", ".rst", ".tex", ".adoc", ".org")
+
+
+class Readers(NamedTuple):
+    decode: Callable[[io.BufferedReader, str], io.TextIOWrapper] = decode
+    html_paragraphs: Callable[[str, str], Iterator[str]] = html_paragraphs
+    pdf_pages: Callable[[bytes], Pages] = pdf_pages
+    left_out: tuple[str, ...] = ()
 
 
 class Document(NamedTuple):
@@ -27,22 +33,25 @@ class Document(NamedTuple):
     titled: bool = False  # whether other rows with this name belong to it
 
 
-def file_documents(file: File, columns: Columns, *, any_suffix: bool) -> Iterator[Document]:
+def file_documents(file: File, columns: Columns, readers: Readers, *, any_suffix: bool) -> Iterator[Document]:
+    if file.suffix in readers.left_out:
+        raise UnreadableError(f"{file.name}: this run began without it.", "unknown type")
     if file.suffix in TABLE_SUFFIXES:
         yield from row_documents(file_rows(file, columns), columns)
-        return
+    else:
+        yield Document(file.name, _paragraphs(file, readers, any_suffix))
+
+
+def _paragraphs(file: File, readers: Readers, any_suffix: bool) -> Iterator[str]:
     with open_bytes(file) as stream:
         if file.suffix == ".pdf" or stream.peek().startswith(b"%PDF-"):
-            yield Document(file.name, pdf_paragraphs(stream, file.name))
-            return
+            return pdf_paragraphs(stream, file.name, readers.pdf_pages)
         if file.suffix == ".docx":
-            yield Document(file.name, html_paragraphs(word_as_html(stream, file.name)))
-            return
-        reader = decode(stream, file.name)
+            return html_paragraphs(word_as_html(stream, file.name), file.name)
+        reader = readers.decode(stream, file.name)
         if file.suffix == ".ipynb":
-            yield Document(file.name, notebook_paragraphs(reader.read(MAX_FILE), file.name))
-            return
-        if file.suffix not in _PARSERS and not any_suffix:
+            return html_paragraphs(notebook_as_html(reader.read(MAX_FILE), file.name), file.name)
+        if file.suffix not in (*_HTML, *_MARKDOWN, *_TEXT) and not any_suffix:
             raise UnreadableError(
                 f"{file.name}: {file.suffix} is not a known kind of document. If it is text, name it .txt.",
                 "unknown type",
@@ -51,9 +60,11 @@ def file_documents(file: File, columns: Columns, *, any_suffix: bool) -> Iterato
     if len(text) > MAX_LINE:
         message = too_large(file.name, "document", MAX_LINE, "Split it into several, or use JSON Lines.")
         raise UnreadableError(message, "too large")
-    is_page = text[:200].lstrip().lower().startswith(("<!doctype html", "<html"))
-    parse = html_paragraphs if is_page else _PARSERS.get(file.suffix, text_paragraphs)
-    yield Document(file.name, parse(text))
+    if file.suffix in _HTML or text[:200].lstrip().lower().startswith(("<!doctype html", "<html")):
+        return readers.html_paragraphs(text, file.name)
+    if file.suffix in _MARKDOWN:
+        return readers.html_paragraphs(markdown_as_html(text), file.name)
+    return text_paragraphs(text)
 
 
 def row_documents(rows: Rows, columns: Columns) -> Iterator[Document]:

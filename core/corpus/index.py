@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from typing import IO
 
 # Raise the number whenever the layout, or the passages that a file gives, changes.
-MAGIC = b"spicegym corpus index 2\n"
+MAGIC = b"spicegym corpus index 3\n"
 FRAME = struct.Struct("<II")
 _OFFSET = struct.Struct("<q")
 # A damaged length must not make us read a whole index into memory.

@@ -15,83 +15,68 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from selectolax.lexbor import LexborNode
 
-_DROPPED_BLOCKS = {"h1", "h2", "h3", "h4", "h5", "h6", "nav", "aside", "footer", "menu", "dialog"}
-_DROPPED = _DROPPED_BLOCKS | {
-    *("head", "title", "script", "style", "noscript", "template", "svg", "iframe", "object", "button"),
-    *("select", "textarea", "rt", "rp"),
-}
-_BLOCKS = _DROPPED_BLOCKS | {
-    *("p", "div", "section", "article", "main", "header", "blockquote", "pre", "hr", "center", "address"),
-    *("ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "caption", "figure", "figcaption"),
-    *("details", "summary", "form", "fieldset"),
-}
-_FURNITURE_ROLES = {"navigation", "banner", "contentinfo", "search", "complementary"}
-_FURNITURE_NAMES = {
-    *("nav", "navbar", "navbox", "navigation", "menu", "sidebar", "footer", "breadcrumb", "breadcrumbs"),
-    *("toc", "cookie-banner", "headerlink", "mw-editsection", "katex-html"),
-}
+MAX_DEPTH = 1000
+_NO_PROSE = (
+    "h1, h2, h3, h4, h5, h6, aside, button, select, svg, rt, .katex-html, .cookie-banner, .toc, #toc,"
+    ".mw-editsection, sup:has(a[href]), [style*='display: none'], [style*='display:none']"
+)
+_BREAK, _LINK_EDGE = "\ue002", "\ue003"
 _FRONT_MATTER = re.compile(
     r"\A\s*(---|\+\+\+)[ \t]*\n(?=[\w\"#\[-]).{0,20000}?\n(?:\1|\.\.\.)[ \t]*$", re.S | re.M
 )
 _FOOTNOTE_MARK = re.compile(r"\[\^[\w-]{1,30}\]:?")
 _CITATION = re.compile(r"\s*\[[\w ]{1,20}\]\s*")
-_PLACEHOLDER = re.compile("\ue000(\\d{1,9})\ue001")
 _WORD = re.compile(r"\w")
+_PLACEHOLDER = re.compile("\ue000(\\d{1,9})\ue001")
 
 
-def html_paragraphs(source: str) -> Iterator[str]:
-    parts: list[str] = []
-    has_prose = False
-    for text, linked in _flow(source):
-        if text is not None:
-            parts.append(text)
-            has_prose = has_prose or (not linked and _WORD.search(text) is not None)
-            continue
-        if has_prose:  # A block of nothing but links is navigation.
-            yield from filter(None, (tidy(block).removeprefix("| ") for block in blocks("".join(parts))))
-        parts, has_prose = [], False
+def html_paragraphs(source: str, name: str) -> Iterator[str]:
+    from html_to_markdown import ConversionOptions, PreprocessingOptions, WarningKind, convert
+
+    # Some sites wrap the whole page in a form.
+    furniture = PreprocessingOptions(preset="aggressive", remove_forms=False)
+    options = ConversionOptions(
+        output_format="plain", preprocessing=furniture, skip_images=True, max_depth=MAX_DEPTH
+    )
+    result = convert(_prepared(source), options)
+    if any(warning.kind == WarningKind.DEPTH_LIMIT_EXCEEDED for warning in result.warnings):
+        raise UnreadableError(f"{name}: its tags nest past the limit of {MAX_DEPTH:,} levels.", "too deep")
+    text = (result.content or "").replace(_BREAK, "\n\n")
+    parts = (part.split(_LINK_EDGE) for block in blocks(text) for part in block.split("\n\n"))
+    # A block of nothing but links is navigation.
+    prose = ("".join(pieces) for pieces in parts if any(map(_WORD.search, pieces[::2])))
+    return (tidy(paragraph).removeprefix("- ") for paragraph in prose)
 
 
-def _flow(source: str) -> Iterator[tuple[str | None, bool]]:
-    """The visible text in order, with whether it is in a link. None marks the edge of a block."""
+def _prepared(source: str) -> str:
+    """With formulas, powers, cells and links marked. As plain text, 10<sup>3</sup> would read as 103."""
     from selectolax.lexbor import LexborHTMLParser
 
-    stack: list[tuple[LexborNode | None, bool]] = [(None, False), (LexborHTMLParser(source).body, False)]
-    last_was_break = False
-    while stack:
-        node, linked = stack.pop()
-        if node is None:
-            yield None, False
-        elif node.is_text_node:
-            text = node.text_content or ""
-            last_was_break = last_was_break and not text.strip()
-            yield text, linked
-        elif node.tag == "br":
-            yield (None if last_was_break else " "), True
-            last_was_break = True
-        elif node.is_element_node:
-            if formula := _formula(node):
-                yield formula, linked
-                continue
-            if node.tag in _BLOCKS:
-                yield None, False
-                stack.append((None, False))
-            if _is_furniture(node):
-                continue
-            if mark := _mark_before(node):
-                yield mark, True
-            linked = linked or (node.tag == "a" and "href" in node.attributes)
-            stack.extend((child, linked) for child in reversed(list(node.iter(include_text=True))))
+    page = LexborHTMLParser(source)
+    for node in page.css("math, script"):
+        if text := formula_behind(node) or (node.text() if node.tag == "math" else ""):
+            # Wikipedia hides a formula's source behind its picture.
+            wrapper = node.parent
+            (wrapper if wrapper and "mathml" in str(wrapper.attributes.get("class")) else node).insert_before(
+                text
+            )
+    for node in page.css(_NO_PROSE):
+        node.remove(recursive=False)
+    for node in page.css("sup"):
+        if _CITATION.fullmatch(node.text()):
+            node.remove(recursive=False)
+        elif node.text().lstrip("-−").isdigit():
+            node.insert_before("^")
+    for selector, mark in (("tr > :not(:last-child)", " | "), ("tr > :last-child, li", _BREAK)):
+        for node in page.css(selector):
+            node.insert_child(mark)
+    for node in page.css("a[href]"):
+        node.insert_before(_LINK_EDGE)
+        node.insert_after(_LINK_EDGE)
+    return page.html or ""
 
 
-def _mark_before(node: "LexborNode") -> str:
-    if node.tag in ("td", "th"):
-        return " | "
-    # Without a mark, 10<sup>3</sup> would read as 103.
-    return "^" if node.tag == "sup" and node.text().lstrip("-−").isdigit() else ""
-
-
-def _formula(node: "LexborNode") -> str:
+def formula_behind(node: "LexborNode") -> str:
     """The LaTeX behind MathML, KaTeX or MathJax output."""
     latex = ""
     if node.tag == "math":
@@ -102,25 +87,6 @@ def _formula(node: "LexborNode") -> str:
     return f"${latex.strip()}$" if latex.strip() else ""
 
 
-def _is_furniture(node: "LexborNode") -> bool:
-    if node.tag in _DROPPED:
-        return True
-    if node.tag == "header":
-        return node.parent is not None and node.parent.tag not in ("article", "section", "main")
-    if node.tag == "sup":
-        return bool(_CITATION.fullmatch(node.text()) or node.css_first("a[href]"))
-    attributes = node.attributes
-    if not attributes or node.tag in ("body", "main", "article"):
-        return False
-    names = f"{attributes.get('class') or ''} {attributes.get('id') or ''}".lower().split()
-    invisible = "hidden" in attributes or "display:none" in (attributes.get("style") or "").replace(" ", "")
-    return (
-        (invisible and node.css_first("math") is None)
-        or attributes.get("role") in _FURNITURE_ROLES
-        or (node.tag != "section" and not _FURNITURE_NAMES.isdisjoint(names))
-    )
-
-
 @functools.cache
 def _markdown() -> "MarkdownIt":
     from markdown_it import MarkdownIt
@@ -128,7 +94,7 @@ def _markdown() -> "MarkdownIt":
     return MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
-def markdown_paragraphs(source: str) -> Iterator[str]:
+def markdown_as_html(source: str) -> str:
     formulas: list[str] = []
 
     def set_aside(formula: re.Match[str]) -> str:
@@ -141,14 +107,14 @@ def markdown_paragraphs(source: str) -> Iterator[str]:
     source = FORMULA.sub(set_aside, _FRONT_MATTER.sub("", source).replace("\ue000", "").replace("\0", ""))
     page = _markdown().render(_FOOTNOTE_MARK.sub("", source))
     restored = dict(enumerate(map(html.escape, formulas)))
-    return html_paragraphs(_PLACEHOLDER.sub(lambda number: restored.get(int(number[1]), ""), page))
+    return _PLACEHOLDER.sub(lambda number: restored.get(int(number[1]), ""), page)
 
 
-def notebook_paragraphs(source: str, name: str) -> Iterator[str]:
-    """Those of its Markdown cells."""
+def notebook_as_html(source: str, name: str) -> str:
+    """Its Markdown cells."""
     try:
         cells = ["".join(c["source"]) for c in json.loads(source)["cells"] if c["cell_type"] == "markdown"]
     except (ValueError, LookupError, TypeError, RecursionError):
         message = f"{name}: the notebook is damaged, or older than format 4. Save it again from Jupyter."
         raise UnreadableError(message, "damaged notebook") from None
-    return (paragraph for cell in cells for paragraph in markdown_paragraphs(cell))
+    return "".join(map(markdown_as_html, cells))

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from spicegym.corpus.splitter import FORMULA, sentence_ends
-
-UNSPACED = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # scripts that put no space between words
+from spicegym.text import UNSPACED
 
 _BLOCK = 100_000  # characters handled at once, which bounds memory on a huge document
 _WIDEST_WRAP = 160

@@ -13,7 +13,7 @@ from typing import IO
 
 from spicegym.corpus.building import Builder
 from spicegym.corpus.cache import cached_index, index_folder
-from spicegym.corpus.documents import file_documents, row_documents
+from spicegym.corpus.documents import Readers, file_documents, row_documents
 from spicegym.corpus.index import Index, Summary
 from spicegym.errors import InputError
 from spicegym.tasks.columns import Columns
@@ -30,6 +30,14 @@ class Source:
     location: str
     columns: tuple[tuple[str, str], ...]
     passage_words: int
+    split_rule: int
+
+    def readers(self) -> Readers:
+        if self.split_rule == 1:
+            from spicegym.corpus.format_1 import READERS
+
+            return READERS
+        return Readers()
 
 
 def describe_skipped(skipped: dict[str, int], examples: dict[str, str]) -> str:
@@ -77,7 +85,7 @@ class Listing:
         skipped, examples = self._skipped.copy(), dict[str, str]()
         if (size := sum(file.size for file in self.files)) > _ANNOUNCE_ABOVE:
             logging.getLogger("spicegym").info("Indexing %s (%d MB), once.", location, size // 1_000_000)
-        with closing(Builder(out, scratch, self._source.passage_words)) as builder:
+        with closing(Builder(out, scratch, self._source.passage_words, self._source.split_rule)) as builder:
             if self._from_hub:
                 for document in row_documents(hub_rows(location), columns):
                     builder.add(document)
@@ -85,7 +93,7 @@ class Listing:
                 in_folder = Path(location).is_dir()
                 for file in self.files:
                     try:
-                        _add_file(builder, file, columns, in_folder)
+                        _add_file(builder, file, columns, self._source.readers(), in_folder)
                     except UnreadableError as error:
                         if not in_folder:
                             raise
@@ -98,9 +106,9 @@ class Listing:
         out.write(Summary(self.fingerprint, documents, dict(skipped), examples, tables).pack())
 
 
-def _add_file(builder: Builder, file: File, columns: Columns, in_folder: bool) -> None:
+def _add_file(builder: Builder, file: File, columns: Columns, readers: Readers, in_folder: bool) -> None:
     before = builder.passages
-    for document in file_documents(file, columns, any_suffix=not in_folder):
+    for document in file_documents(file, columns, readers, any_suffix=not in_folder):
         builder.add(document)
     if in_folder and builder.passages == before:
         raise UnreadableError(f"{file.name}: there is no text in it.", "empty")

@@ -1,19 +1,37 @@
 """Which side, train or test, a key is on. Stored results depend on this rule, so it never changes."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Literal, TypeVar, get_args
+
+import numpy as np
 
 from spicegym.errors import InputError, unknown_name
 from spicegym.seeds import derive_seed
+from spicegym.tasks.near_copies import Sketch, united
 
 T = TypeVar("T")
 Split = Literal["train", "test", "all"]
 
 _FIFTH_OF_RANKS = 2**63 // 5
 
+SPLIT_RULE = 2
+"""How documents are read and grouped before they are ranked. A run keeps the rule that it began with."""
+split_rule = ContextVar("split_rule", default=SPLIT_RULE)
+
 
 class NoSplitError(InputError):
     """There is only one document, so nothing can be held out."""
+
+
+@contextlib.contextmanager
+def splitting_by(rule: int) -> Iterator[None]:
+    token = split_rule.set(rule)
+    try:
+        yield
+    finally:
+        split_rule.reset(token)
 
 
 def check_split(split: str) -> None:
@@ -39,10 +57,32 @@ def no_split(split: str, subject: str, hint: str = "") -> NoSplitError:
 
 def pick_split(items: Sequence[T], split: str, key: Callable[[T], str] = str) -> list[T]:
     """The items on one side, in their order. Items with one key stay together; a fifth of keys are test."""
+    return _pick(items, split, lambda: [rank(key(item)) for item in items])
+
+
+def pick_documents(
+    items: Sequence[T], split: str, key: Callable[[T], str], text: Callable[[T], str]
+) -> list[T]:
+    """As `pick_split`, but keys whose texts are near copies stay together too. An item may have no text."""
+
+    def ranks() -> list[int]:
+        own = [rank(key(item)) for item in items]
+        parts = list(dict.fromkeys(part for part in zip(own, map(text, items), strict=True) if part[1]))
+        if not parts or split_rule.get() == 1:
+            return own
+        before = [place for place, _ in parts]
+        sketches = np.array([Sketch().add(passage).values() for _, passage in parts])
+        moved = dict(zip(before, united(np.array(before), lambda: [sketches]).tolist(), strict=True))
+        return [moved.get(place, place) for place in own]
+
+    return _pick(items, split, ranks)
+
+
+def _pick(items: Sequence[T], split: str, ranked: Callable[[], list[int]]) -> list[T]:
     check_split(split)
     if split == "all" or not items:
         return list(items)
-    ranks = [rank(key(item)) for item in items]
+    ranks = ranked()
     lowest, highest = min(ranks), max(ranks)
     if lowest == highest:
         raise no_split(split, "The tasks come from")

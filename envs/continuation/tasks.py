@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from spicegym.corpus import Passage
-from spicegym.corpus.prose import UNSPACED
 from spicegym.errors import InputError
 from spicegym.tasks import pick_split, read_tasks
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.text import UNSPACED
 
 LONGEST_TEXT = 100_000
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")

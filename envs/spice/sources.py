@@ -7,8 +7,8 @@ from pathlib import Path
 from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.task_files import Entry, read_entries
 from spicegym.rewards.answers.question import Question
-from spicegym.tasks import pick_split
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.splits import pick_documents
 
 ARTICLES = Path(__file__).parent / "articles"
 _SIDE_BY = ("document", "passage", "question")
@@ -38,4 +38,4 @@ def ready_tasks(source: Source, columns: ColumnNames, split: str) -> Sequence[Re
         ReadyTask(entry.passage, next(filter(None, map(entry.task.text, _SIDE_BY))), entry)
         for entry in read_entries(source, columns, also=("document",))
     ]
-    return pick_split(tasks, split, key=lambda task: task.document)
+    return pick_documents(tasks, split, key=lambda task: task.document, text=lambda task: task.text)

@@ -21,9 +21,10 @@ _DISPLAY = re.compile(
     r"\\begin\{.{1,2000}?\\end\{|\[\s{0,9}\[.{1,500}?\]\s{0,9}\]"
 )
 _LEAD_IN = re.compile(r"(?i)([:：]\**|\bis|\bare|\banswer\**) {0,9}\r?\n(?!\s*(?:A:|####))\s*")
-# To the splitter, the B of "It is B. Wait" is an initial.
-_AFTER_A_LETTER = re.compile(
-    r"(?<=\b[A-Z]\.) (?=(?:Wait|Actually|Or|Maybe|Perhaps|No|Sorry|Oops|Therefore|Hence|Answer|Final|Let)\b)"
+# To the splitter, the B of "It is B. Wait" is an initial, and "no." and the unit of "5 m." are abbreviations.
+_SHORT_ANSWER = re.compile(
+    r"\b[A-Z]\.(?= (?:Wait|Actually|Or|Maybe|Perhaps|No|Sorry|Oops|Therefore|Hence|Answer|Final|Let)\b)"
+    r"|(?:\b[Nn]o|\d [a-z]{1,3})\.(?= [A-Z])"
 )
 _INSTRUCTION = re.compile(
     r"(?i)(?:(?:problem|question): )?(?:please )?(?:find|solve|compute|calculate|evaluate|determine|simplify"
@@ -63,7 +64,7 @@ _BARE_WORDS = 4
 def lines_of(text: str) -> list[list[str]]:
     """Each line's sentences. A displayed formula is on one line, and on that of the words that lead to it."""
     text = _LEAD_IN.sub(r"\1 ", _DISPLAY.sub(lambda display: " ".join(display[0].split()), text))
-    lines = (sentences(_AFTER_A_LETTER.sub("\n\n", line)) for line in text.split("\n"))
+    lines = (sentences(_SHORT_ANSWER.sub("\\g<0>\n\n", line)) for line in text.split("\n"))
     return [line for line in lines if line]
 
 

@@ -353,3 +353,9 @@ def test_real_replies_are_read_as_mmlu_pro_reads_them(public_data):
             agreed += env.step(row["generated_text"])[4]["success"] == (row["pred"] == row["answer"])
         print(name, agreed)
         assert agreed >= 0.98 * len(rows)
+
+
+@pytest.mark.parametrize(("gold", "wrong"), [("no", "yes"), ("5 m", "7 m"), ("3 ft", "7 ft")])
+def test_an_answer_that_looks_like_an_abbreviation_ends_its_sentence(gold, wrong):
+    reply = f"The answer is {gold}. Paris has 7 such towers."
+    assert grade(gold, reply) and not grade(wrong, reply)

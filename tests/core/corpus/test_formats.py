@@ -1,6 +1,8 @@
 import gzip
 import json
+import random
 import zipfile
+from operator import itemgetter
 
 import pytest
 from fpdf import FPDF
@@ -8,6 +10,7 @@ from fpdf import FPDF
 from spicegym.corpus import Passage, open_corpus
 from spicegym.errors import InputError
 from spicegym.tasks import NoSplitError, pick_split, read_tasks
+from spicegym.tasks.splits import pick_documents, splitting_by
 
 
 @pytest.fixture
@@ -62,7 +65,9 @@ def test_html_may_declare_its_encoding_and_nest_deeply(save):
     assert paragraphs(save("a.html", '<meta charset="koi8-r"><p>Город у реки.'.encode("koi8-r"))) == [
         "Город у реки."
     ]
-    assert paragraphs(save("b.html", "<div>" * 3000 + "Deep.")) == ["Deep."]
+    assert paragraphs(save("b.html", "<div>" * 900 + "Deep.")) == ["Deep."]
+    with pytest.raises(InputError, match="past the limit of 1,000 levels"):
+        paragraphs(save("c.html", "Shallow." + "<div>" * 3000 + "Deep."))
 
 
 def test_markdown_keeps_prose_and_formulas_only(save):
@@ -149,6 +154,54 @@ def test_copies_under_other_titles_stay_on_one_side(save):
     corpus = open_corpus(save("a.jsonl", lines({"title": n, "text": f"Text {n % 25}."} for n in range(50))))
     train, test = ({p.text for p in corpus.passages(side)} for side in ("train", "test"))
     assert train and test and not train & test
+
+
+def reports(count, words=150):
+    dice = random.Random(0)
+    return [[f"w{dice.randrange(3000)}" for _ in range(words)] for _ in range(count)]
+
+
+EDITS = {
+    "a word added": lambda words: [*words, "Approved."],
+    "one word in 25 changed": lambda words: [f"x{w}" if n % 25 == 9 else w for n, w in enumerate(words)],
+    "a fifth cut": lambda words: words[30:],
+    "halves swapped, in capitals": lambda words: [f"{word.upper()}," for word in words[75:] + words[:75]],
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("titled", [False, True])
+def test_near_copies_fall_on_one_side(save, tmp_path, edit, titled):
+    for n, words in enumerate(reports(60)):
+        save(f"{n}.txt", " ".join(words))
+        copy = " ".join(EDITS[edit](words))
+        save(f"{n}.jsonl", lines([{"text": copy, **({"title": f"{n}.final"} if titled else {})}]))
+    corpus = open_corpus(tmp_path)
+    train, test = ({p.document.split(".")[0] for p in corpus.passages(side)} for side in ("train", "test"))
+    assert not train & test and 5 <= len(test) <= 20
+
+
+def test_near_copies_are_found_in_a_script_without_spaces(save):
+    texts = ["".join(chr(0x4E00 + int(word[1:])) for word in words) for words in reports(40)]
+    corpus = open_corpus(save("a.jsonl", lines({"text": text + end} for text in texts for end in "甲乙")))
+    train, test = ({p.text[:-1] for p in corpus.passages(side)} for side in ("train", "test"))
+    assert test and not train & test
+
+
+def test_unlike_documents_keep_their_sides_and_a_template_makes_no_copies(save):
+    form = reports(41, 100)
+    path = save("a.jsonl", lines({"text": " ".join(form[0][:80] + words[:20])} for words in form[1:]))
+    with splitting_by(1):
+        own = list(open_corpus(path).passages("test"))
+    assert list(open_corpus(path).passages("test")) == own
+
+
+def test_tasks_on_near_copies_of_a_passage_fall_on_one_side():
+    rows = [
+        (f"{n}{end}", " ".join(words) + end) for n, words in enumerate(reports(40)) for end in ("", " OK")
+    ]
+    train, test = (pick_documents(rows, side, itemgetter(0), itemgetter(1)) for side in ("train", "test"))
+    assert len(train) + len(test) == 80 and test[1::2] == [(f"{n} OK", f"{text} OK") for n, text in test[::2]]
 
 
 def test_one_document_has_no_sides_and_two_have_both(save, tmp_path):
