@@ -74,7 +74,8 @@ def cleaned(value: Number) -> Number:
 
 
 def add(terms: Sequence[Number], strict: bool = True) -> Number:
-    exact = sum((term for term in terms if type(term) is Fraction), ZERO)
+    first, *others = [term for term in terms if type(term) is Fraction] or [ZERO]
+    exact = sum(others, first)
     rounded = [term for term in terms if type(term) is not Fraction]
     if not rounded:
         return _bounded(exact)

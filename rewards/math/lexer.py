@@ -47,8 +47,6 @@ _OPENERS = frozenset({"OPEN", "BRACE", "FENCE", "BEGIN", "_INDEX"})
 _CLOSERS = frozenset({"CLOSE", "_UNBRACE", "_UNFENCE", "_END"})
 _VALUE_ENDS = _CLOSERS | {"NUMBER", "MIXED", "BASED", "SYMBOL", "POSTFIX", "DOMAIN", "EMPTY", "UNIT"}
 _BREAKS = frozenset({"_COMMA", "_CELL", "_ROW", "_END", "_WHERE", "_OR", "_AND"})
-_ITEM_STARTS = frozenset({"_COMMA", "_CELL", "_ROW", "OPEN", "BRACE", "BEGIN"})
-_ITEM_ENDS = frozenset({"_COMMA", "_CELL", "_ROW", "CLOSE", "_UNBRACE", "_END"})
 _GLUED_FUNCTION = re.compile(r"([a-z]??)((?:arc)?(?:sin|cos|tan)|ln|log|sqrt|pi)([a-z]?)")
 _UNIT_WORD = r"(?:°[CF]|(?:μ ?)?§?[A-Za-zΩ]+(?:'s?)?)\.?(?: ?\^ ?(?:\{ ?-?\d ?\}|-?\d))?"
 _UNIT_PHRASE = re.compile(
@@ -59,14 +57,7 @@ _SUBSCRIPT = re.compile(r" ?_ ?(\{|\d+|§?[^\W\d])")
 
 
 def tokenise(text: str) -> list[Lexeme]:
-    tokens = _tidy(_join_words(_Scanner(text).run()))
-    kinds = ["_COMMA", *(kind for kind, _ in tokens), "_COMMA"]
-    return [
-        (f"LONE_{kind}", value)
-        if kind in ("NUMBER", "SYMBOL") and before in _ITEM_STARTS and after in _ITEM_ENDS
-        else (kind, value)
-        for (kind, value), before, after in zip(tokens, kinds, kinds[2:], strict=False)
-    ]
+    return _tidy(_join_words(_Scanner(text).run()))
 
 
 class _Scanner:
@@ -246,6 +237,8 @@ def _refuse_meaningful(words: list[str]) -> None:
 
 def _join_words(tokens: list[Lexeme]) -> list[Lexeme]:
     """A run of words is an item of its own, or labels the value after it."""
+    if all(kind != "WORD" for kind, _ in tokens):
+        return tokens
     joined: list[Lexeme] = []
     index = 0
     while index < len(tokens):
@@ -285,7 +278,7 @@ def _tidy(tokens: list[Lexeme]) -> list[Lexeme]:
     for token in tokens:
         kind = token[0]
         if token == ("_UNBRACE", "}") and _is_braced_argument(tidy[-3:], second=unbraced == len(tidy) - 2):
-            del tidy[-2]  # Each pair of braces costs the parser a climb through every rule.
+            del tidy[-2]  # Each pair of braces costs the parser a descent through every rule.
             unbraced = len(tidy)
             continue
         while tidy and (

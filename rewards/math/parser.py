@@ -1,226 +1,182 @@
-"""From tokens to a tree, by the LALR grammar in grammar.lark."""
+"""From tokens to a tree, by recursive descent. The rules stand from the loosest binding to the tightest."""
 
-import re
-from collections.abc import Iterator
-from fractions import Fraction
-from importlib.resources import files
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable
 
-from lark import Lark, Token, Transformer, UnexpectedInput, v_args
-from lark.lexer import Lexer
-
+from spicegym.rewards.math import building as build
 from spicegym.rewards.math.lexer import tokenise
 from spicegym.rewards.math.products import juxtapose
-from spicegym.rewards.math.shapes import as_cases, as_list, reshape
-from spicegym.rewards.math.tree import SETS, Node, difference, node, number, relation, rewrite, symbol
+from spicegym.rewards.math.shapes import as_list, reshape
+from spicegym.rewards.math.tree import Node, node, rewrite
 from spicegym.rewards.math.verdict import Undecided
 
-_MAX_DECIMAL_EXPONENT = 5000
-_FENCES = {"⌊": "floor", "⌈": "ceil", "‖": "norm"}
-_SET_OPERATIONS = {"∪": "union", "∩": "intersect"}
-_HALF = number(Fraction(1, 2))
+_LEAVES: dict[str, Callable[[str], Node]] = {
+    "NUMBER": build.numeral,
+    "MIXED": build.mixed,
+    "BASED": build.based,
+    "SYMBOL": build.variable,
+    "DOMAIN": build.domain,
+    "FUNCTION": lambda name: node("function", text=name),
+    "DOTS": lambda _: node("dots"),
+    "EMPTY": lambda _: node("set"),
+}
+_ATOM_STARTS = {*_LEAVES, "OPEN", "BRACE", "FENCE", "BEGIN", "_FRAC", "_BINOM", "_SQRT"}
 
 
 def parse(text: str) -> Node:
-    try:
-        return rewrite(_PARSER.parse(text), reshape)  # type: ignore[arg-type]
-    except UnexpectedInput:
-        raise Undecided("it does not fit the grammar") from None
+    parser = _Parser(text)
+    return rewrite(parser.closed(parser.listing, "_FINISH"), reshape)
 
 
-class _Tokens(Lexer):
-    def __init__(self, configuration: object) -> None:
-        pass
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._tokens = iter(tokenise(text))
+        self.kind = self._text = ""
+        self.take()
 
-    def lex(self, text: str) -> Iterator[Token]:  # type: ignore[override]
-        return (Token(kind, value) for kind, value in tokenise(text))
+    def take(self, kind: str = "") -> str:
+        """The next token's text. It must be of that kind, if one is named."""
+        if kind and kind != self.kind:
+            raise Undecided("it does not fit the grammar")
+        text = self._text
+        self.kind, self._text = next(self._tokens, ("_FINISH", ""))
+        return text
 
+    def skip(self, kind: str) -> bool:
+        if found := self.kind == kind:
+            self.take()
+        return found
 
-@v_args(inline=True)
-class _Builder(Transformer[Token, Node]):
-    """One method for each rule of the grammar."""
+    def closed(self, rule: Callable[[], Node], end: str) -> Node:
+        tree = rule()
+        self.take(end)
+        return tree
 
-    def listing(self, *items: Node) -> Node:
-        return as_list(items)
+    def series(self, rule: Callable[[], Node], separator: str) -> tuple[list[Node], list[str]]:
+        """The items, and the signs between them."""
+        items, signs = [rule()], []
+        while self.kind == separator:
+            signs.append(self.take())
+            items.append(rule())
+        return items, signs
 
-    def where(self, body: Node, condition: Node) -> Node:
-        return node("where", body, condition)
+    def listing(self) -> Node:
+        items, commas = self.series(self.clause, "_COMMA")
+        return as_list(items) if commas else items[0]
 
-    def either(self, *items: Node) -> Node:
-        return node("or", *items)
+    def clause(self) -> Node:
+        body = self.either()
+        return node("where", body, self.either()) if self.skip("_WHERE") else body
 
-    def both(self, *items: Node) -> Node:
-        return node("and", *items)
+    def either(self) -> Node:
+        items, ors = self.series(self.both, "_OR")
+        return node("or", *items) if ors else items[0]
 
-    def label(self, words: str, value: Node) -> Node:
-        return node("label", value, text=words.removeprefix("\\label{").removesuffix("}"))
+    def both(self) -> Node:
+        items, ands = self.series(self.item, "_AND")
+        return node("and", *items) if ands else items[0]
 
-    def words(self, words: str) -> Node:
-        return node("words", text=str(words))
+    def item(self) -> Node:
+        if self.kind == "OTHERWISE":
+            self.take()
+            return node("otherwise")
+        label = self.take() if self.kind == "LABEL" else None
+        value = node("words", text=self.take()) if self.kind == "WORDS" else self.relation()
+        return value if label is None else build.label(label, value)
 
-    def otherwise(self, _: str) -> Node:
-        return node("otherwise")
+    def relation(self) -> Node:
+        sides, signs = self.series(self.region, "RELATION")
+        if signs:
+            return build.relations(sides, signs)
+        return build.parity(sides[0], self.take()) if self.kind == "PARITY" else sides[0]
 
-    def relation(self, *parts: Any) -> Node:
-        sides, signs = parts[::2], [str(sign) for sign in parts[1::2]]
-        if len(signs) > 1 and set(signs) <= {"=", "≈"}:
-            return node("chain", *sides)
-        links = [_link(left, sign, right) for (left, right), sign in zip(pairwise(sides), signs, strict=True)]
-        return links[0] if len(links) == 1 else node("and", *links, text="chain")
+    def region(self) -> Node:
+        tree = self.remainder()
+        while self.kind == "SETOP":
+            tree = build.set_operation(tree, self.take(), self.remainder())
+        return tree
 
-    def parity(self, value: Node, parity: str) -> Node:
-        return node("integer", node("div", difference(value, number(int(parity == "odd"))), number(2)))
+    def remainder(self) -> Node:
+        value = self.ratio()
+        return node("call", value, self.ratio(), text="mod") if self.skip("_MOD") else value
 
-    def set_operation(self, left: Node, sign: str, right: Node) -> Node:
-        op = _SET_OPERATIONS.get(sign, "minus")
-        return node(op, *(left.args if left.op == op != "minus" else [left]), right)
+    def ratio(self) -> Node:
+        terms, colons = self.series(self.quantity, "_COLON")
+        return build.ratio(*terms) if colons else terms[0]
 
-    def modulo(self, value: Node, modulus: Node) -> Node:
-        return node("call", value, modulus, text="mod")
+    def quantity(self) -> Node:
+        value = self.sum()
+        return node("unit", value, text=self.take()) if self.kind == "UNIT" else value
 
-    def ratio(self, *terms: Node) -> Node:
-        return node("div" if len(terms) == 2 else "ratio", *terms)
+    def sum(self) -> Node:
+        terms, signs = self.series(self.term, "SIGN")
+        return build.total(terms, signs) if signs else terms[0]
 
-    def unit(self, value: Node, unit: str) -> Node:
-        return node("unit", value, text=str(unit))
+    def term(self) -> Node:
+        tree = self.product()
+        while self.kind == "TIMES":
+            tree = build.times(tree, self.take(), self.product())
+        return tree
 
-    def sum(self, first: Node, *rest: Any) -> Node:
-        if len(rest) == 2 and rest[0] == "-" and rest[1].op in SETS:
-            return node("minus", first, rest[1])
-        return node("add", first, *map(self.sign, rest[::2], rest[1::2]))
+    def product(self) -> Node:
+        if self.kind == "SIGN":
+            return build.signed(self.take(), self.product())
+        factors = [self.factor()]
+        while self.kind in _ATOM_STARTS:
+            factors.append(self.factor())
+        return juxtapose(factors) if len(factors) > 1 else factors[0]
 
-    def sign(self, sign: str, value: Node) -> Node:
-        if sign in "±∓":
-            return node("plusminus", value, text=str(sign))
-        return node("neg", value) if sign == "-" else value
+    def factor(self) -> Node:
+        tree = self.atom()
+        while (kind := self.kind) in ("_CARET", "_UNDER", "POSTFIX"):
+            sign = self.take()
+            if kind == "POSTFIX":
+                tree = build.postfix(tree, sign)
+            else:
+                tree = (
+                    node("pow", tree, self.script())
+                    if kind == "_CARET"
+                    else node("subscript", tree, self.atom())
+                )
+        return tree
 
-    def times(self, left: Node, sign: str, right: Node) -> Node:
-        if sign == "⨯":
-            return node("apply", left, right, text="⨯")
-        if sign not in "/÷":
-            return node("mul", left, right, text="×" if sign == "×" else "·")
-        numeric = left.op == "number" or (left.op == "neg" and left.args[0].op == "number")
-        if numeric and right.op == "mul" and right.args[0].op == "number":  # 1/2x is half of x.
-            return node("mul", node("div", left, right.args[0]), *right.args[1:])
-        return node("div", left, right)
+    def script(self) -> Node:
+        if self.kind == "SIGN":
+            return build.signed(self.take(), self.script())
+        base = self.atom()
+        return node("pow", base, self.script()) if self.skip("_CARET") else base
 
-    def product(self, *factors: Node) -> Node:
-        return juxtapose(factors)
+    def atom(self) -> Node:
+        kind = self.kind
+        text = self.take("" if kind in _ATOM_STARTS else "ATOM")
+        match kind:
+            case "OPEN":
+                return build.bracket(text, self.listing(), self.take("CLOSE"))
+            case "BRACE":
+                return self.braces(text)
+            case "FENCE":
+                return build.fence(text, self.closed(self.sum, "_UNFENCE"))
+            case "_FRAC":
+                return node("div", self.atom(), self.atom())
+            case "_BINOM":
+                return node("call", self.atom(), self.atom(), text="binomial")
+            case "_SQRT":
+                return build.root(
+                    self.closed(self.sum, "CLOSE") if self.skip("_INDEX") else None, self.atom()
+                )
+            case "BEGIN":
+                rows, _ = self.series(self.row, "_ROW")
+                self.take("_END")
+                return build.environment(text, *rows)
+        return _LEAVES[kind](text)
 
-    def power(self, base: Node, exponent: Node) -> Node:
-        return node("pow", base, exponent)
+    def braces(self, opening: str) -> Node:
+        if self.skip("_UNBRACE"):
+            return node("set")
+        contents = self.listing()
+        if self.skip("_SUCH"):
+            return node("builder", contents, self.closed(self.listing, "_UNBRACE"))
+        self.take("_UNBRACE")
+        return build.braces(opening, contents)
 
-    def subscript(self, base: Node, index: Node) -> Node:
-        return node("subscript", base, index)
-
-    def postfix(self, value: Node, sign: str) -> Node:
-        if sign != "!":
-            return node("percent" if sign == "%" else "degree", value)
-        if value.op == "call" and value.text == "factorial":
-            return node("call", *value.args, text="factorial2")
-        return node("call", value, text="factorial")
-
-    def number(self, digits: str) -> Node:
-        head, _, period = re.sub("[ {}]", "", digits).partition("\\bar")
-        if period:
-            scale = 10 ** len(head.partition(".")[2]) * (10 ** len(period) - 1)
-            return number(Fraction(f"0{head}0") + Fraction(int(period), scale))
-        mantissa, _, exponent = head.lower().partition("e")
-        if exponent and abs(int(exponent)) > _MAX_DECIMAL_EXPONENT:
-            return node("mul", self.number(mantissa), node("pow", number(10), number(int(exponent))))
-        return Node("number", (), head, Fraction(int(head)) if head.isdecimal() else Fraction(head))
-
-    def mixed(self, text: str) -> Node:
-        whole, top, bottom = map(int, re.findall(r"\d+", text))
-        if top < bottom:
-            return number(whole + Fraction(top, bottom))
-        return node("mul", number(whole), node("div", number(top), number(bottom)))
-
-    def based(self, text: str) -> Node:
-        digits, _, base = re.sub("[ {}]", "", text).partition("_")
-        try:
-            return Node("based", (), digits if base else "", Fraction(int(digits, int(base or 0))))
-        except ValueError:
-            raise Undecided("its digits do not fit their base") from None
-
-    def symbol(self, name: str) -> Node:
-        if name in ("\\barz", "\\barw"):
-            return node("call", symbol(name[-1]), text="conj")
-        return symbol(str(name))
-
-    def function(self, name: str) -> Node:
-        return node("function", text=str(name))
-
-    def domain(self, text: str) -> Node:
-        return node(
-            "domain", text=re.sub(r"\\mathbb|[ {}_^]", "", text).replace(">0", "+").replace("<0", "-")
-        )
-
-    def dots(self, _: str) -> Node:
-        return node("dots")
-
-    def empty(self, _: str) -> Node:
-        return node("set")
-
-    def bracket(self, opening: str, contents: Node, closing: str) -> Node:
-        ends = opening + closing
-        if contents.op == "list":
-            return node("bracket", *contents.args, text=ends)
-        if ends not in ("()", "[]", "⟨⟩"):
-            raise Undecided("its brackets do not match")
-        return node("apply", contents, text=ends) if ends == "⟨⟩" else node("paren", contents)
-
-    def braces(self, opening: str, contents: Node) -> Node:
-        if contents.op == "list":
-            return node("set", *contents.args)
-        if contents.op == "where" and opening == "⦃":
-            return node("builder", *contents.args)
-        return node("set", contents) if opening == "⦃" and contents.op != "cases" else node("group", contents)
-
-    def builder(self, _: str, pattern: Node, condition: Node) -> Node:
-        return node("builder", pattern, condition)
-
-    def fence(self, opening: str, value: Node) -> Node:
-        name = "det" if value.op == "matrix" else _FENCES.get(opening, "abs")
-        return node("apply" if name == "norm" else "call", value, text=name)
-
-    def fraction(self, top: Node, bottom: Node) -> Node:
-        return node("div", top, bottom)
-
-    def binomial(self, top: Node, bottom: Node) -> Node:
-        return node("call", top, bottom, text="binomial")
-
-    def root(self, value: Node) -> Node:
-        return node("group", node("pow", value, _HALF))
-
-    def indexed_root(self, index: Node, _: str, value: Node) -> Node:
-        return node("group", node("pow", value, node("div", number(1), index)))
-
-    def row(self, *cells: Node) -> Node:
-        return node("row", *cells)
-
-    def environment(self, begin: str, *rows: Node) -> Node:
-        if "matrix" not in begin:
-            return as_cases(rows)
-        if len({len(row.args) for row in rows}) > 1:
-            raise Undecided("its rows differ in length")
-        matrix = node("matrix", *rows)
-        return node("call", matrix, text="det") if "{vmatrix" in begin.lower() else matrix
-
-
-def _link(left: Node, sign: str, right: Node) -> Node:
-    if sign in "≡=≠" and right.op == "call" and right.text == "mod" and left.op != "number":
-        congruent = node("integer", node("div", difference(left, right.args[0]), right.args[1]))
-        return node("not", congruent) if sign == "≠" else congruent
-    if sign == "∣":
-        return node("integer", node("div", right, left))
-    if sign == "∉":
-        return node("not", relation(left, "∈", right))
-    if sign in ">≥":
-        return relation(right, "<" if sign == ">" else "≤", left)
-    return relation(left, "=" if sign == "≡" else sign, right)
-
-
-_GRAMMAR = files("spicegym.rewards.math").joinpath("grammar.lark").read_text(encoding="utf-8")
-_PARSER = Lark(_GRAMMAR, start="listing", parser="lalr", lexer=_Tokens, transformer=_Builder())
+    def row(self) -> Node:
+        return node("row", *self.series(self.listing, "_CELL")[0])

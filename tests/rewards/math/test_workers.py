@@ -118,7 +118,7 @@ def test_an_unguarded_script_and_its_forked_daemon_leave_no_worker(tmp_path):
         "child = multiprocessing.get_context('fork').Process(target=report, daemon=True)\n"
         "child.start(); child.join()\n"
         "report()\n"
-        "print('sympy' in sys.modules or 'lark' in sys.modules, flush=True)\n"
+        "print('sympy' in sys.modules, flush=True)\n"
         "os.kill(os.getpid(), signal.SIGKILL)\n"
     )
     printed = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120).stdout
