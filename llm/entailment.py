@@ -1,6 +1,5 @@
 """Entailment models: whether one text follows from another."""
 
-import functools
 import os
 from collections.abc import Callable
 from numbers import Real
@@ -8,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spicegym.errors import InfrastructureError, InputError, SpicegymError
-from spicegym.llm.hub import on_worker, open_shared, require_torch, worker
+from spicegym.errors import InfrastructureError, InputError
+from spicegym.llm.hub import ask, open_model, require_torch
 from spicegym.llm.specs import function_or_spec, is_server
 
 DEFAULT = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
@@ -29,12 +28,7 @@ class Entailment:
 
     async def infer(self, premise: str, hypothesis: str) -> Inference:
         """All of both texts is read, so the work grows with their lengths: bound what a policy wrote."""
-        try:
-            verdict = await worker().call(functools.partial(self._function, premise, hypothesis))
-        except SpicegymError:
-            raise
-        except Exception as error:
-            raise InfrastructureError(f"The entailment model {self.name} raised {error!r}") from error
+        verdict = await ask(f"The entailment model {self.name}", self._function, premise, hypothesis)
         if (inference := _as_inference(verdict)) is None:
             raise InfrastructureError(
                 f"The entailment model {self.name} must give a probability, True or False, an Inference or "
@@ -62,22 +56,8 @@ def load_entailment(spec: EntailmentSource = DEFAULT, argument: str = "entailmen
             f"{argument} must be a Hugging Face name, a folder or a function of premise and hypothesis."
         )
     require_torch("An entailment model", f"{argument}= a function of premise and hypothesis")
-    if source == DEFAULT:
-        return Entailment(source, lambda premise, hypothesis: _open_default(argument)(premise, hypothesis))
-    return Entailment(source, on_worker(lambda: _open(source, argument)))
-
-
-def _open(name: str, argument: str) -> Callable[[str, str], Inference]:
-    from spicegym.llm.local.entailment import EntailmentClassifier
-
-    return open_shared(EntailmentClassifier, argument, name)
-
-
-def _open_default(argument: str) -> Callable[[str, str], Inference]:
-    try:
-        return _open(DEFAULT, argument)
-    except InputError as error:
-        raise InfrastructureError(f"{error} Without a network, pass a folder that holds it.") from error
+    kind = "spicegym.llm.local.entailment:EntailmentClassifier"
+    return Entailment(source, open_model(kind, argument, source, DEFAULT))
 
 
 def _as_inference(verdict: object) -> Inference | None:

@@ -2,12 +2,13 @@
 
 import functools
 import os
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from spicegym.concurrency import Worker
-from spicegym.errors import InputError, MissingExtraError, require_extra
+from spicegym.errors import InfrastructureError, InputError, MissingExtraError, SpicegymError, require_extra
 
 T = TypeVar("T")
 
@@ -32,6 +33,30 @@ def require_torch(purpose: str, instead: str) -> None:
         raise MissingExtraError(f"{error} (or pass {instead})") from None
 
 
+async def ask(subject: str, function: Callable[..., T], *arguments: object) -> T:
+    try:
+        return await worker().call(functools.partial(function, *arguments))
+    except SpicegymError:
+        raise
+    except Exception as error:
+        raise InfrastructureError(f"{subject} raised {error!r}") from error
+
+
+def open_model(kind: str, argument: str, name: object, default: str) -> Callable[..., Any]:
+    """`kind` is `module:Class`. The default waits for its first use, and a wrong name is refused at once."""
+    if name == default:
+        return functools.partial(_call_default, kind, argument, default)
+    return on_worker(lambda: open_shared(pkgutil.resolve_name(kind), argument, name))
+
+
+def _call_default(kind: str, argument: str, name: str, *arguments: object) -> Any:
+    try:
+        model = open_shared(pkgutil.resolve_name(kind), argument, name)
+    except InputError as error:
+        raise InfrastructureError(f"{error} Without a network, pass a folder that holds it.") from error
+    return model(*arguments)
+
+
 def open_shared(kind: Callable[[str], T], argument: str, name: object) -> T:
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"{argument} must be a Hugging Face name or a folder, not {name!r}.")
@@ -45,6 +70,6 @@ def open_shared(kind: Callable[[str], T], argument: str, name: object) -> T:
     return opened
 
 
-@functools.lru_cache(maxsize=6)
+@functools.lru_cache(maxsize=8)
 def _opened(kind: Callable[[str], Any], name: str) -> Any:
     return kind(name)

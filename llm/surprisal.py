@@ -1,0 +1,24 @@
+"""A small language model as a reader: how unexpected each word of a text is."""
+
+import os
+from collections.abc import Sequence
+
+from spicegym.llm.hub import ask, open_model, require_torch
+
+DEFAULT = "HuggingFaceTB/SmolLM2-135M"
+
+
+class LanguageModel:
+    """A causal model's name or folder. The default one is downloaded and opened on first use."""
+
+    def __init__(self, name: str | os.PathLike[str] = DEFAULT, instead: str = "judge=") -> None:
+        require_torch("A language model", instead)
+        self.name = name
+        self._read = open_model("spicegym.llm.local.surprisal:CausalReader", "language_model", name, DEFAULT)
+
+    async def surprisals(self, context: str, parts: Sequence[str]) -> Sequence[float]:
+        """Of each part after `context` and the parts before it, in nats. Parts carry their own spaces."""
+        nats: Sequence[float] = await ask(
+            f"The language model {self.name}", self._read, context, tuple(parts)
+        )
+        return nats
