@@ -46,7 +46,8 @@ def open_model(kind: str, argument: str, name: object, default: str) -> Callable
     """`kind` is `module:Class`. The default waits for its first use, and a wrong name is refused at once."""
     if name == default:
         return functools.partial(_call_default, kind, argument, default)
-    return on_worker(lambda: open_shared(pkgutil.resolve_name(kind), argument, name))
+    model: Callable[..., Any] = on_worker(lambda: open_shared(pkgutil.resolve_name(kind), argument, name))
+    return model
 
 
 def _call_default(kind: str, argument: str, name: str, *arguments: object) -> Any:
