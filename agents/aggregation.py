@@ -27,7 +27,7 @@ class _Pooling(Model):
 
     def __init__(self, model: Model, count: int) -> None:
         self._model, self._count = model, check_whole("candidates", count, least=2)
-        self.name = model.name
+        self.name, self.trained_on = model.name, model.trained_on
 
     async def reply(self, request: Request) -> Reply:
         calls = await gather(map(self._model.reply, candidate_requests(request, self._count)))

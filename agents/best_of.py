@@ -26,7 +26,7 @@ class BestOfN(Model):
         self._count = check_whole("count", count, least=1)
         self._model, self._critic = load(model), critic
         self._batcher = Batcher(self._rate)
-        self.name = self._model.name
+        self.name, self.trained_on = self._model.name, self._model.trained_on
 
     async def reply(self, request: Request) -> Reply:
         return max(await self.candidates(request), key=lambda rated: rated[1])[0]

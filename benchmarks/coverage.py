@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
@@ -19,6 +20,7 @@ from spicegym.intervals import (
     Estimate,
     difference_interval,
     interval,
+    sign_flip_test,
     unbounded_interval,
     weighted_sum,
 )
@@ -27,6 +29,8 @@ Trial = tuple[Bounds, float]
 """One run's interval, and the value that it should hold."""
 Regime = Callable[[Generator], Trial]
 _USUAL, _RARE, _NEARLY_ALWAYS = (0.1, 0.9), (0.02, 0.1), (0.9, 0.98)
+_FLIPS = 499
+"""Fewer than `compare` draws, for speed. That makes the test a little more cautious."""
 
 
 def coverage(regime: Regime, runs: int) -> float:
@@ -104,6 +108,55 @@ def _suite(sizes: tuple[int, ...], rng: Generator) -> Trial:
     return weighted_sum(estimates, [1 / len(sizes)] * len(sizes)).ci95, fmean(rates)
 
 
+@dataclass(frozen=True)
+class Sources:
+    """Runs on `count` documents of about `size` tasks, whose outcomes are correlated within a document."""
+
+    count: int
+    size: int
+    correlation: float
+    is_uneven: bool = False
+    """Sizes are then log-normal, so that the largest of ten is some 20 times the smallest."""
+
+    def __str__(self) -> str:
+        return f"{self.count} × {'about ' * self.is_uneven}{self.size}, {self.correlation}"
+
+    def success(self, rng: Generator, by_source: bool = True) -> Trial:
+        rate, sources = rng.uniform(*_USUAL), self._sources(rng)
+        wins = self._wins(rng, _chances(rng, rate, self.count, self.correlation), sources)
+        return interval(wins.tolist(), sources.tolist() if by_source else range(len(wins))), rate
+
+    def difference(self, rng: Generator) -> Trial:
+        (first, second), truth, sources = self._two_runs(rng, rng.uniform(0, 0.1))
+        return difference_interval(first.tolist(), second.tolist(), sources.tolist()), truth
+
+    def false_positives(self, runs: int, by_source: bool = True) -> float:
+        """How often p < 0.05 between two agents that are equally good, each on other documents."""
+        rng, found = np.random.default_rng(0), 0
+        for _ in range(runs):
+            (first, second), _, sources = self._two_runs(rng, 0.0)
+            gains = np.bincount(sources, second - first) if by_source else second - first
+            found += sign_flip_test(gains.tolist(), _FLIPS) < 0.05
+        return found / runs
+
+    def _two_runs(self, rng: Generator, gain: float) -> tuple[list[np.ndarray], float, np.ndarray]:
+        rate, sources = rng.uniform(0.1, 0.8), self._sources(rng)
+        chances = (_chances(rng, own, self.count, self.correlation) for own in (rate, rate + gain))
+        return [self._wins(rng, own, sources) for own in chances], gain, sources
+
+    def _sources(self, rng: Generator) -> np.ndarray:
+        scales = rng.lognormal(-0.5, 1, self.count) if self.is_uneven else np.ones(self.count)
+        return np.repeat(np.arange(self.count), np.ceil(self.size * scales).astype(int))
+
+    @staticmethod
+    def _wins(rng: Generator, chances: np.ndarray, sources: np.ndarray) -> np.ndarray:
+        return np.asarray(rng.random(len(sources)) < chances[sources], float)
+
+
+SOURCES = (
+    *(Sources(count, 200 // count, rho) for count in (4, 8, 20, 50) for rho in (0.05, 0.3, 0.7)),
+    *(Sources(count, 200 // count, rho, is_uneven=True) for count in (10, 40) for rho in (0.05, 0.3, 0.7)),
+)
 _with = functools.partial
 REGIMES: dict[str, Regime] = {
     "Success, 16 tasks": _with(_successes, 16, 1, 0.5, _USUAL),
@@ -142,10 +195,27 @@ REGIMES: dict[str, Regime] = {
 }
 
 
+def _row(sources: Sources, runs: int) -> tuple[str, ...]:
+    regimes = (sources.success, _with(sources.success, by_source=False), sources.difference)
+    shares = [coverage(regime, runs) for regime in regimes]
+    shares += [sources.false_positives(runs, by_source) for by_source in (True, False)]
+    return str(sources), *(f"{share:.1%}" for share in shares)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=20_000)
+    parser.add_argument("--runs", type=int, default=4000)
     runs = parser.parse_args().runs
+    heads = (
+        "Sources × tasks, correlation",
+        "Coverage",
+        "By task",
+        "Of a difference",
+        "False positives",
+        "By task",
+    )
+    print_table(itertools.chain([heads], (_row(sources, runs) for sources in SOURCES)))
+    print()
     rows = ((name, f"{coverage(regime, runs):.1%}") for name, regime in REGIMES.items())
     print_table(itertools.chain([("Simulated run", "Coverage")], rows))
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from spicegym.agents.learners.critic import Critic
 from spicegym.agents.learners.pairs import Pairing
-from spicegym.episodes import Group
+from spicegym.episodes import Group, clusters_of
 from spicegym.intervals import interval
 
 
 def order_of_pairs(critic: Critic, groups: Sequence[Group], pairs: Pairing) -> dict[str, Any] | None:
     """How often the chosen episode has the higher sum of advantages. A tie counts half."""
-    marks, tasks = [], []
+    marks, tasks, winners = [], [], []
     for task, group in enumerate(groups):
         if not (own_pairs := pairs(group)):
             continue
@@ -21,11 +21,12 @@ def order_of_pairs(critic: Critic, groups: Sequence[Group], pairs: Pairing) -> d
             gap = total[id(chosen)] - total[id(rejected)]
             marks.append(float(gap > 0) if gap else 0.5)
             tasks.append(task)
+            winners.append(chosen)
     if not marks:
         return None
     return {
         "in_order": fmean(marks),
-        "ci95": interval(marks, tasks),
+        "ci95": interval(marks, clusters_of(winners)),
         "pairs": len(marks),
         "tasks": len(set(tasks)),
     }

@@ -19,7 +19,7 @@ from spicegym.benchmarks import Evaluation, evaluate
 from spicegym.benchmarks.commands import finish, metrics_of, success_gain
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.tables import Rows, print_table
-from spicegym.episodes import Episode
+from spicegym.episodes import Episode, clusters_of
 from spicegym.errors import unknown_name
 from spicegym.intervals import Estimate, interval, paired_difference
 from spicegym.runs import CONFIG
@@ -75,8 +75,8 @@ def _gain(control: Path, method: Path) -> str:
     return success_gain(control, method).written("+.1%")
 
 
-def _paired(control: Sequence[float], method: Sequence[float]) -> str:
-    return paired_difference(control, method, range(len(method))).written("+.1%")
+def _paired(control: Sequence[float], method: Sequence[float], episodes: Sequence[Episode]) -> str:
+    return paired_difference(control, method, clusters_of(episodes)).written("+.1%")
 
 
 def _episodes(out: Path) -> list[Episode]:
@@ -115,8 +115,10 @@ def paragator_rows(bench: Bench) -> Rows:
     for name in (_START, "paragator-control", "paragator"):
         result, out = bench.attempts(name)
         shares = result.pass_at_k[1], result.pass_at_k[_POOL], bench.review(name, name)[0].success
-        solved[name] = [float(any(e.success for e in group)) for group in by_group(_episodes(out))]
-        gain = _paired(solved["paragator-control"], solved[name]) if name == "paragator" else ""
+        groups = by_group(_episodes(out))
+        solved[name] = [float(any(e.success for e in group)) for group in groups]
+        firsts = [group[0] for group in groups]
+        gain = _paired(solved["paragator-control"], solved[name], firsts) if name == "paragator" else ""
         yield name, *(share.written(".1%") for share in shares), gain
 
 
@@ -135,8 +137,8 @@ def agglm_rows(bench: Bench) -> Rows:
         "agglm": [float(episode.success) for episode in episodes],
     }
     for name, own in scores.items():
-        gain = "" if name == "agglm" else _paired(own, scores["agglm"])
-        yield name, Estimate(fmean(own), interval(own, range(len(own)))).written(".1%"), gain
+        gain = "" if name == "agglm" else _paired(own, scores["agglm"], episodes)
+        yield name, Estimate(fmean(own), interval(own, clusters_of(episodes))).written(".1%"), gain
 
 
 def j1_rows(bench: Bench) -> Rows:

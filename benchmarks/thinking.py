@@ -17,7 +17,7 @@ from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.tables import markdown
 from spicegym.envs.thinking.figures import figures
 from spicegym.envs.thinking.generated import bundled
-from spicegym.episodes import Episode
+from spicegym.episodes import Episode, clusters_of
 from spicegym.intervals import paired_difference
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -66,7 +66,7 @@ def table(direct: Sequence[Episode], long: Sequence[Episode], lengths: Sequence[
         rows.append([name, f"{fmean(choices):.0%}", *(found[key].written(".2f") for key in _SHOWN)])
     hard = [n for n, episode in enumerate(direct) if episode.info["half"] == "hard"]
     before, after = ([float(way[n].success) for n in hard] for way in (direct, long))
-    gain = paired_difference(before, after, hard)
+    gain = paired_difference(before, after, clusters_of([direct[n] for n in hard]))
     return f"{markdown(rows)}\n\nLong minus direct, in accuracy on the hard half: {gain.written('+.2f')}"
 
 

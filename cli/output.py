@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from spicegym.recipes import Run
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FEWEST_TO_TEST = 6
 _USUAL_KS = (2, 3, 4, 5, 8, 10, 16, 32, 64, 100)
 
 
@@ -53,6 +54,10 @@ def show_evaluation(result: "Evaluation", as_json: bool = False) -> None:
     endings = f"{result.finished} finished, {result.cut_off} cut off, {result.out_of_turns} out of turns"
     rows.append(("episodes", f"{result.episodes:6}  ({result.scored} scored, {result.errors} errors)"))
     rows.append(("scored", f"{result.scored:6}  ({endings})"))
+    if result.clusters and result.clusters != result.tasks:
+        rows.append(
+            ("sources", f"{result.clusters:6}  (the intervals count these, not the {result.tasks} tasks)")
+        )
     if result.errors and not result.environments:
         least = result.success_rate * result.scored / result.episodes
         most = least + result.errors / result.episodes
@@ -74,12 +79,16 @@ def show_comparison(result: "Comparison", as_json: bool = False) -> None:
     ]
     _show_table(rows)
     show(f"\nOf {result.tasks} tasks, the second earned more on {result.better} and less on {result.worse}.")
+    if result.clusters != result.tasks:
+        show(f"They come from {result.clusters} sources, which are what the test and the intervals count.")
     if result.left_out:
         show(f"{result.left_out} episodes were left out, as errors or for lack of a counterpart.")
     if result.reward.p_value < 0.05:
         show(
             f"The {'second' if result.reward.difference > 0 else 'first'} run's reward is higher (p < 0.05)."
         )
+    elif result.clusters < _FEWEST_TO_TEST:
+        show(f"No difference can reach p < 0.05 on under {_FEWEST_TO_TEST} independent tasks or sources.")
     else:
         show("Chance could explain the difference in reward.")
 

@@ -15,10 +15,15 @@ from spicegym.nesting import read_shallow
 from spicegym.tasks.files import decode
 
 FORMAT = 1
+_NOTES = ("versions", "fingerprints")
 _MAX_CONFIG_LENGTH = 10_000_000
-_PATH_ARGUMENTS = (
+PATH_ARGUMENTS = (
     *("tasks", "corpus", "shop", "catalogue", "experience", "data"),
     *("episodes", "env", "judge", "writer", "reward_model"),
+)
+PATH_SETTINGS = (
+    *("critic", "episodes_from", "experience", "experience_model", "task_writer", "judge"),
+    *("judge_model", "reward_model", "solver", "teacher", "reflector", "rewriter"),
 )
 LIVE_OBJECT = "python object: "
 _NONE = f"{LIVE_OBJECT}None"
@@ -35,6 +40,18 @@ _log = logging.getLogger("spicegym")
 
 def read_config(path: Path) -> dict[str, Any]:
     """A run's config.toml, or a file that a user wrote in its form."""
+    config = _read_table(path)
+    return {key: _with_nones(value) for key, value in config.items() if key not in _NOTES}
+
+
+def read_fingerprints(path: Path) -> dict[str, str]:
+    """None were kept at first, but for an evaluation's task file."""
+    config = _read_table(path)
+    first = {"tasks": config["tasks_sha256"]} if "tasks_sha256" in config else {}
+    return found if isinstance(found := config.get("fingerprints"), dict) else first
+
+
+def _read_table(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             text = decode(file, str(path)).read(_MAX_CONFIG_LENGTH)
@@ -44,8 +61,7 @@ def read_config(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     check_format(path, config.pop("format", FORMAT), FORMAT)
-    config.pop("versions", None)
-    return dict(_with_nones(config))
+    return dict(config)
 
 
 def _with_nones(value: Any) -> Any:
@@ -115,7 +131,7 @@ def with_anchors(arguments: Mapping[str, Any]) -> dict[str, Any]:
         key: with_anchors(value)
         if isinstance(value, dict)
         else anchored(value)
-        if key.rpartition(".")[2] in _PATH_ARGUMENTS
+        if key.rpartition(".")[2] in PATH_ARGUMENTS
         else value
         for key, value in arguments.items()
     }

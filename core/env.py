@@ -81,6 +81,8 @@ class TextEnv(gym.Env[str, str], ABC):
     """What a critic may see in training and the policy never does, such as the answer."""
     task_source: str = ""
     """The document or template of the current task. Intervals count the tasks that share one as a cluster."""
+    task_text: str = ""
+    """What the current task asks, if its prompt varies. A task that was trained on is known by this."""
     task_split: str | None = None
     """The side of the current task, where that is not `split`, as when it was recorded elsewhere."""
     role: str = "agent"

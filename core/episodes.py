@@ -1,5 +1,6 @@
 """What was played: turns and episodes."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -92,6 +93,8 @@ class Episode:
     """The side that its task is on, if the environment has sides. No learner takes one of "test"."""
     source: str = field(default="", repr=False)
     """Its task's document or template, if the environment names one."""
+    task_key: int | None = field(default=None, repr=False)
+    """A digest of its task's content."""
 
     @property
     def reward(self) -> float:
@@ -134,6 +137,7 @@ class Episode:
             "seed": self.seed,
             "split": self.split,
             "source": self.source,
+            "task_key": self.task_key,
             "version": self.version,
             "reward": self.reward if self.error is None else None,
             "success": self.success if self.error is None else None,
@@ -151,3 +155,13 @@ Group = list[Episode]
 def scored(group: Group) -> Group:
     """The episodes that have a reward."""
     return [episode for episode in group if episode.error is None]
+
+
+def task_of(episode: Episode) -> Hashable:
+    return episode.group if episode.task is None else episode.task
+
+
+def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
+    """For an interval, each one's source, or else its task. Within a single source, it is the task."""
+    by_source = len({episode.source for episode in episodes}) > 1
+    return [("source", e.source) if by_source and e.source else task_of(e) for e in episodes]

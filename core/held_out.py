@@ -1,16 +1,24 @@
 """Where an episode's task came from, and the guard that keeps held-out episodes out of training."""
 
-from collections.abc import Iterable
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 from spicegym.configs import read_config
 from spicegym.errors import InputError
-from spicegym.runs import CONFIG, EPISODES
+from spicegym.fingerprints import named_inputs
+from spicegym.runs import CONFIG, EPISODES, REPLIES
 from spicegym.seeds import derive_seed
 from spicegym.tasks import Split
+from spicegym.tasks.files import File, find_files, open_bytes
+from spicegym.tasks.records import HUB_PREFIX
 
 _LONGEST_SOURCE = 80
+_TEXT_INPUTS = ("tasks", "corpus", "traces", "input")
+_TEST_EPISODE = re.compile(rb'"seed": \d+, "split": "test", "source": ')
 
 
 def split_of(env: Any) -> str | None:
@@ -51,3 +59,21 @@ def refuse_held_out(splits: Iterable[str | None], what: str, *, allow_all: bool 
         raise InputError(
             f"{what} are of split=all, so held-out tasks are among them. Use those of split=train."
         )
+
+
+def refuse_held_out_files(arguments: Mapping[str, Any]) -> None:
+    """A test run's logs may be given as a table or a corpus, alone or inside a folder."""
+    for name, source in named_inputs(arguments):
+        if name.rpartition(".")[2] in _TEXT_INPUTS and not source.startswith(HUB_PREFIX):
+            for file in find_files(source, Counter()):
+                if file.suffix == ".jsonl":
+                    refuse_held_out([_split_in(file)], f"The episodes in {file.path}", allow_all=True)
+
+
+def _split_in(file: File) -> str | None:
+    path = Path(file.path)
+    if path.name in (EPISODES, REPLIES) and (split := logged_split(path.with_name(EPISODES))):
+        return split
+    with contextlib.suppress(InputError), open_bytes(file) as stream:
+        return "test" if _TEST_EPISODE.search(stream.readline(4096)) else None
+    return None

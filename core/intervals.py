@@ -1,10 +1,10 @@
 """95% intervals for means over episodes. `benchmarks/coverage.py` measures how often they hold the truth.
 
-Values in one cluster, such as one task's episodes, are not independent.
+Values in one cluster, such as one document's or one task's episodes, are not independent.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -18,6 +18,8 @@ _Z = 1.959963984540054
 _ROUNDING = 1e-9
 """What summing an episode's step rewards may add to its score."""
 _SIGN_FLIPS = 20_000
+_DOUBT_FADES = 6
+"""Chosen on simulated runs, with another seed than the one that measures coverage."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,22 @@ def interval(values: Sequence[float], clusters: Sequence[Hashable]) -> Bounds:
         return unbounded_interval(values, clusters)
     mean = fmean(values)
     share, errors = min(max(mean, 0.0), 1.0), _errors(values, clusters)
-    groups, variance = len(errors), sum(error**2 for error in errors)
-    if variance < _ROUNDING**2:
-        low, high = _wilson(share, groups, _Z)
+    groups, even, squares = len(errors), _even_clusters(clusters), sum(error**2 for error in errors)
+    if squares < _ROUNDING**2:
+        low, high = _wilson(share, even, _Z)
     else:
-        # How many independent coin tosses would be as precise. The variance is biased low by one cluster.
-        tosses = 1 + share * (1 - share) / variance * (groups - 1) / groups
+        variance, toss = squares * groups / (groups - 1), share * (1 - share)
+        # Few clusters, nearly all won or lost, cannot show that a cluster's values are independent.
+        doubt = math.exp(-_DOUBT_FADES * even * toss)
+        variance += doubt * max(fmean((value - mean) ** 2 for value in values) / even - variance, 0)
+        # How many independent coin tosses would be as precise.
+        tosses = 1 + toss / variance
         if set(values) <= {0, 1}:
             tosses = min(tosses, len(values))
         # Where each cluster is all or nothing, the mean fixes the variance, and none of it is estimated.
-        estimated = 1 - groups / tosses
+        estimated = 1 - even / tosses
         # Near 0% and 100%, a few clusters make all the variance, so it is known less well (Satterthwaite).
-        freedom = min(groups - 1, 2 * variance**2 / sum(error**4 for error in errors))
+        freedom = min(groups - 1, 2 * squares**2 / sum(error**4 for error in errors))
         low, high = _wilson(share, tosses, _student(freedom / estimated) if estimated > _ROUNDING else _Z)
     return min(low, mean), max(high, mean)
 
@@ -77,7 +83,8 @@ def difference_interval(
     if not _are_shares([*first, *second]):
         return unbounded_interval(differences, clusters)
     mean, errors = fmean(differences), _errors(differences, clusters)
-    groups, largest = len(errors), max(map(abs, differences))
+    groups, sizes = len(errors), Counter(clusters)
+    largest = max(abs(total) / sizes[cluster] for cluster, total in _totals(differences, clusters).items())
     # Half a win and half a loss are added, after Agresti and Min, since few pairs may differ, or none.
     unseen = (largest if largest > _ROUNDING else 1.0) / groups
     margin = _student(groups) * math.hypot(*errors, unseen) * groups / (groups + 1)
@@ -96,7 +103,7 @@ def paired_difference(
     return Estimate(fmean(second) - fmean(first), difference_interval(first, second, clusters))
 
 
-def sign_flip_test(differences: Sequence[float]) -> float:
+def sign_flip_test(differences: Sequence[float], flips: int = _SIGN_FLIPS) -> float:
     """The two-sided p-value, if each difference was as likely to have the other sign.
 
     It is exact where they are few, or all of one size, which is McNemar's test. Otherwise it is sampled.
@@ -108,7 +115,7 @@ def sign_flip_test(differences: Sequence[float]) -> float:
         return 1.0
     if np.allclose(abs(values), abs(values[0]), atol=0):
         return float(stats.binomtest(int((values > 0).sum()), len(values)).pvalue)
-    options = {"permutation_type": "samples", "n_resamples": _SIGN_FLIPS, "batch": 500}
+    options = {"permutation_type": "samples", "n_resamples": flips, "batch": 500}
     return float(stats.permutation_test((values,), np.sum, random_state=0, **options).pvalue)
 
 
@@ -127,11 +134,23 @@ def _are_shares(values: Sequence[float]) -> bool:
 
 
 def _errors(values: Sequence[float], clusters: Sequence[Hashable]) -> list[float]:
-    """How far each cluster pulls the mean."""
-    mean, totals = fmean(values), defaultdict[Hashable, float](float)
+    """How far each cluster pulls the mean, by the jackknife, or a large one would hide its own pull."""
+    mean = fmean(values)
+    totals = _totals([value - mean for value in values], clusters)
+    sizes, scale = Counter(clusters), 1 - 1 / len(totals)
+    return [scale * total / max(len(values) - sizes[cluster], 1) for cluster, total in totals.items()]
+
+
+def _totals(values: Sequence[float], clusters: Sequence[Hashable]) -> dict[Hashable, float]:
+    totals = defaultdict[Hashable, float](float)
     for value, cluster in zip(values, clusters, strict=True):
-        totals[cluster] += value - mean
-    return [total / len(values) for total in totals.values()]
+        totals[cluster] += value
+    return totals
+
+
+def _even_clusters(clusters: Sequence[Hashable]) -> float:
+    """How many clusters of one size these are worth (Kish)."""
+    return len(clusters) ** 2 / sum(size**2 for size in Counter(clusters).values())
 
 
 def _student(freedom: float) -> float:

@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -199,6 +199,8 @@ class Model(ABC):
     sampling = Sampling()
     """The settings for callers that have none of their own, such as an environment's second role."""
     reads_hidden = False
+    trained_on: Set[int] = frozenset()
+    """The keys of the tasks that it is known to have learned from."""
 
     @abstractmethod
     async def reply(self, request: Request) -> Reply: ...

@@ -49,12 +49,17 @@ class SavedEpisode(BaseModel):
     error: str | None
     split: str | None = None
     source: str = ""
+    task_key: int | None = None
 
     def as_episode(self, split: str | None = None) -> Episode:
         """`split` is the run's, for a line that names none."""
         turns, info = [turn.as_turn() for turn in self.turns], {**self.info, "success": bool(self.success)}
         ending = self.last_observation, self.truncated, info, self.error
-        origin: dict[str, Any] = {"split": self.split or split, "source": self.source}
+        origin: dict[str, Any] = {
+            "split": self.split or split,
+            "source": self.source,
+            "task_key": self.task_key,
+        }
         return Episode(self.group, self.role, self.task, self.seed, turns, *ending, **origin)
 
 

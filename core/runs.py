@@ -15,9 +15,10 @@ import numpy as np
 import tomli_w
 
 from spicegym.attachments import AttachmentStore
-from spicegym.configs import FORMAT, storable
+from spicegym.configs import FORMAT, read_fingerprints, storable
 from spicegym.episodes import Episode
 from spicegym.errors import InputError, explaining_write_failure
+from spicegym.fingerprints import changed, fingerprint, named_inputs
 
 CONFIG, METRICS, EPISODES = "config.toml", "metrics.jsonl", "episodes.jsonl"
 REPLIES, SUMMARY, INITIAL_MODEL = "replies.jsonl", "summary.json", "initial_model"
@@ -39,6 +40,7 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         self._syncs_appends, self._was_free = syncs_appends, False
         self._attachments = AttachmentStore(self.path)
+        self._fingerprints: dict[str, str] = {}
 
     @property
     def holds_run(self) -> bool:
@@ -71,9 +73,21 @@ class RunFolder:
         finally:
             lock.release()
 
+    def pin_inputs(self, arguments: Mapping[str, Any]) -> None:
+        """Note the content of what `arguments` name, for `write_config`. Refuse any that has changed."""
+        before = read_fingerprints(self.path / CONFIG) if self.holds_run else {}
+        is_first, self._fingerprints = not self.holds_run, dict(before)
+        for name, source in named_inputs(arguments):
+            # What appeared after the start, such as an environment's log, is no input.
+            if is_first or name in before:
+                self._fingerprints[name] = fingerprint(source, self.path)
+                if before.get(name, self._fingerprints[name]) != self._fingerprints[name]:
+                    raise changed(source, self.path)
+
     def write_config(self, config: Mapping[str, Any]) -> None:
         versions = {name: version for name in _LIBRARIES if (version := installed_version(name))}
-        text = tomli_w.dumps(storable({"format": FORMAT, **config, "versions": versions}))
+        notes = {"versions": versions, "fingerprints": self._fingerprints}
+        text = tomli_w.dumps(storable({"format": FORMAT, **config}) | notes)
         with self.replacing(CONFIG) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 

@@ -7,3 +7,8 @@ def derive_seed(*parts: object) -> int:
     """A 63-bit seed that depends only on the text of `parts`."""
     text = "\x1f".join(map(str, parts)).encode("utf-8", "surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 1
+
+
+def short_seed(*parts: object) -> int:
+    """31 bits, which any library's generator takes."""
+    return derive_seed(*parts) >> 32

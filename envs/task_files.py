@@ -43,6 +43,10 @@ class Entry:
     def shown(self) -> str:
         return f"{self.passage}\n\n{self.question.shown()}".strip()
 
+    @property
+    def source(self) -> str:
+        return self.task.text("document") or self.passage
+
     def info(self) -> dict[str, str]:
         """The row's id, and as JSON its other short values. They may give the answer away."""
         used = [self.task.columns.get(name) for name in ("question", "answer", "passage", "options", "id")]
@@ -63,7 +67,7 @@ class _Options(NamedTuple):
 
 
 def read_entries(
-    source: Source, columns: ColumnNames, *, also: Sequence[str] = (), needs_answer: bool = True
+    source: Source, columns: ColumnNames, *, also: Sequence[str] = ("document",), needs_answer: bool = True
 ) -> Iterator[Entry]:
     chosen = parse_columns(columns)
     key = next((name for name in _KEYS if name in chosen), None)

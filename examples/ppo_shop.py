@@ -38,15 +38,17 @@ def train(steps: int, seed: int, level: int) -> PPO:
 def report(name: str, env: SB3Wrapper, choose: Callable[[np.ndarray], Any]) -> None:
     """Play each task once."""
     tasks, scores, successes = range(env.get_wrapper_attr("num_tasks")), [], []
+    sources = []
     for task in tasks:
         (observation, info), score, ended = env.reset(seed=0, options={"task": task}), 0.0, False
         while not ended:
             observation, reward, terminated, truncated, info = env.step(choose(observation))
             score, ended = score + float(reward), terminated or truncated
         scores.append(score)
+        sources.append(env.get_wrapper_attr("task_source"))
         successes.append(float(info["success"]))
     for figure, values in (("success", successes), ("reward", scores)):
-        low, high = interval(values, tasks)
+        low, high = interval(values, sources)
         print(f"{name}: {figure} {fmean(values):.3f} ({low:.3f} to {high:.3f}) on {len(tasks)} tasks")
 
 

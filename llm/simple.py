@@ -79,6 +79,7 @@ class Role(Model):
 
     def __init__(self, model: Model, sampling: Sampling) -> None:
         self._model, self.name, self.sampling = model, model.name, sampling
+        self.trained_on = model.trained_on
 
     async def reply(self, request: Request) -> Reply:
         return await self._model.reply(request)

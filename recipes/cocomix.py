@@ -17,6 +17,7 @@ from spicegym.recipes.cocomix_setup import prepare as prepare
 from spicegym.recipes.recorded import FROM_SCRATCH, UNTRAINED
 from spicegym.recipes.training import Training
 from spicegym.seeds import derive_seed
+from spicegym.trained import text_key
 
 ENV = "SPICE-Corpus-v0"
 PLAYS = False
@@ -99,8 +100,9 @@ def pretrain(
     learner = lessons.Pretrainer(model, *rates, lesson, settings.teacher_weight)
 
     def learn(step: int) -> Metrics:
-        batches = text.draw(step, settings.tasks_per_step, derive_seed(settings.seed, stage))
-        return learner.learn(batches, cosine_rate(step, steps))
+        drawn = step, settings.tasks_per_step, derive_seed(settings.seed, stage)
+        training.trained_on.update(text_key(passage.text) for passage in text.passages_for(*drawn))
+        return learner.learn(text.draw(*drawn), cosine_rate(step, steps))
 
     training.fit(stage, steps, learner, learn)
 

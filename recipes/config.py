@@ -9,6 +9,7 @@ from typing import Any
 
 from spicegym import recipe_names
 from spicegym.configs import (
+    PATH_SETTINGS,
     anchored,
     named_arguments,
     read_config,
@@ -28,20 +29,6 @@ from spicegym.runs import CONFIG, RunFolder
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 _DEFAULT_ENV = "SPICE-Corpus-v0"
 _TYPES = {"recipe": str, "env": str, "model": str, "env_args": dict, "settings": dict}
-_PATH_SETTINGS = (
-    "critic",
-    "episodes_from",
-    "experience",
-    "experience_model",
-    "task_writer",
-    "judge",
-    "judge_model",
-    "reward_model",
-    "solver",
-    "teacher",
-    "reflector",
-    "rewriter",
-)
 # These say where and how far a run goes, and not what it learns.
 _MAY_CHANGE_ON_RESUME = {
     *("steps", "real_training_steps", "checkpoint_every", "retries", "step_timeout", "max_error_rate", "ray"),
@@ -137,7 +124,7 @@ def _build(table: dict[str, Any]) -> Config:
     module = recipe_module(table["recipe"])
     env, arguments = table["env"], dict(table["env_args"])
     paths = {
-        k: anchored(v) for k in _PATH_SETTINGS if isinstance(v := table["settings"].get(k), str | os.PathLike)
+        k: anchored(v) for k in PATH_SETTINGS if isinstance(v := table["settings"].get(k), str | os.PathLike)
     }
     settings = _settings_class(module, table).parse(table["settings"] | paths)
     if getattr(module, "ENV", env) != env:

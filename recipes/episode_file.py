@@ -16,7 +16,7 @@ from spicegym.records import SavedTurn
 
 FORMAT = 1
 _PLAIN_FIELDS = ("group", "role", "task", "seed", "last_observation", "truncated", "info", "hidden", "tools")
-_OPTIONAL_FIELDS = ("tool_manual", "split", "source")
+_OPTIONAL_FIELDS = ("tool_manual", "split", "source", "task_key")
 
 
 class EpisodeFile:

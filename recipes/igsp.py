@@ -4,8 +4,9 @@ import contextlib
 from pathlib import Path
 
 from spicegym.benchmarks.evaluation.continual import Outcomes, continual_figures
-from spicegym.benchmarks.evaluation.summary import summarise, summarise_suite, task_of
+from spicegym.benchmarks.evaluation.summary import summarise, summarise_suite
 from spicegym.configs import anchored
+from spicegym.episodes import clusters_of
 from spicegym.errors import InputError
 from spicegym.llm.local.loading import EXPERTS
 from spicegym.llm.local.world import World
@@ -85,10 +86,17 @@ def measure(
     if settings.eval_episodes and label not in rows:
         names = tasks.names if settings.transfer else tasks.names[:learned]
         played = {name: tasks.play(task, f"{label}, {name}", given) for task, name in enumerate(names)}
-        results = {name: summarise(episodes) for name, episodes in played.items()}
+        unseen = {name: tasks.unseen(episodes) for name, episodes in played.items()}
+        if not all(unseen.values()):
+            raise InputError("Each task needs a held-out side. To train without one, set eval_episodes=0.")
+        results = {name: summarise(episodes) for name, episodes in unseen.items()}
+        counted = {id(episode) for episodes in unseen.values() for episode in episodes if not episode.error}
         tasks.add_evaluation(label, summarise_suite(results, dict.fromkeys(names, 1 / len(names))))
         rows[label] = [
-            [(str(task_of(e)), None if e.error else e.success) for e in episodes]
-            for episodes in played.values()
+            [
+                (str(c), e.success if id(e) in counted else None)
+                for e, c in zip(own, clusters_of(own), strict=True)
+            ]
+            for own in played.values()
         ]
     return list(rows.get(label, []))

@@ -75,6 +75,7 @@ class Environments(Training, TaskSequence):
 
     def _check_inputs(self) -> None:
         self.check_unchanged([side.count_tasks() for sides in self._sides for side in sides if side])
+        self._check_own_tasks([side for sides in self._sides for side in sides if side])
 
 
 def _with_arguments(sources: Sequence[EnvSource], arguments: Mapping[str, Any]) -> list[EnvFactory]:

@@ -16,6 +16,7 @@ from spicegym.benchmarks.evaluation import Evaluation
 from spicegym.benchmarks.report import write_report
 from spicegym.errors import InputError, SpicegymError, require_extra
 from spicegym.factory import EnvFactory, EnvSource
+from spicegym.held_out import refuse_held_out_files
 from spicegym.intervals import Estimate
 from spicegym.progress import is_follower
 from spicegym.recipes.config import Config, configure, recipe_module
@@ -78,6 +79,8 @@ def train(
     check_installed(config.settings)
     module = recipe_module(config.recipe)
     folder = RunFolder(out, writes=getattr(module, "WRITES", ()))
+    inputs = {"model": config.model, **config.settings.stored(), **config.env_args}
+    refuse_held_out_files(inputs)
     # A recipe's `start` opens a model or data of its own kind. Otherwise a bad environment shows now.
     start = getattr(module, "start", None) or functools.partial(
         _start,
@@ -93,6 +96,8 @@ def train(
             stack.enter_context(folder.locked())
             if not resuming:
                 folder.check_is_free()
+            folder.pin_inputs(inputs)
+            if not resuming:
                 folder.write_config(config.as_table())
             shutil.rmtree(folder.path / WEIGHTS, ignore_errors=True)
             stack.callback(shutil.rmtree, folder.path / WEIGHTS, ignore_errors=True)

@@ -9,9 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from spicegym.agents.learners.learner import Metrics
+from spicegym.benchmarks.evaluation.overlap import without_trained_tasks
 from spicegym.benchmarks.evaluation.summary import Evaluation, in_json_types
 from spicegym.episodes import Episode
 from spicegym.errors import InputError
@@ -23,7 +25,9 @@ from spicegym.recipes import checkpoint
 from spicegym.recipes.config import Config
 from spicegym.recipes.tracking import Trackers
 from spicegym.runs import METRICS, RunFolder
+from spicegym.trained import logged_keys, write_trained_on
 
+_TRAINED_ON = "trained-on"
 _log = logging.getLogger("spicegym")
 
 
@@ -70,6 +74,11 @@ class Loop:
         self.keep("weights", model)
         self._unsaved = False
         world.on_leader(lambda: folder.cut_logs(self.position.log_sizes))
+        self.trained_on: set[int] = model.trained_on if isinstance(model, LocalModel) else set()
+        """The keys of the tasks that any of the run's models has learned from, in this run or before it."""
+        if self.position.steps:
+            saved = checkpoint.load_part(folder, _TRAINED_ON)
+            self.trained_on.update(saved["keys"].tolist() if saved else logged_keys(folder.path))
 
     @property
     def steps_done(self) -> int:
@@ -117,6 +126,11 @@ class Loop:
         self._trackers.log_held_out(self.steps_done, self.position.evaluations[label])
         _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
 
+    def unseen(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """Those that a held-out result may count."""
+        allowed = self.settings.allow_trained_tasks
+        return without_trained_tasks(episodes, frozenset() if allowed else self.trained_on)
+
     def add_figure(self, name: str, figure: Estimate | int) -> None:
         """A result that is no rate of success, for the summary and the report."""
         estimate = figure if isinstance(figure, Estimate) else Estimate(figure, (figure, figure))
@@ -132,6 +146,7 @@ class Loop:
         def write() -> None:
             with self.folder.replacing(name) as draft:
                 export(masters, draft)
+                write_trained_on(draft, self.trained_on)
 
         self._world.on_leader(write)
         return self.folder.path / name
@@ -186,6 +201,7 @@ class Loop:
     def _save(self, learner: Optimising | None) -> None:
         parts = {part: model.weights.state() for part, model in self._models.items()}
         parts["optimizer"] = learner.optimizer_state() if learner else {}
+        parts[_TRAINED_ON] = {"keys": torch.tensor(sorted(self.trained_on), dtype=torch.int64)}
 
         def write() -> None:
             self.folder.write_config(self.config.as_table())  # A resumed run may have been given more steps.

@@ -28,6 +28,7 @@ class TrainSettings(PlaySettings, TrainableSettings):
     tensorboard: bool = False
     wandb: bool = False
     save_adapter: bool = False
+    allow_trained_tasks: bool = False
 
     @property
     def steps_ahead(self) -> int:

@@ -18,6 +18,7 @@ from spicegym.recipes import offline
 from spicegym.recipes.settings import TrainSettings
 from spicegym.recipes.training import Training
 from spicegym.tasks import Task, read_tasks
+from spicegym.trained import text_key
 from spicegym.world_models.real import prompts_of
 
 _log = logging.getLogger("spicegym")
@@ -77,7 +78,8 @@ def _imitate_traces(training: Training, settings: Settings, source: str) -> None
 
 def _lesson(row: Task, settings: Settings) -> Episode:
     turn = Turn(row.text("prompt") or row.text("question"), row.text("response"), 1.0)
-    return Episode(row.where, turns=[turn], info={"success": True}, sampling=settings.sampling())
+    key, info = text_key(row.text("question")), {"success": True}
+    return Episode(row.where, turns=[turn], info=info, sampling=settings.sampling(), task_key=key)
 
 
 def _fits(lesson: Episode, model: LocalModel) -> bool:
@@ -93,7 +95,7 @@ def _fits(lesson: Episode, model: LocalModel) -> bool:
 def _finder_of_tests(training: Training) -> Callable[[str], bool]:
     """Whether a test prompt holds a question's words. The traces may well be the environment's tasks too."""
     tests = training.test_env
-    if tests is None or "tasks" not in tests.arguments:
+    if tests is None:
         return lambda question: False
     prompts = [words(prompt) for prompt in prompts_of(tests.source, env_args=tests.arguments)]
     text = "\0".join(f" {' '.join(prompt)} " for prompt in prompts)

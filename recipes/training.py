@@ -10,11 +10,14 @@ from typing import Any
 
 from spicegym.agents.learners.grpo import GRPO
 from spicegym.agents.learners.learner import Learner, Metrics
+from spicegym.agents.rollout.opening import have_changed, is_bundled, opened
 from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation import play_tasks, summarise, warn_if_cut_off
+from spicegym.benchmarks.evaluation.plan import assignments
 from spicegym.episodes import Episode, Group, scored
 from spicegym.errors import ContextOverflowError, InputError, SpicegymError
 from spicegym.factory import EnvFactory
+from spicegym.fingerprints import changed
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.settings import ModelSettings, TrainableSettings
 from spicegym.llm.specs import ModelSource, load
@@ -25,9 +28,11 @@ from spicegym.recipes.loop import Loop
 from spicegym.recipes.metrics import measure
 from spicegym.runs import INITIAL_MODEL, RunFolder
 from spicegym.seeds import derive_seed
+from spicegym.trained import keys_of
 
 _log = logging.getLogger("spicegym")
 _IDLE_STEPS_BEFORE_WARNING = 5
+_TASKS_CHECKED, _ENDLESS_TASKS_CHECKED = 200, 16
 _SHARED_WITH_SECOND_MODELS = (
     *("precision", "device", "learner_gpus", "seed", "share_prefixes", "gradient_checkpointing"),
     *("lora_rank", "lora_modules"),
@@ -127,6 +132,8 @@ class Training(Loop):
                     self._save(learner)
                 raise
             episodes = list(itertools.chain.from_iterable(groups))
+            if learner or logged:  # A later stage may learn from a rewritten copy, which names no task.
+                self.trained_on |= keys_of(episodes)
             metrics = measure(episodes) | (describe(scored(episodes)) if groups else {})
             kept = [list(filter(keep, group)) for group in groups]
             metrics |= learner.step(kept) if learner else {"loss": math.nan, "trained_tokens": 0}
@@ -142,8 +149,10 @@ class Training(Loop):
             self._loop(name, steps, learner, take_step)
 
     def evaluate(self, label: str, player: ModelSource | None = None, /, **env_args: Any) -> None:
-        if self.test_env is not None and label not in self.position.evaluations:
-            self.add_evaluation(label, summarise(self.play_held_out(self.test_env, label, env_args, player)))
+        if self.test_env is None or label in self.position.evaluations:
+            return
+        if episodes := self.unseen(self.play_held_out(self.test_env, label, env_args, player)):
+            self.add_evaluation(label, summarise(episodes))
 
     def play_held_out(
         self, env: EnvFactory, label: str, env_args: dict[str, Any], player: ModelSource | None = None
@@ -165,3 +174,18 @@ class Training(Loop):
                 f"This run's train and test sides had {before} tasks, and now have {counts}. "
                 "Put its files back as they were, or start a new run."
             )
+        self._check_own_tasks([side for side in (self.train_env, self.test_env) if side])
+
+    def _check_own_tasks(self, sides: Sequence[EnvFactory]) -> None:
+        """A user's environment may hold its tasks anywhere, so some are opened."""
+        noted, timeout = self.position.memory.setdefault("task_keys", {}), self.settings.step_timeout
+        for number, side in enumerate(sides):
+            if is_bundled(side):
+                continue
+            count = side.count_tasks()
+            work = assignments(count, 0, min(count or _ENDLESS_TASKS_CHECKED, _TASKS_CHECKED), samples=1)
+            places = [(each.task, each.seed) for each in work]
+            if (keys := noted.get(str(number))) is None:
+                noted[str(number)] = [episode.task_key for episode in opened(side, places, timeout)]
+            elif have_changed(side, {p: key for p, key in zip(places, keys, strict=True) if key}, timeout):
+                raise changed(f"A task of {side.name}", self.folder.path)

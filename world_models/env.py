@@ -11,9 +11,11 @@ from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.actions import bare_action, lists_actions, refusing
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource, task_count, text_start, turn_limit
+from spicegym.held_out import source_of
 from spicegym.llm.specs import ModelSource
 from spicegym.tasks.files import File
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.trained import task_text
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum
 from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, WaryRetrieval
@@ -92,6 +94,8 @@ class DreamGymEnv(TextEnv):
             self.tools, self.tool_manual = real.tools, real.tool_manual
         self.hidden = "" if variation else str(getattr(real, "hidden", ""))
         self._situation = Situation(variation.prompt if variation else prompt, (), "")
+        self.task_source = source_of(self._real)
+        self.task_text = "" if variation else task_text(self._real, prompt)
         self._total, self._paid_actions = 0.0, set[str]()
         return self._situation.task
 

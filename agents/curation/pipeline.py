@@ -25,7 +25,7 @@ DATA, REJECTED, FUNNEL, STEPS = "data.jsonl", "rejected.jsonl", "funnel.json", "
 PROMPTS = "prompts.jsonl"
 ERROR = "error"
 """The stage of a record that the machinery failed. It is not logged, so resuming tries it again."""
-# A question that was written from a document with a test question in it may well be its paraphrase.
+# A question that was written from a document or a seed with a test question in it may well be its paraphrase.
 _SEARCHED = ("question", "passage", "response", "worst_response", "trace", "text", "source_text", "original")
 _log = logging.getLogger("spicegym")
 
@@ -92,7 +92,7 @@ class Pipeline:
         together = self._settings.per_input if is_input else 1
         copies = Copies(len(records), self._settings.similarity)
         for record in records:
-            texts = (record[name] for name in _SEARCHED if record.get(name))
+            texts = [record[name] for name in _SEARCHED if record.get(name)] + record.get("seeds", [])
             if test := next(filter(None, map(self._tests.find, texts)), None):
                 records.reject(record["id"], "contaminated", f"It shares its words with {test}.")
                 continue

@@ -16,6 +16,7 @@ from spicegym.llm.local.loading import keep_freed_memory, return_freed_memory
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import Bundle, micro_batches, score
 from spicegym.model import Model, Tokens
+from spicegym.trained import keys_of
 
 Metrics = dict[str, float]
 _BatchLosses = Callable[[Sequence[int], Sequence[Sequence[Tensor]]], list[Tensor]]
@@ -42,8 +43,9 @@ class Learner(ABC):
 
     def step(self, groups: Sequence[Group]) -> Metrics:
         """Learn from these episodes."""
-        splits = (episode.split for group in groups for episode in group)
-        refuse_held_out(splits, "These episodes", allow_all=True)
+        episodes = [episode for group in groups for episode in group]
+        refuse_held_out((episode.split for episode in episodes), "These episodes", allow_all=True)
+        self.model.trained_on |= keys_of(episodes)
         with self.model.learning():
             return self._learn(groups)
 

@@ -53,10 +53,13 @@ class Text:
         self.passages, self.tokenizer, self._device, self._budget = passages, tokenizer, device, budget
 
     def draw(self, step: int, count: int, seed: int) -> list[Batch]:
-        """A step's passages. Each epoch takes all of them, in an order of its own."""
+        return list(self._batches(self.passages_for(step, count, seed)))
+
+    def passages_for(self, step: int, count: int, seed: int) -> list[Passage]:
+        """Each epoch takes all of them, in an order of its own."""
         places = (divmod(number, len(self.passages)) for number in range(step * count, (step + 1) * count))
         numbers = [_order(len(self.passages), seed, epoch)[place] for epoch, place in places]
-        return list(self._batches([self.passages[number] for number in numbers]))
+        return [self.passages[number] for number in numbers]
 
     def in_order(self) -> Iterator[Batch]:
         return self._batches(self.passages)

@@ -13,6 +13,7 @@ from spicegym.factory import turn_limit
 from spicegym.held_out import source_of
 from spicegym.model import Message, Model, Reply, Request, Sampling
 from spicegym.seeds import derive_seed
+from spicegym.trained import task_key
 
 
 async def play(
@@ -27,6 +28,7 @@ async def play(
     episode.sampling, episode.hidden = sampling, str(env.optional("hidden") or "")
     episode.tool_manual = str(env.optional("tool_manual", ""))
     episode.split, episode.source = env.split, source_of(env.env)
+    episode.task_key = task_key(env.env, observation)
     messages: list[Message] = list(env.optional("conversation_so_far", ()))
     # What stays the same from turn to turn.
     group = f"{episode.role}/{episode.group}/{episode.task}"
@@ -63,6 +65,7 @@ async def play(
         for child in env.take_children():
             child.group = f"{turn}/{child.group}"
             child.split, child.source = child.split or episode.split, child.source or episode.source
+            child.task_key = child.task_key or episode.task_key
             episode.children.append(child)
         observation = answer
         if terminated or truncated:

@@ -14,7 +14,7 @@ from spicegym.episodes import Episode, Group
 from spicegym.errors import ContextOverflowError, InfrastructureError, require_extra
 from spicegym.factory import EnvFactory, EnvSource, task_count
 from spicegym.llm.specs import ModelSource, load, refuse_table
-from spicegym.seeds import derive_seed
+from spicegym.seeds import short_seed
 from spicegym.settings import PlaySettings
 
 _log = logging.getLogger("spicegym")
@@ -32,6 +32,7 @@ class Runner:
         **settings: Any,
     ) -> None:
         self._settings = PlaySettings.parse(settings)
+        self.seed = self._settings.seed
         refuse_table(model)
         factory = EnvFactory(env, env_args)
         self._pool = Pool(factory, self._settings)
@@ -75,8 +76,7 @@ class Runner:
         return [episode for episode, _ in played]
 
     def seed_for(self, *parts: object) -> int:
-        # 31 bits, which any library's generator takes.
-        return derive_seed(self._settings.seed, *parts) >> 32
+        return short_seed(self.seed, *parts)
 
     def close(self) -> None:
         self._pool.close()

@@ -17,6 +17,7 @@ from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory
+from spicegym.fingerprints import changed
 from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model, Request
@@ -59,6 +60,9 @@ def search(
     config["settings"] = parsed.stored()
     with folder.locked():
         tree = _open_tree(folder, config, env.script)
+        folder.pin_inputs({"model": model, **factory.arguments})
+        if tree.nodes[0].script != env.script:
+            raise changed("The task's script", folder.path)
         if parsed.budget < tree.spent:
             raise InputError(f"This search has spent {tree.spent:g} runs, so its budget cannot be lower.")
         searcher = _Searcher(env, player, parsed, tree)

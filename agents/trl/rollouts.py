@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from spicegym.episodes import Episode, scored
 from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvSource
 from spicegym.held_out import refuse_held_out
+from spicegym.trained import keys_of, read_trained_on, write_trained_on
 
 _ENDLESS_ROWS = 1000
 _MOST_ROWS = 100_000
@@ -38,6 +40,7 @@ class Rollouts:
                 raise InputError(f"TRL sets {ours}. Pass {theirs} to GRPOConfig.")
         self._policy = TrainerPolicy()
         self._runner = Runner(env, self._policy, env_args=env_args, **settings)
+        self._noted: set[int] = set()
 
     def dataset(self, rows: int | None = None) -> Any:
         """A row names a task and a seed, which its group shares. By default there is one for each task."""
@@ -61,7 +64,7 @@ class Rollouts:
         self._policy.follow(trainer)
         episodes = self._runner.play([_assignment(prompt, member) for member, prompt in enumerate(prompts)])
         if trainer.model.training:  # TRL evaluates through this function too.
-            refuse_held_out((episode.split for episode in episodes), "These episodes", allow_all=True)
+            self._admit(episodes, trainer)
         rows = [_sequence(episode, trainer.eos_token_ids) for episode in episodes]
         columns: dict[str, Any] = {key: [row[key] for row in rows] for key in rows[0]}
         # Only vLLM reports log-probabilities.
@@ -78,6 +81,14 @@ class Rollouts:
         log_metric("episodes/turns", fmean(len(episode.turns) for episode in played))
         log_metric("episodes/cut_off", fmean(episode.cut_off for episode in played))
         return [episode.reward if episode.error is None else None for episode in episodes]
+
+    def _admit(self, episodes: Sequence[Episode], trainer: Any) -> None:
+        """Note their tasks where the trainer saves its model, after any that the model came with."""
+        refuse_held_out((episode.split for episode in episodes), "These episodes", allow_all=True)
+        keys = keys_of(episodes) | (set() if self._noted else read_trained_on(trainer.model.name_or_path))
+        (folder := Path(trainer.args.output_dir)).mkdir(parents=True, exist_ok=True)
+        write_trained_on(folder, keys - self._noted, append=True)
+        self._noted |= keys
 
     def close(self) -> None:
         self._runner.close()

@@ -15,6 +15,7 @@ from spicegym.llm.settings import ModelSettings
 from spicegym.llm.simple import Expert
 from spicegym.llm.specs import ModelSource, function_or_spec, is_server, load, refuse_table
 from spicegym.model import Model
+from spicegym.trained import read_trained_on
 
 
 class Agent:
@@ -40,6 +41,13 @@ class Agent:
         critic = self._settings.critic and agents.Critic(self._settings.critic, **settings)
         model = load(self._source, **settings)
         return agents.BestOfN(model, critic, self._settings.best_of) if critic else self._aggregating(model)
+
+    @functools.cached_property
+    def trained_on(self) -> set[int]:
+        """Read without loading any weights."""
+        sources = (self._source, self._settings.aggregator)
+        own = self._source.trained_on if isinstance(self._source, Model) else ()
+        return set(own).union(*(read_trained_on(source) for source in sources if isinstance(source, str)))
 
     def as_config(self) -> dict[str, str]:
         return {"model": self.name}

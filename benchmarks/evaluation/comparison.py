@@ -4,16 +4,18 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 from spicegym.benchmarks.evaluation.plan import TASK_FILES
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.summary import in_json_types, problem_of
-from spicegym.episodes import Episode, Group
+from spicegym.configs import read_fingerprints
+from spicegym.episodes import Episode, Group, clusters_of
 from spicegym.errors import InputError
-from spicegym.intervals import Bounds, Estimate, difference_interval, sign_flip_test, weighted_sum
+from spicegym.intervals import Bounds, paired_difference, sign_flip_test, weighted_sum
+from spicegym.runs import CONFIG
 
 _log = logging.getLogger("spicegym")
 _Score = Callable[[Episode], float]
@@ -41,6 +43,8 @@ class Comparison:
     worse: int
     left_out: int
     """Episodes of either run that failed, or that have no counterpart."""
+    clusters: int
+    """The documents, templates or lone tasks that the test and the intervals count as independent."""
     environments: dict[str, "Comparison"] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
@@ -52,6 +56,7 @@ class _Pairs:
     """Each run's scored tries at the problems that they share."""
 
     tasks: list[Hashable]
+    clusters: list[Hashable]
     first: list[Group]
     second: list[Group]
     left_out: int
@@ -60,11 +65,11 @@ class _Pairs:
         first, second = ([fmean(map(score, tries)) for tries in run] for run in (self.first, self.second))
         return first, second
 
-    def gains(self, score: _Score) -> list[float]:
-        """Each task's part of the mean difference. Rounding makes none of them a win."""
+    def gains(self, score: _Score, units: Sequence[Hashable]) -> list[float]:
+        """Each task's or cluster's part of the mean difference. Rounding makes none of them a win."""
         gains = defaultdict[Hashable, float](float)
-        for task, first, second in zip(self.tasks, *self.means(score), strict=True):
-            gains[task] += second - first
+        for unit, first, second in zip(units, *self.means(score), strict=True):
+            gains[unit] += second - first
         return [round(gain, 12) / len(self.tasks) for gain in gains.values()]
 
 
@@ -79,13 +84,13 @@ def compare(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> Co
         raise InputError(f"{a.path} played {a.config.env} and {b.path} played {b.config.env}.")
     pairs = {env: _paired(a.part(env), b.part(env)) for env in a.config.environments}
     parts = {env: _compared([each], [1.0]) for env, each in pairs.items()}
-    return _compared(list(pairs.values()), list(a.config.environments.values()), parts)
+    return _compared(list(pairs.values()), list(a.config.environments.values()), _corrected(parts))
 
 
 def _compared(
     pairs: Sequence[_Pairs], weights: Sequence[float], environments: Mapping[str, Comparison] | None = None
 ) -> Comparison:
-    gains = [gain for each in pairs for gain in each.gains(_reward)]
+    gains = [gain for each in pairs for gain in each.gains(_reward, each.tasks)]
     return Comparison(
         reward=_difference(pairs, weights, _reward),
         success=_difference(pairs, weights, lambda episode: float(episode.success)),
@@ -93,8 +98,21 @@ def _compared(
         better=sum(gain > 0 for gain in gains),
         worse=sum(gain < 0 for gain in gains),
         left_out=sum(each.left_out for each in pairs),
+        clusters=sum(len(set(each.clusters)) for each in pairs),
         environments=dict(environments or {}),
     )
+
+
+def _corrected(parts: Mapping[str, Comparison]) -> dict[str, Comparison]:
+    """Holm's p-values, since one of several tests would often pass by chance."""
+    corrected = dict(parts)
+    for figure in ("reward", "success"):
+        p_value = 0.0
+        for rank, env in enumerate(sorted(parts, key=lambda env: getattr(parts[env], figure).p_value)):
+            own = getattr(parts[env], figure)
+            p_value = min(1.0, max(p_value, (len(parts) - rank) * own.p_value))
+            corrected[env] = replace(corrected[env], **{figure: replace(own, p_value=p_value)})
+    return corrected
 
 
 def _reward(episode: Episode) -> float:
@@ -107,8 +125,8 @@ def _difference(pairs: Sequence[_Pairs], weights: Sequence[float], score: _Score
         first, second = each.means(score)
         firsts.append(fmean(first))
         seconds.append(fmean(second))
-        differences.append(Estimate(seconds[-1] - firsts[-1], difference_interval(first, second, each.tasks)))
-        gains += [weight * gain for gain in each.gains(score)]
+        differences.append(paired_difference(first, second, each.clusters))
+        gains += [weight * gain for gain in each.gains(score, each.clusters)]
     total = weighted_sum(differences, weights)
     return Difference(
         fmean(firsts, weights), fmean(seconds, weights), total.mean, total.ci95, sign_flip_test(gains)
@@ -122,6 +140,8 @@ def _paired(a: SavedRun, b: SavedRun) -> _Pairs:
     changed = sum(first[p][0].turns[0].observation != second[p][0].turns[0].observation for p in shared)
     if (changed or not shared) and _task_source(a) != _task_source(b):
         raise InputError(f"{a.path} played {_task_source(a)}, and {b.path} played {_task_source(b)}.")
+    if changed and (name := _edited_between(a, b)):
+        raise InputError(f"{name}= was edited between {a.path} and {b.path}. Evaluate both on one version.")
     if not shared:
         raise InputError(
             f"{a.path} and {b.path} share no scored episode. Evaluate both with one seed and --episodes."
@@ -131,9 +151,10 @@ def _paired(a: SavedRun, b: SavedRun) -> _Pairs:
             f"{changed} of {len(shared)} problems of {b.config.env} have a different prompt in each run."
         )
     left_out = sum(map(len, played)) - sum(len(first[p]) + len(second[p]) for p in shared)
-    return _Pairs(
-        [task for task, _ in shared], [first[p] for p in shared], [second[p] for p in shared], left_out
-    )
+    # An older run names no sources.
+    clusters = clusters_of([first[p][0] if first[p][0].source else second[p][0] for p in shared])
+    tasks = [task for task, _ in shared]
+    return _Pairs(tasks, clusters, [first[p] for p in shared], [second[p] for p in shared], left_out)
 
 
 def _by_problem(episodes: Sequence[Episode]) -> dict[tuple[Hashable, int | None], Group]:
@@ -142,6 +163,13 @@ def _by_problem(episodes: Sequence[Episode]) -> dict[tuple[Hashable, int | None]
         if episode.error is None and episode.turns:
             problems.setdefault(problem_of(episode), []).append(episode)
     return problems
+
+
+def _edited_between(a: SavedRun, b: SavedRun) -> str | None:
+    first, second = (read_fingerprints(run.path / CONFIG) for run in (a, b))
+    return next(
+        (key for key in TASK_FILES if key in first and second.get(key, first[key]) != first[key]), None
+    )
 
 
 def _task_source(run: SavedRun) -> str:

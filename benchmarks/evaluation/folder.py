@@ -30,6 +30,9 @@ def claimed(folder: RunFolder, config: Mapping[str, Any], resume: bool) -> Itera
             _check_unchanged(SavedRun.open(folder.path), config)
         else:
             _check_is_free(folder)  # Another process may have come and gone.
+        models = {"model": config["model"]} if "rescored_from" not in config else {}
+        folder.pin_inputs({**models, **config["settings"], **config.get("env_args", {})})
+        if not resuming:
             folder.write_config(config)
         try:
             yield SavedRun.open(folder.path)
@@ -76,11 +79,6 @@ def _check_unchanged(run: SavedRun, config: Mapping[str, Any]) -> None:
     # An older run did not record its number of tasks.
     saved = {"num_tasks": config.get("num_tasks"), **run.config.model_dump(exclude_none=True)}
     refuse_changes(_choices(saved), _choices(config))
-    if run.config.tasks_sha256 not in (None, config.get("tasks_sha256")):
-        raise InputError(
-            f"{config['env_args']['tasks']} has changed since {run.path} was started. "
-            "Put it back as it was, or choose another folder."
-        )
 
 
 def _choices(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """From the caller's arguments to an evaluation."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from spicegym.arguments import check_whole
 from spicegym.benchmarks.evaluation.agent import Agent
 from spicegym.benchmarks.evaluation.folder import check_resumable
+from spicegym.benchmarks.evaluation.overlap import refuse_trained_tasks
 from spicegym.benchmarks.evaluation.plan import EvalSettings, Plan, on_split
 from spicegym.benchmarks.evaluation.playing import Out, play_plan
 from spicegym.benchmarks.evaluation.suites import find_suite, play_suite, weights
@@ -13,6 +14,7 @@ from spicegym.benchmarks.evaluation.summary import Evaluation
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource
+from spicegym.runs import RunFolder
 
 
 def evaluate(
@@ -40,7 +42,7 @@ def evaluate(
     parsed = EvalSettings.parse(settings)
     if (suite := find_suite(env)) is None:
         plan = Plan.checked(on_split(EnvFactory(env, env_args), split), episodes, samples, settings)
-        return play_plan(plan, Agent(model, parsed), out, resume, "evaluating")
+        return play_plan(plan, _cleared(model, parsed, [plan], out), out, resume, "evaluating")
 
     if env_args or split or episodes or parsed.seed:
         raise InputError(
@@ -48,7 +50,7 @@ def evaluate(
             "To change them, evaluate one of its environments."
         )
     plans = {entry.env: entry.plan(samples, settings) for entry in suite}
-    agent = Agent(model, parsed)
+    agent = _cleared(model, parsed, plans.values(), out)
     config = {
         "env": env,
         "model": agent.name,
@@ -58,3 +60,12 @@ def evaluate(
         "settings": parsed.model_dump(exclude_unset=True, exclude_none=True),
     }
     return play_suite(config, lambda name, to: play_plan(plans[name], agent, to, resume, name), out, resume)
+
+
+def _cleared(model: ModelSource, settings: EvalSettings, plans: Iterable[Plan], out: Out) -> Agent:
+    """The agent, unless it was trained on these tasks. A run that has begun was cleared then."""
+    agent = Agent(model, settings)
+    if out is None or not RunFolder(out).holds_run:
+        for plan in plans:
+            refuse_trained_tasks(plan, agent.name, agent.trained_on)
+    return agent

@@ -1,19 +1,19 @@
 """What an evaluation plays, and how."""
 
-import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from spicegym.agents.rollout.pool import Assignment
 from spicegym.arguments import check_choice
 from spicegym.configs import anchored, with_anchors
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, task_count
 from spicegym.llm.settings import ModelSettings
+from spicegym.seeds import short_seed
 from spicegym.settings import PlaySettings
 from spicegym.tasks import Split
 
@@ -35,6 +35,7 @@ class EvalSettings(PlaySettings, ModelSettings):
     reward_model: str | None = None
     aggregator: str | None = None
     rounds: int = Field(1, ge=1)
+    allow_trained_tasks: bool = False
 
     @model_validator(mode="after")
     def _check_best_of(self) -> Self:
@@ -82,18 +83,24 @@ class Plan:
             "episodes": self.episodes,
             "samples": self.samples,
             "num_tasks": self.num_tasks or "endless",
-            **_digest_of(arguments.get("tasks")),
             "env_args": with_anchors(arguments),
             "settings": self.settings.stored(),
         }
 
 
-def _digest_of(tasks: object) -> dict[str, str]:
-    """So that a run is not finished on other questions than it began with."""
-    if not isinstance(tasks, str | os.PathLike) or not os.path.isfile(path := anchored(tasks)):  # noqa: PTH113
-        return {}
-    with Path(path).open("rb") as file:
-        return {"tasks_sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+def assignments(num_tasks: int | None, seed: int, count: int, samples: int) -> list[Assignment]:
+    """The suites' tasks and the pairing of old runs with new ones depend on this never changing."""
+    tasks: list[int | None] = [None] * count
+    if num_tasks:
+        rounds, extra = divmod(count, num_tasks)
+        sample = np.random.default_rng(short_seed(seed, "sample")).choice(num_tasks, extra, replace=False)
+        # Neighbours play together, and tend to share a passage.
+        tasks = [*sorted([*sample.tolist(), *(list(range(num_tasks)) * rounds if rounds else [])])]
+    return [
+        Assignment(f"eval-{i}", task, short_seed(seed, "eval", i), member)
+        for i, task in enumerate(tasks)
+        for member in range(samples)
+    ]
 
 
 def on_split(factory: EnvFactory, split: str | None) -> EnvFactory:

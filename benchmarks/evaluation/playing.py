@@ -4,17 +4,17 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-import numpy as np
-
+from spicegym.agents.rollout.opening import have_changed, is_bundled
 from spicegym.agents.rollout.pool import Assignment, Played
 from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation.agent import Agent
 from spicegym.benchmarks.evaluation.folder import claimed, keep_only, tidy_replies
-from spicegym.benchmarks.evaluation.plan import EPISODES_IF_ENDLESS, Plan
+from spicegym.benchmarks.evaluation.plan import EPISODES_IF_ENDLESS, Plan, assignments
 from spicegym.benchmarks.evaluation.replies import AGENT, Key, Replies, SavedReply, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.summary import Evaluation, summarise
 from spicegym.episodes import Episode
+from spicegym.fingerprints import changed
 from spicegym.progress import progress
 from spicegym.runs import SUMMARY, RunFolder
 
@@ -56,25 +56,15 @@ def warn_if_cut_off(episodes: Sequence[Episode], max_new_tokens: int) -> bool:
 
 
 def draw(runner: Runner, count: int, samples: int) -> list[Assignment]:
-    """The suites' tasks and the pairing of old runs with new ones depend on this never changing."""
-    tasks: list[int | None] = [None] * count
-    if runner.num_tasks:
-        rounds, extra = divmod(count, runner.num_tasks)
-        sample = np.random.default_rng(runner.seed_for("sample")).choice(
-            runner.num_tasks, extra, replace=False
-        )
-        # Neighbours play together, and tend to share a passage.
-        tasks = [*sorted([*sample.tolist(), *(list(range(runner.num_tasks)) * rounds if rounds else [])])]
-    return [
-        Assignment(f"eval-{i}", task, runner.seed_for("eval", i), member)
-        for i, task in enumerate(tasks)
-        for member in range(samples)
-    ]
+    return assignments(runner.num_tasks, runner.seed, count, samples)
 
 
 def _finish(run: SavedRun, folder: RunFolder, plan: Plan, agent: Agent, title: str) -> dict[Key, Episode]:
     """Play what the folder lacks, and what it has only as an error."""
     done = {key: episode for key, episode in run.episodes_so_far().items() if episode.error is None}
+    played_on = {(e.task, e.seed or 0): e.task_key for e in done.values() if e.task_key}
+    if not is_bundled(plan.factory) and have_changed(plan.factory, played_on, plan.settings.step_timeout):
+        raise changed(f"A task of {plan.factory.name}", folder.path)
     if len(done) == plan.episodes * plan.samples and (folder.path / SUMMARY).exists():
         return done
     replies = [reply for reply in run.replies() if reply.key not in done]

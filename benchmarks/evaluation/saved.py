@@ -24,7 +24,6 @@ class SavedConfig(BaseModel):
     episodes: PositiveInt
     samples: PositiveInt = 1
     num_tasks: int | str | None = None
-    tasks_sha256: str | None = None
     rescored_from: str | None = None
     env_args: dict[str, Any] = {}
     settings: dict[str, Any] = {}

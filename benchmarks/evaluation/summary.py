@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from spicegym.benchmarks.evaluation.figures import figures_of, grouped_by, labels_of
-from spicegym.episodes import Episode, scored
+from spicegym.episodes import Episode, clusters_of, scored, task_of
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.intervals import Bounds, Estimate, interval, mean_count, weighted_sum
 
-_COUNTS = ("episodes", "scored", "errors", "cut_off", "out_of_turns", "finished", "tasks")
+_COUNTS = ("episodes", "scored", "errors", "cut_off", "out_of_turns", "finished", "tasks", "clusters")
 _COSTS = ("turns", "prompt_tokens", "sampled_tokens")
 _BY_K = ("pass_at_k", "pass_hat_k")
 
@@ -42,6 +42,8 @@ class Evaluation:
     """Other scored episodes that ran out of turns or context."""
     finished: int | None = None
     tasks: int | None = None
+    clusters: int | None = None
+    """The documents, templates or lone tasks that the intervals count as independent."""
     turns: Estimate | None = None
     prompt_tokens: Estimate | None = None
     """In all of an episode's prompts, each of which holds the turns before it."""
@@ -94,7 +96,7 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
     kept = scored(list(episodes))
     if not kept:
         raise InfrastructureError(f"No episode could be scored. {episodes[0].error}")
-    tasks = [task_of(episode) for episode in kept]
+    clusters = clusters_of(kept)
     rewards, successes = [e.reward for e in kept], [float(e.success) for e in kept]
     cut_off = sum(episode.cut_off for episode in kept)
     out_of_turns = sum(episode.truncated and not episode.cut_off for episode in kept)
@@ -104,13 +106,13 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
     environments = {env: summarise(own) for env, own in mix.items() if len(mix) > 1 and scored(own)}
 
     def cost(counts: Sequence[int]) -> Estimate | None:
-        return None if len(counts) < len(kept) else mean_count(counts, tasks)
+        return None if len(counts) < len(kept) else mean_count(counts, clusters)
 
     return Evaluation(
         mean_reward=fmean(rewards),
-        ci95=interval(rewards, tasks),
+        ci95=interval(rewards, clusters),
         success_rate=fmean(successes),
-        success_ci95=interval(successes, tasks),
+        success_ci95=interval(successes, clusters),
         episodes=len(episodes),
         scored=len(kept),
         errors=len(episodes) - len(kept),
@@ -118,7 +120,8 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
         parts=_mean_parts(kept),
         out_of_turns=out_of_turns,
         finished=len(kept) - cut_off - out_of_turns,
-        tasks=len(set(tasks)),
+        tasks=len(set(map(task_of, kept))),
+        clusters=len(set(clusters)),
         turns=cost([len(episode.turns) for episode in kept]),
         prompt_tokens=cost([usage.prompt for usage in usages]),
         sampled_tokens=cost([usage.sampled for usage in usages]),
@@ -145,10 +148,6 @@ def summarise_suite(results: Mapping[str, Evaluation], weights: Mapping[str, flo
     return Evaluation(
         reward.mean, reward.ci95, success.mean, success.ci95, parts={}, environments=dict(results), **figures
     )
-
-
-def task_of(episode: Episode) -> Hashable:
-    return episode.group if episode.task is None else episode.task
 
 
 def problem_of(episode: Episode) -> tuple[Hashable, int | None]:
@@ -181,14 +180,16 @@ def _pass_rates(episodes: Sequence[Episode]) -> tuple[dict[int, Estimate], dict[
     most = min(Counter(map(problem_of, episodes)).values())
     tries = Counter(problem_of(episode) for episode in episodes if episode.error is None)
     wins = Counter(problem_of(episode) for episode in episodes if episode.success)
+    kept = scored(list(episodes))
+    cluster_of = dict(zip(map(problem_of, kept), clusters_of(kept), strict=True))
     any_pass, all_pass = {}, {}
     for k in range(1, min(most, max(tries.values())) + 1):
         problems = [problem for problem, count in tries.items() if count >= k]
-        tasks = [task for task, _ in problems]
+        clusters = [cluster_of[problem] for problem in problems]
         some = [1 - math.comb(tries[p] - wins[p], k) / math.comb(tries[p], k) for p in problems]
         every = [math.comb(wins[p], k) / math.comb(tries[p], k) for p in problems]
-        any_pass[k] = Estimate(fmean(some), interval(some, tasks))
-        all_pass[k] = Estimate(fmean(every), interval(every, tasks))
+        any_pass[k] = Estimate(fmean(some), interval(some, clusters))
+        all_pass[k] = Estimate(fmean(every), interval(every, clusters))
     return any_pass, all_pass
 
 

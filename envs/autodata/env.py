@@ -88,6 +88,7 @@ class AutodataEnv(TextEnv):
         self.accepted: dict[str, Any] | None = None
         """The task that ended the episode, as a row of a task file."""
         self._passage, self._draft = await self._solvable(task)
+        self.task_source, self.task_text = self._passages[task].document, self._passage
         self.hidden = self._written(self._draft) if self._draft else ""
         return prompts.challenger_prompt(self._passage, self._advice, self.open_book, self._with_rubric)
 

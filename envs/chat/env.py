@@ -61,6 +61,7 @@ class ChatEnv(TextEnv):
 
     async def begin(self, task: int) -> str:
         self._exchange = exchange = self.exchanges[task]
+        self.task_source, self.task_text = f"user {exchange.user}", f"{exchange.context('')} {exchange.reply}"
         rewrites = bool(self._options.get("rewrite"))
         self._notes = await notes_on(exchange, self._writer, classify=rewrites)
         if self._notes.flaw and not rewrites:  # The recipe that asks for rewrites rejects that one record.

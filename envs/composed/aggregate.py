@@ -68,6 +68,7 @@ class AggregateEnv(Relay):
         self._pool = self._live_pool() or (self._pools[task] if self._pools else self._scripted_pool(task))
         problem = self._pool.problem
         check_reopened(self._inner, problem, self._enter(self._inner, problem.task, problem.seed))
+        self.task_source = self.task_source or problem.prompt  # A problem may have several pools.
         if problem.split == "test":
             self.task_split = "test"
         shuffled = Random(self._seed()).sample(

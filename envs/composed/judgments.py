@@ -1,6 +1,6 @@
 """One side of a pair: what the judge is shown, and how its judgments are graded."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -79,12 +79,13 @@ def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:
     sides: dict[int, tuple[Group, Group]] = {}
     for episode in episodes:
         sides.setdefault(episode.info["pair"], ([], []))[episode.info["side"]].append(episode)
-    found: dict[str, list[tuple[float, int]]] = {}
+    found: dict[str, list[tuple[float, Hashable]]] = {}
+    by_source = len({episode.source for episode in episodes}) > 1
     for pair, (one, other) in sides.items():
         for first, second in zip(one, other, strict=False):
             parts = {"accuracy": (first.success + second.success) / 2, **_together(first, second)}
             for name, value in parts.items():
-                found.setdefault(name, []).append((value, pair))
+                found.setdefault(name, []).append((value, first.source if by_source else pair))
     columns = {name: tuple(zip(*rows, strict=True)) for name, rows in found.items()}
     return {
         name: Estimate(fmean(values), interval(values, pairs)) for name, (values, pairs) in columns.items()

@@ -34,7 +34,10 @@ class Mix(Relay):
         dice = Random(derive_seed("mix", task))
         (index,) = dice.choices(range(len(self._names)), self._weights)
         inner, self._name = self._inners[index], self._names[index]
-        return self._enter(inner, *inner.place(dice.randrange(inner.num_tasks or 2**31), self._seed()))
+        number = dice.randrange(inner.num_tasks or 2**31)
+        prompt = self._enter(inner, *inner.place(number, self._seed()))
+        self.task_source = f"{self._name}: {self.task_source or number}"  # A task may be drawn twice.
+        return prompt
 
     def respond(self, action: str) -> Outcome:
         outcome = self._pass_on(action)

@@ -20,8 +20,8 @@ class Questions(TextEnv):
         self.num_tasks = len(self._rows)
 
     def begin(self, task: int) -> str:
-        question, self.hidden = self._rows[task]
-        return question
+        self.task_text, self.hidden, self.task_source = self._rows[task]
+        return self.task_text
 
     def respond(self, action: str) -> Outcome:
         return Outcome(0.0, "Done.")
@@ -32,10 +32,13 @@ class Questions(TextEnv):
         return self.hidden
 
     def every_task_has_expert(self) -> bool:
-        return all(answer for _, answer in self._rows)
+        return all(answer for _, answer, _ in self._rows)
 
 
 @shared_until_changed
-def _read(source: Source, columns: ColumnNames, split: str) -> Sequence[tuple[str, str]]:
+def _read(source: Source, columns: ColumnNames, split: str) -> Sequence[tuple[str, str, str]]:
     side = on_side(read_entries(source, columns, needs_answer=False), split)
-    return [(e.shown(), e.question.answer if e.question.options else e.task.text("answer")) for e in side]
+    return [
+        (e.shown(), e.question.answer if e.question.options else e.task.text("answer"), e.source)
+        for e in side
+    ]

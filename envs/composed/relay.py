@@ -8,6 +8,7 @@ from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.actions import legal_actions_of, lists_actions
 from spicegym.envs.composed.inner import Inner, has_expert
 from spicegym.held_out import source_of
+from spicegym.trained import task_text
 
 _EXCEPTIONS = ("answer_in_prompt", "judged_reward", "predicted_reward", "timed_reward")
 
@@ -56,6 +57,7 @@ class Relay(TextEnv):
         self._inner, prompt = inner, inner.start(task, seed)
         self.hidden, self.tools = inner.hidden, inner.optional("tools", ())
         self.task_split, self.task_source = self._side_of([inner]), source_of(inner.env)
+        self.task_text = task_text(inner.env, prompt)
         self.conversation_so_far = inner.optional("conversation_so_far", ())
         self.tool_manual = inner.optional("tool_manual", "")
         self.reads_thinking = inner.optional("reads_thinking", False)

@@ -77,6 +77,7 @@ class ContinuationEnv(TextEnv):
 
     def begin(self, task: int) -> str:
         self._cut = self._cut_for(task)
+        self.task_source, self.task_text = self._cut.document, self._cut.source
         self.hidden = self._cut.suffix.strip()
         if not self._instructs:
             return self._cut.prefix

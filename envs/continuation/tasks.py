@@ -25,6 +25,7 @@ class Cut:
     """With the white space that parts it from the prefix, as a tokenizer expects."""
     source: str
     """All the text that they were taken from."""
+    document: str = ""
 
 
 def word_ends(text: str) -> list[int]:
@@ -42,13 +43,16 @@ def cut_passage(
 ) -> Cut:
     """At a random word. A passage of a few words gives way to the next one."""
     for offset in range(len(passages)):
-        text = passages[(number + offset) % len(passages)].text
+        passage = passages[(number + offset) % len(passages)]
+        text = passage.text
         if len(ends := word_ends(text)) >= _FEWEST_WORDS:
             length = min(suffix_words, len(ends) // 2)
             latest = len(ends) - length
             cut = int(dice.integers(min(prefix_words, latest), latest + 1))
             start, middle = ends[cut - prefix_words - 1] if cut > prefix_words else 0, ends[cut - 1]
-            return Cut(text[start:middle].lstrip(), text[middle : ends[cut + length - 1]], text)
+            return Cut(
+                text[start:middle].lstrip(), text[middle : ends[cut + length - 1]], text, passage.document
+            )
     raise InputError(f"The corpus has no passage of {_FEWEST_WORDS} words or more, so nothing to continue.")
 
 
@@ -60,5 +64,5 @@ def read_cuts(source: Source, columns: ColumnNames, split: str) -> Sequence[Cut]
         suffix = following(prefix, task.text("suffix"))
         if len(prefix) + len(suffix) > LONGEST_TEXT:
             raise InputError(f"{task.where}: a task may have at most {LONGEST_TEXT:,} characters.")
-        cuts.append((Cut(prefix, suffix, prefix + suffix), task.text("document") or prefix))
-    return [cut for cut, _ in pick_split(cuts, split, key=lambda pair: pair[1])]
+        cuts.append(Cut(prefix, suffix, prefix + suffix, task.text("document") or prefix))
+    return pick_split(cuts, split, key=lambda cut: cut.document)

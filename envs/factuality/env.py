@@ -76,7 +76,7 @@ class FactualityEnv(TextEnv):
             self._question = question_on(self._library, task)
         else:
             self._question = on_worker(lambda: placed(questions[task], self._library))
-        self.hidden = self._question.reference
+        self.hidden, self.task_source = self._question.reference, self._question.document
         return self._question.text
 
     async def respond(self, action: str) -> Outcome:

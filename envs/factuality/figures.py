@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from spicegym.episodes import Episode
+from spicegym.episodes import Episode, clusters_of
 from spicegym.intervals import Estimate, mean_count
 
 
 def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:
-    tasks, names = [episode.task for episode in episodes], ("claims", "supported", "counted")
-    return {name: mean_count([episode.info[name] for episode in episodes], tasks) for name in names}
+    clusters, names = clusters_of(episodes), ("claims", "supported", "counted")
+    return {name: mean_count([episode.info[name] for episode in episodes], clusters) for name in names}

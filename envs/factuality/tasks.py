@@ -25,6 +25,7 @@ class Question:
     reference: str
     topic: frozenset[int] = frozenset()
     """The passages whose facts are relevant to it."""
+    document: str = ""
 
 
 def question_on(library: Library, number: int) -> Question:
@@ -36,14 +37,16 @@ def question_on(library: Library, number: int) -> Question:
     elsewhere = stems(" ".join([title, *(library.passages[n].text for n in topic if n != number)]))
     first, *others = _terms(passage.text, elsewhere) or [passage.text[:40]]
     subject, term = (title, first) if title else (first, others[0] if others else first)
-    return Question(f"Tell me about {subject}, including {term}.", passage.text, frozenset(topic))
+    return Question(
+        f"Tell me about {subject}, including {term}.", passage.text, frozenset(topic), passage.document
+    )
 
 
 def placed(question: Question, library: Library) -> Question:
     """A file's question. Its topic is wherever the corpus says what the reference says."""
     reference = question.reference or library.passages[library.evidence_for(question.text).passage].text
     topic = {library.evidence_for(sentence).passage for sentence in sentences(reference)}
-    return Question(question.text, reference, frozenset(topic))
+    return Question(question.text, reference, frozenset(topic), question.document)
 
 
 @shared_until_changed
@@ -55,7 +58,9 @@ def read_questions(source: Source, columns: ColumnNames, split: str) -> Sequence
         if len(task.text("question")) + len(task.text("answer")) > _LONGEST_TEXT:
             raise InputError(f"{task.where}: a task may have at most {_LONGEST_TEXT:,} characters.")
     side = pick_split(tasks, split, key=lambda task: task.text("document") or task.text("question"))
-    return [Question(task.text("question"), task.text("answer")) for task in side]
+    return [
+        Question(task.text("question"), task.text("answer"), document=task.text("document")) for task in side
+    ]
 
 
 def _terms(text: str, elsewhere: set[str]) -> list[str]:

@@ -58,6 +58,7 @@ class PrincipiaMathEnv(TextEnv):
             self._problem = generate(task, self._level, self._types, self.split)
         else:
             self._problem = self._problems[task]
+        self.task_source, self.task_text = self._problem.source, self._problem.question
         # With few turns, the first steps are left out so that the problem itself is reached.
         steps = list(self._problem.steps) if self._multi_step else []
         self._questions = [*steps, (_LAST_STEP, self._problem.answer)][-self.max_turns :]

@@ -23,6 +23,8 @@ class Problem:
     type: str = "other"
     entry: Entry | None = None
     """The row of a file that it came from."""
+    source: str = ""
+    """Its template, or its row's document."""
 
 
 class Dice:

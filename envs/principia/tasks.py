@@ -36,7 +36,7 @@ def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem
         side = "test" if derive_seed("side", problem.question) % 5 == 0 else "train"
         if split in (side, "all") and problem.answer not in problem.question:
             break
-    return replace(problem, type=name)
+    return replace(problem, type=name, source=kind.__name__.strip("_"))
 
 
 @shared_until_changed
@@ -48,4 +48,4 @@ def _as_problem(entry: Entry) -> Problem:
     solution = entry.task.text("answer")
     steps = _SOCRATIC_STEP.findall(solution.rpartition("####")[0].rstrip().rpartition("\n")[0])
     kind = next((name for name in KINDS if name in entry.task.text("type").lower().split()), "other")
-    return Problem(entry.shown(), entry.question.reference, steps, kind, entry)
+    return Problem(entry.shown(), entry.question.reference, steps, kind, entry, entry.source)

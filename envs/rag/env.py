@@ -58,6 +58,8 @@ class RagEnv(TextEnv):
         self.num_tasks = len(self._ready or self._library.passages)
 
     def begin(self, task: int) -> str:
+        self.task_source = self.source_of(task)
+        self.task_text = self._ready[task].entry.shown() if self._ready else self._library.passages[task].text
         dice = random.Random(int(self.np_random.integers(2**63)))
         withholds = dice.random() < self._withheld
         self._question = question = self._ready[task].question if self._ready else self._written(task, dice)

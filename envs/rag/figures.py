@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from spicegym.episodes import Episode
+from spicegym.episodes import Episode, clusters_of
 from spicegym.intervals import Estimate, interval
 from spicegym.rewards.thinking import f1
 
@@ -24,7 +24,7 @@ def _share(episodes: Sequence[Episode], key: str) -> Estimate:
     if not episodes:
         return Estimate(0.0, (0.0, 1.0))
     values = [float(episode.info[key]) for episode in episodes]
-    return Estimate(fmean(values), interval(values, [episode.task for episode in episodes]))
+    return Estimate(fmean(values), interval(values, clusters_of(episodes)))
 
 
 def _f1_estimate(precision: Estimate, recall: Estimate) -> Estimate:

@@ -67,6 +67,7 @@ class ShopEnv(TextEnv):
 
     def begin(self, task: int) -> str:
         self._goal = goal = self._goals[task]
+        self.task_source, self.task_text = goal.product.kind or goal.product.id, goal.instruction
         self._browser = (BriefBrowser if self._brief else Browser)(self._catalogue)
         self.hidden = "; ".join([f"Product: {goal.product.id}", *map(": ".join, goal.options.items())])
         self._prompt = self._page = f"{goal.instruction}\n{_BRIEF_HOW if self._brief else _HOW}"

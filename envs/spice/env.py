@@ -92,6 +92,8 @@ class SpiceCorpusEnv(TextEnv):
                 question_near(self._tasks, task, self._rng),
                 "rule",
             )
+        self.task_source = item.document
+        self.task_text = item.entry.shown() if isinstance(item, sources.ReadyTask) else self._passage
         if self.role == "challenger":
             self.hidden = write_proposal(self._question)
             return challenger_prompt(self._passage, self.open_book)

@@ -80,6 +80,7 @@ class OptimalThinkingEnv(TextEnv):
 
     def begin(self, task: int) -> str:
         self._question = self._questions[task]
+        self.task_source, self.task_text = self._question.template, self._question.text
         self.hidden = self._question.answer
         return f"{self._question.text} {self._instruction}".rstrip()
 

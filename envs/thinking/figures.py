@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from spicegym.episodes import Episode
+from spicegym.episodes import Episode, clusters_of
 from spicegym.intervals import Bounds, Estimate, interval, unbounded_interval, weighted_sum
 from spicegym.rewards.thinking import auc_oaa, f1, oaa
 
@@ -50,7 +50,7 @@ def _macro_mean(
     for part in sorted({episode.info["part"] for episode in episodes}):
         own = [episode for episode in episodes if episode.info["part"] == part]
         values = [value(episode) for episode in own]
-        parts.append(Estimate(fmean(values), bounds(values, [episode.task for episode in own])))
+        parts.append(Estimate(fmean(values), bounds(values, clusters_of(own))))
     whole = weighted_sum(parts, [1 / len(parts)] * len(parts))
     return Estimate(whole.mean, (max(whole.ci95[0], 0.0), whole.ci95[1]))
 

@@ -34,9 +34,10 @@ def _half(half: str, steps: int, split: str) -> list[Question]:
     for number in count():
         dice = random.Random(derive_seed("thinking", steps, number))
         start, chosen, result = _chain(dice, steps)
-        text = _FORMS[number % len(_FORMS)](dice, start, chosen)
+        form = _FORMS[number % len(_FORMS)]
+        text = form(dice, start, chosen)
         if (rank(text) < _TEST_RANKS_END) == (split == "test"):
-            found[text] = Question(text, str(result), half)
+            found[text] = Question(text, str(result), half, template=half + form.__name__)
         if len(found) == _IN_EACH_HALF[split]:
             break
     return list(found.values())

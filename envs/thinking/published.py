@@ -43,7 +43,8 @@ def _question(task: Task) -> Question:
         raise InputError(
             f'{task.where}: there is no answer. Fill it in, or name its column with columns="answer=NAME".'
         )
-    return Question(text, answer, _HALVES[subset[1]], "math" if subset[2] else "general", puzzle)
+    generator = puzzle["source_dataset"] if puzzle else ""
+    return Question(text, answer, _HALVES[subset[1]], "math" if subset[2] else "general", puzzle, generator)
 
 
 def _metadata(task: Task) -> dict[str, Any]:

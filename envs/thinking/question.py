@@ -15,3 +15,4 @@ class Question:
     """Or "general". The two weigh the same in a half's figures."""
     puzzle: Mapping[str, Any] | None = None
     """reasoning-gym's metadata, if that library made the question."""
+    template: str = ""

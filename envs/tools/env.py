@@ -57,7 +57,9 @@ class ToolEnv(TextEnv):
         if not self.task_list:
             raise InputError(f"{type(self).__name__} has no tasks. Give it examples, or pass tasks=FILE.")
         self._end_session()
-        self._player = self._make_player(self.task_list[task])
+        own = self.task_list[task]
+        self.task_source, self.task_text = own.template or own.group, own.instruction
+        self._player = self._make_player(own)
         self.hidden, self.tool_manual = self._player.hidden, self._player.tool_manual
         return self._player.open()
 

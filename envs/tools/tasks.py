@@ -30,6 +30,7 @@ class ToolTask:
     group: str = ""
     """Tasks about one thing, such as a customer, stay on one side of the split."""
     where: str = "A bundled task"
+    template: str = ""
 
     @property
     def key(self) -> str:

@@ -30,6 +30,7 @@ from spicegym.llm.local.weights import Adapter, MasterWeights
 from spicegym.llm.local.world import World
 from spicegym.llm.settings import TrainableSettings
 from spicegym.model import Model, Reply, Request, Tokens
+from spicegym.trained import read_trained_on, write_trained_on
 
 
 class LocalModel(Model):
@@ -45,6 +46,7 @@ class LocalModel(Model):
         self.identity = self.world.on_leader(lambda: uuid.uuid4().hex)
         # Masters and exports read the files again, perhaps after the working directory has changed.
         self.source = str(Path(self.name).resolve()) if Path(self.name).exists() else self.name
+        self.trained_on: set[int] = read_trained_on(self.source)
         self._adapter = Adapter(settings.lora_rank, settings.lora_modules) if settings.lora_rank else None
         self.network = self._open_network(settings)
         module = self.network.module
@@ -94,6 +96,7 @@ class LocalModel(Model):
     def save(self, folder: str | os.PathLike[str], *, adapter_only: bool = False) -> None:
         """Write a folder that `from_pretrained` opens, with any adapter merged in, or one that peft opens."""
         (self.export_adapter if adapter_only else self.export)(self.weights.state(), Path(folder))
+        write_trained_on(Path(folder), self.trained_on)
 
     def export(self, masters: Mapping[str, Tensor], folder: Path) -> None:
         """Save a whole fp32 model with these values of its trainable weights."""

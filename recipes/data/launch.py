@@ -8,6 +8,7 @@ from typing import Any
 
 from spicegym.agents.curation.pipeline import DATA, FUNNEL, PROMPTS, REJECTED, STEPS, Pipeline
 from spicegym.errors import SpicegymError, require_extra
+from spicegym.held_out import refuse_held_out_files
 from spicegym.llm.specs import ModelSource
 from spicegym.recipes.data.config import configure, recipe_module
 from spicegym.runs import RunFolder
@@ -47,11 +48,13 @@ def make_data(
     if not resuming:
         folder.check_is_free(", or pass --resume to go on with it")
     config = configure(os.fspath(recipe), model, input, settings, folder if resuming else None)
+    refuse_held_out_files({"input": config.input})
     if config.settings.similarity < 1:
         require_extra("data", "Finding near-duplicates, which similarity=1 turns off,", "datasketch")
     with folder.locked():
         if not resuming:
             folder.check_is_free()  # Another process may have come and gone.
+        folder.pin_inputs({"input": config.input})
         pipeline = Pipeline(folder, config.input, config.settings, config.roles)
         (folder.path / FUNNEL).unlink(missing_ok=True)
         folder.write_config(config.as_table())

@@ -212,3 +212,12 @@ def test_a_judge_that_is_biased_or_unreadable_favours_no_candidate(reply, flips)
 )
 def test_only_a_last_line_that_is_a_verdict_counts(reply, side):
     assert read_verdict(reply) == side
+
+
+def test_a_search_does_not_resume_from_another_script(tmp_path):
+    search(Scripted(), out=tmp_path, budget=1)
+    tree = json.loads((tmp_path / "tree.json").read_text())
+    tree["nodes"][0]["script"] += "# As the task once had it."
+    (tmp_path / "tree.json").write_text(json.dumps(tree))
+    with pytest.raises(InputError, match="script has changed"):
+        search(Scripted(), out=tmp_path, budget=2, resume=True)

@@ -10,6 +10,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from spicegym import InfrastructureError, InputError, Outcome, TextEnv
 from spicegym.agents.trl import Rollouts
+from spicegym.benchmarks import evaluate
 from spicegym.registry import registered_ids
 from support import (
     REAL_MODEL,
@@ -244,3 +245,17 @@ def test_mistakes_are_named(trainer_for, monkeypatch):
         monkeypatch.setattr(type(trainer.accelerator), "num_processes", 2)
         with pytest.raises(InputError, match="would hang"):
             rollouts(["seed 0"], trainer)
+
+
+def test_the_saved_model_knows_its_tasks_and_the_test_side_is_refused(trainer_for, tmp_path):
+    (tasks := tmp_path / "tasks.csv").write_text("question,answer\nOne?,1\nTwo?,2\n")
+    with Rollouts("Principia-Math-v0", env_args={"tasks": tasks}) as rollouts:
+        (trainer := trainer_for(rollouts)).train()
+        trainer.save_model()
+    with pytest.raises(InputError, match="was trained on 1 of these 2"):
+        evaluate("Principia-Math-v0", tmp_path, env_args={"tasks": tasks})
+    with (
+        Rollouts("Shop-v0", env_args={"split": "test"}) as rollouts,
+        pytest.raises(InputError, match="never"),
+    ):
+        trainer_for(rollouts).train()

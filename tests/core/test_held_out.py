@@ -11,7 +11,7 @@ from spicegym import InputError, Outcome, TextEnv
 from spicegym.agents import SFT, Runner
 from spicegym.benchmarks import evaluate
 from spicegym.llm import load
-from spicegym.recipes import train
+from spicegym.recipes import make_data, train
 
 
 class Books(TextEnv):
@@ -80,3 +80,17 @@ def test_no_recipe_trains_on_the_test_side(tmp_path, tiny):
     ]:
         with Runner(env, "expert", env_args=arguments) as runner, pytest.raises(InputError, match="never"):
             learner.step(runner.collect(1))
+
+
+def test_a_test_runs_logs_are_no_corpus_table_or_seeds(tmp_path, tiny):
+    run = recorded(tmp_path / "runs/test")
+    copy = shutil.copy(run / "episodes.jsonl", tmp_path / "chats.jsonl")
+    for recipe, options in [
+        ("spice", {"env_args": {"corpus": run.parent}}),
+        ("rlhi", {"env_args": {"tasks": copy}}),
+        ("sft", {"traces": run / "replies.jsonl"}),
+    ]:
+        with pytest.raises(InputError, match="never trained on"):
+            train(recipe, model=tiny(), out=tmp_path / "trained", **options)
+    with pytest.raises(InputError, match="never trained on"):
+        make_data("rewire", model=str, input=run, out=tmp_path / "data")

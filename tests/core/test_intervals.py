@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spicegym.benchmarks.coverage import REGIMES, coverage
+from spicegym.benchmarks.coverage import REGIMES, Sources, coverage
 from spicegym.intervals import Estimate, difference_interval, interval, sign_flip_test, weighted_sum
 
 shares = st.integers(0, 20).map(lambda n: n / 20)
@@ -22,6 +22,20 @@ shares = st.integers(0, 20).map(lambda n: n / 20)
 )
 def test_intervals_hold_the_truth_93_to_97_percent_of_the_time(name):
     assert 0.93 <= coverage(REGIMES[name], runs=1500) <= 0.97
+
+
+@pytest.mark.parametrize(
+    "sources", [Sources(4, 25, 0.7), Sources(20, 5, 0.3), Sources(10, 10, 0.7, is_uneven=True)], ids=str
+)
+def test_intervals_hold_the_truth_where_tasks_share_a_source(sources):
+    assert 0.93 <= coverage(sources.success, runs=1000) <= 0.98
+    assert coverage(lambda rng: sources.success(rng, by_source=False), runs=200) < 0.9
+
+
+def test_the_paired_test_has_5_percent_false_positives_where_tasks_share_a_source():
+    sources = Sources(8, 25, 0.3)
+    assert 0.025 <= sources.false_positives(runs=600) <= 0.07
+    assert sources.false_positives(runs=100, by_source=False) > 0.3
 
 
 @given(st.lists(st.tuples(shares, st.integers(0, 5)), min_size=1, max_size=30))

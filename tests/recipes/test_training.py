@@ -242,7 +242,7 @@ def test_a_task_that_is_too_long_is_skipped_and_changed_tasks_do_not_resume(run,
     metrics = run(recipe="grpo", steps=3, tasks_per_step=1, **settings).metrics
     assert sorted(line["episodes"] for line in metrics) == [0, 4, 4] and "does not fit" in caplog.text
     tasks.write_text("question,answer\nOne?,1\n")
-    with pytest.raises(InputError, match=r"had \[3\] tasks, and now have \[1\]"):
+    with pytest.raises(InputError, match="csv has changed"):
         run(steps=4, tasks_per_step=1, resume=True, **settings)
 
 

@@ -78,6 +78,7 @@ class ColBenchBackendEnv(TextEnv):
         self._simulated = self._model and SimulatedCollaborator(
             self._model, self._task, self._rules.facts, seed=int(self.np_random.integers(2**31))
         )
+        self.task_source = self._task.request  # That of a generated task is its template's.
         self._questions = 0
         self.hidden = self._task.reference
         return instruction + self._task.request

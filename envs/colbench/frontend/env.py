@@ -98,7 +98,7 @@ class ColBenchFrontendEnv(TextEnv):
 
     async def begin(self, task: int) -> str:
         self._task = generate(task, self._level, self.split) if self._pages is None else self._pages[task]
-        self.hidden = self._task.html
+        self.hidden, self.task_source = self._task.html, self._task.trade
         # Otherwise a bundled task's score would depend on what the machine has installed.
         self._sheet = self._tailwind if assets.uses_tailwind(self.hidden) else None
         self._client = RuleBasedClient()

@@ -28,6 +28,7 @@ class PageTask:
     request: str
     html: str
     where: str
+    trade: str = ""
 
 
 def generate(task: int, level: int, split: str) -> PageTask:
@@ -50,7 +51,7 @@ def generate(task: int, level: int, split: str) -> PageTask:
     html = "\n".join(["<html>", f'<body style="{style}">', first, *rest, "</body>", "</html>"])
     listed = f"{', '.join(parts[:-1])} and {parts[-1]}"
     request = dice.choice(_REQUESTS).format(name=design.name, trade=design.trade.name, parts=listed)
-    return PageTask(request, html, f"bundled task {task}")
+    return PageTask(request, html, f"bundled task {task}", design.trade.name)
 
 
 @shared_until_changed

@@ -194,10 +194,11 @@ KINDS: dict[int, Sequence[Callable[[Random], Drawn]]] = {
 def generate(level: int) -> list[ToolTask]:
     tasks = []
     for number in range(_TASKS_DRAWN):
-        instruction, (*looks, last) = KINDS[level][number % len(KINDS[level])](Random(f"{level}/{number}"))
+        kind = KINDS[level][number % len(KINDS[level])]
+        instruction, (*looks, last) = kind(Random(f"{level}/{number}"))
         last = last if last.name == "submit" else answering(last)
         if not holds(tokens(instruction), str(_result(last.args[0]))):
-            tasks.append(ToolTask(instruction, (*looks, last)))
+            tasks.append(ToolTask(instruction, (*looks, last), template=kind.__name__.strip("_")))
     return distinct(tasks)
 
 

@@ -94,7 +94,8 @@ def test_a_suite_resumes_is_scored_again_and_compares(suite, run, tmp_path):
     best = evaluate(suite, "expert", samples=2, out=tmp_path / "expert")
     assert best.pass_hat_k[2].mean == 1 == best.success_ci95[1] > best.success_ci95[0] > 0.5
     change = compare(tmp_path / "again", tmp_path / "expert")
-    assert (change.better, change.success.difference) == (8, 1) and change.success.p_value == 2 / 2**8
+    assert (change.better, change.success.difference) == (8, 1)
+    assert change.clusters == 7 and change.success.p_value == 2 / 2**7
     assert change.environments["Shop-v0"].tasks == 2
 
 
