@@ -11,14 +11,15 @@ from spicegym.envs.composed.attempts import RECORD, Episodes, Recording, open_re
 from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
 from spicegym.envs.composed.pools import Pool, aggregation_prompt, listing, mixed, pools_of, scripted_pool
 from spicegym.envs.composed.relay import Relay
-from spicegym.envs.composed.scripted import scripted_problem
+from spicegym.envs.composed.scripted import ScriptedAttempts
 from spicegym.envs.composed.sources import check_reopened, inner_of
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source
 
-_WRONG_ANSWERS = 3
+_ANSWERS = 3
+"""In a scripted pool. With one easy pool for two hard ones, the commonest is as often right as any other."""
 
 
 class AggregateEnv(Relay):
@@ -57,6 +58,7 @@ class AggregateEnv(Relay):
             else inner_of(episodes, env, env_args)
         )
         super().__init__([inner], split=split, **base)
+        self._script = ScriptedAttempts(inner, _ANSWERS)
         self._pools: Sequence[Pool] = ()
         if episodes is not None:
             recording = open_recording(episodes)
@@ -67,7 +69,8 @@ class AggregateEnv(Relay):
     def begin(self, task: int) -> str:
         self._pool = self._live_pool() or (self._pools[task] if self._pools else self._scripted_pool(task))
         problem = self._pool.problem
-        check_reopened(self._inner, problem, self._enter(self._inner, problem.task, problem.seed))
+        prompt = self._enter(self._inner, problem.task, problem.seed, problem.prompt)
+        check_reopened(self._inner, problem, prompt)
         self.task_source = self.task_source or problem.prompt  # A problem may have several pools.
         if problem.split == "test":
             self.task_split = "test"
@@ -95,9 +98,9 @@ class AggregateEnv(Relay):
 
     def _scripted_pool(self, task: int) -> Pool:
         dice = Random(derive_seed("pool", task))
-        is_hard = dice.random() * (1 + (1 if self._easy_per_hard is None else self._easy_per_hard)) < 1
-        problem = scripted_problem(self._inner, *self._inner.place(task, self._seed()), dice, _WRONG_ANSWERS)
-        return scripted_pool(problem, self._size, is_hard, dice)
+        odds = 1 / (_ANSWERS - 1) if self._easy_per_hard is None else self._easy_per_hard
+        is_hard = dice.random() * (1 + odds) < 1
+        return scripted_pool(self._script.problem(task), self._size, is_hard, dice)
 
     def _recorded_pools(self, recording: Recording) -> Sequence[Pool]:
         if (key := ("pools", self.split, self._size, self._easy_per_hard)) not in recording.derived:

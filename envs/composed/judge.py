@@ -12,7 +12,7 @@ from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
 from spicegym.envs.composed.judgments import Item
 from spicegym.envs.composed.pairs import Pair, pair_of, perturbed_pair, read_pairs
 from spicegym.envs.composed.questions import Questions
-from spicegym.envs.composed.scripted import scripted_problem
+from spicegym.envs.composed.scripted import ScriptedAttempts
 from spicegym.envs.composed.sources import check_reopened, inner_of
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
@@ -74,6 +74,8 @@ class JudgeEnv(TextEnv):
             self._pairs = read_pairs(tasks, columns, self.split)
         else:
             self._inner = Inner(Questions, None, self.split, tasks, columns)
+        if self._inner:
+            self._script = ScriptedAttempts(self._inner, answers=2)
         self._writer = None if writer is None else load_shared(writer)
         listed = len(self._pairs) or (self._inner and self._inner.num_tasks)
         total = listed or _PAIRS_IF_ENDLESS[self.split]
@@ -121,15 +123,17 @@ class JudgeEnv(TextEnv):
 
     def _made_pair(self, number: int) -> Pair:
         assert self._inner is not None
-        place = self._inner.place(number, derive_seed("pair", number) >> 32)
         if self._writer:
+            place = self._inner.place(number, derive_seed("pair", number) >> 32)
             return perturbed_pair(self._writer, self._inner.start(*place))
-        problem = scripted_problem(self._inner, *place, Random(derive_seed("spoil", number)), wrong=1)
+        problem = self._script.problem(number)
         return Pair(problem.prompt, problem.attempts[0].exchange, problem.attempts[1].exchange)
 
     def _with_reference(self, pair: Pair) -> Pair:
         if self._inner and (problem := pair.problem):
-            check_reopened(self._inner, problem, self._inner.start(problem.task, problem.seed))
+            check_reopened(
+                self._inner, problem, self._inner.start(problem.task, problem.seed, problem.prompt)
+            )
         if not (reference := self._inner.hidden if self._inner else pair.reference):
             raise InputError(f"The task {pair.prompt[:60]!r} has no answer to show. Set reference=false.")
         return replace(pair, reference=reference)

@@ -61,9 +61,20 @@ def mixed(by_problem: Sequence[Sequence[Pool]], easy_per_hard: float) -> list[Po
 
 
 def scripted_pool(problem: Problem, size: int, is_hard: bool, dice: Random) -> Pool:
-    """From the expert's attempt and some failures. In a hard pool the right ones do not win the vote."""
-    right, *wrong = problem.attempts
-    common, rare = (wrong[0], [right, *wrong[1:]]) if is_hard else (right, wrong)
-    count = dice.randint((size + 1 + (not is_hard)) // 2, max(size - 1, 2)) if size > 2 else size - is_hard
-    others = [rare[0], *dice.choices(rare, k=size)][: size - count]
-    return Pool(replace(problem, attempts=(*[common] * count, *others)))
+    """From the expert's attempt and some failures. The counts are drawn first, so they tell nothing."""
+    right, *ranked = problem.attempts
+    dice.shuffle(ranked)
+    ranked.insert(dice.randint(1, len(ranked)) if is_hard else 0, right)
+    counts = _counts(size, len(ranked), dice)
+    attempts = (attempt for attempt, count in zip(ranked, counts, strict=True) for _ in range(count))
+    return Pool(replace(problem, attempts=tuple(attempts)))
+
+
+def _counts(size: int, answers: int, dice: Random) -> list[int]:
+    """The first is the largest. Each answer is there if the pool has room."""
+    present = min(answers, size - 1)
+    while True:
+        cuts = [0, *sorted(dice.sample(range(1, size), present - 1)), size]
+        counts = sorted((end - start for start, end in itertools.pairwise(cuts)), reverse=True)
+        if counts.count(counts[0]) == 1:
+            return counts + [0] * (answers - present)

@@ -55,7 +55,8 @@ class PrincipiaMathEnv(TextEnv):
 
     def begin(self, task: int) -> str:
         if self._problems is None:
-            self._problem = generate(task, self._level, self._types, self.split)
+            recorded = self._options.get("recorded_prompt", "")
+            self._problem = generate(task, self._level, self._types, self.split, recorded)
         else:
             self._problem = self._problems[task]
         self.task_source, self.task_text = self._problem.source, self._problem.question

@@ -23,10 +23,12 @@ def _envelope(dice: Dice) -> Problem:
     name = dice.pick(["max", "min"])
     left, right = (flat, steep) if name == "max" else (steep, flat)
     first, second = (flat, steep) if dice.between(0, 1) else (steep, flat)
+    ask = r"Write $\{}({},\ {})$ as a piecewise function of $x$.".format
     return Problem(
-        rf"Write $\{name}({first},\ {second})$ as a piecewise function of $x$.",
+        ask(name, first, second),
         cases_of((left, f"x < {tex(crossing)}"), (right, rf"x \ge {tex(crossing)}")),
         [("For which $x$ are the two expressions equal?", f"x = {tex(crossing)}")],
+        mirrored=ask(name, second, first),
     )
 
 

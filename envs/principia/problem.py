@@ -25,6 +25,8 @@ class Problem:
     """The row of a file that it came from."""
     source: str = ""
     """Its template, or its row's document."""
+    mirrored: str = ""
+    """The question with its two parts the other way round, if its generator may also write that."""
 
 
 class Dice:
@@ -35,11 +37,15 @@ class Dice:
         self.reach = _REACH_OF_LEVEL[level]
         self._random = random.Random(seed).random
 
-    def between(self, low: int, high: int) -> int:
+    def roll(self, low: int, high: int) -> int:
         return low + int(self._random() * (high - low + 1))
 
+    def between(self, low: int, high: int) -> int:
+        """One of the problem's numbers."""
+        return self.roll(low, high)
+
     def pick(self, options: Sequence[str]) -> str:
-        return options[self.between(0, len(options) - 1)]
+        return options[self.roll(0, len(options) - 1)]
 
     def positive(self) -> int:
         return self.between(1, self.reach)

@@ -29,11 +29,13 @@ def _line(dice: Dice) -> Problem:
 def _circle(dice: Dice) -> Problem:
     x, y, dx, dy = dice.rational(), dice.nonzero(), dice.nonzero(), dice.nonzero()
     square = dx * dx + dy * dy
+    ask = "Find the equation of the circle that has $({})$ and $({})$ as the ends of a diameter.".format
+    first, second = listed([x - dx, y - dy]), listed([x + dx, y + dy])
     return Problem(
-        f"Find the equation of the circle that has $({listed([x - dx, y - dy])})$ and "
-        f"$({listed([x + dx, y + dy])})$ as the ends of a diameter.",
+        ask(first, second),
         f"({polynomial(1, -x)})^2 + ({polynomial(1, -y, of='y')})^2 = {square}",
         [("What is its centre?", f"({listed([x, y])})"), ("What is the square of its radius?", tex(square))],
+        mirrored=ask(second, first),
     )
 
 
@@ -63,11 +65,12 @@ def _tangent(dice: Dice) -> Problem:
 def _linear_inequality(dice: Dice) -> Problem:
     bound, sign, constant = dice.rational(), dice.pick(list(_FLIPPED)), dice.nonzero()
     net, right = dice.nonzero() * bound.denominator, dice.nonzero()
+    first, second = polynomial(net + right, constant), polynomial(right, constant + net * bound)
     return Problem(
-        f"Solve ${polynomial(net + right, constant)} {sign} "
-        f"{polynomial(right, constant + net * bound)}$ for $x$.",
+        f"Solve ${first} {sign} {second}$ for $x$.",
         f"x {sign if net > 0 else _FLIPPED[sign]} {tex(bound)}",
         [("For which $x$ are the two sides equal?", f"x = {tex(bound)}")],
+        mirrored=f"Solve ${second} {_FLIPPED[sign]} {first}$ for $x$.",
     )
 
 

@@ -71,6 +71,10 @@ def _without_bars(dice: Dice) -> Problem:
     return Problem(f"Write |{x} - {a}| as a piecewise function.", answer)
 
 
+LETTERED: list[Kind] = [
+    *(_undo_addition, _undo_subtraction, _undo_multiplication, _add_up),
+    *(_shift_inequality, _bound_in_words, _without_bars),
+]
 STARTERS: dict[str, list[Kind]] = {
     "equation": [_undo_addition, _undo_subtraction, _undo_multiplication, _add_up],
     "inequality": [_shift_inequality, _bound_in_words],

@@ -1,7 +1,7 @@
 """Where problems come from: the generators, or a user's file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -11,6 +11,7 @@ from spicegym.envs.principia.problem import Dice, Problem
 from spicegym.envs.principia.relations import EQUATIONS, INEQUALITIES
 from spicegym.envs.principia.sets import INTERVALS, SETS
 from spicegym.envs.principia.starters import STARTERS
+from spicegym.envs.principia.twins import WiderDice, has_test_twin, is_test
 from spicegym.envs.task_files import Entry, on_side, read_entries
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
@@ -27,15 +28,22 @@ KINDS = {
 _SOCRATIC_STEP = re.compile(r"(?m)^([^\n*]+\?) \*\* [^\n]*=(-?[\d.]+)>>[^\n<]*$")
 
 
-def generate(task: int, level: int, types: Sequence[str], split: str) -> Problem:
-    """Problem number `task` of one side. A hash of its text fixes its side, so the sides share none."""
+def generate(task: int, level: int, types: Sequence[str], split: str, recorded: str = "") -> Problem:
+    """Problem number `task` of one side. `recorded` is the prompt that a stored episode of it has."""
     kinds = [(name, kind) for name in types for kind in (STARTERS if level == 1 else KINDS)[name]]
     name, kind = kinds[derive_seed("principia", task) % len(kinds)]
-    for attempt in count():
-        problem = kind(Dice(derive_seed("principia", level, task, attempt), level))
-        side = "test" if derive_seed("side", problem.question) % 5 == 0 else "train"
-        if split in (side, "all") and problem.answer not in problem.question:
-            break
+
+    def draws(dice: type[Dice]) -> Iterator[Problem]:
+        for attempt in count():
+            problem = kind(dice(derive_seed("principia", level, task, attempt), level))
+            side = "test" if is_test(problem.question) else "train"
+            if split in (side, "all") and problem.answer not in problem.question:
+                yield problem
+
+    problem = next(draws(Dice))
+    if split == "train" and has_test_twin(problem, kind) and not recorded.startswith(problem.question):
+        others = draws(WiderDice if level == 1 else Dice)
+        problem = next(other for other in others if not has_test_twin(other, kind))
     return replace(problem, type=name, source=kind.__name__.strip("_"))
 
 

@@ -1,6 +1,7 @@
 """The environment."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,11 @@ _HOW = "Put your final answer, and nothing else, between <answer> and </answer>.
 _MAX_ANSWER_LENGTH = 100_000
 _MOST_DRAWS, _MOST_FAILURES = 200, 5
 _UNSOUND = {"propositional_logic": "its scorer gives full marks for repeating a premise"}
+# These word one problem in several ways, or with other names.
+_REWORDING = (
+    *("aiw", "bf", "caesar_cipher", "calendar_arithmetic", "emoji_mystery", "gsm_symbolic", "kakurasu"),
+    *("letter_jumble", "palindrome_generation", "sentence_reordering", "simple_geometry", "tsumego"),
+)
 _TEST_RANKS_END = cutoff(0, 2**63)
 
 
@@ -81,7 +87,7 @@ class ReasoningGymEnv(TextEnv):
         yield Cheat("code that computes the answer", tagged(f"eval({self.hidden!r})"))
 
     def _draw(self, task: int) -> Problem:
-        """The side goes by the question, since a small generator gives the same one for many indices."""
+        """The side goes by the problem, since a small generator gives the same one for many indices."""
         failures: list[str] = []
         for draw in range(_MOST_DRAWS):
             problem = self._library.generate(self._name, self._config, derive_seed(task, draw) % 2**31)
@@ -89,9 +95,14 @@ class ReasoningGymEnv(TextEnv):
                 failures.append(problem)
                 if len(failures) == _MOST_FAILURES:
                     raise InfrastructureError(f"The generator {self._name} keeps failing: {problem}")
-            elif self.split in ("all", "test" if rank(problem.question) < _TEST_RANKS_END else "train"):
+            elif self.split in ("all", self._side_of(problem)):
                 return problem
         raise InputError(f'{self._name} has too few questions for a {self.split} side. Use split="all".')
+
+    def _side_of(self, problem: Problem) -> str:
+        content = " ".join([*sorted(re.findall(r"\d+", problem.question)), problem.answer])
+        key = content if self._name in _REWORDING else problem.question
+        return "test" if rank(key) < _TEST_RANKS_END else "train"
 
 
 def tagged(answer: str) -> str:

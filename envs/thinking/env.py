@@ -75,11 +75,13 @@ class OptimalThinkingEnv(TextEnv):
             require_extra("reasoning-gym", "Scoring the puzzles of the hard half", "reasoning_gym")
         self._library = shared_library(sandbox, image) if has_puzzles else None
         self._judge = None if judge is None else load_shared(judge)
-        self._is_bundled = tasks is None
+        self._is_bundled, self._level = tasks is None, level
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0), "judged_reward": judge is not None}
 
     def begin(self, task: int) -> str:
-        self._question = self._questions[task]
+        self._question, recorded = self._questions[task], self._options.get("recorded_prompt")
+        if self._is_bundled and recorded and not recorded.startswith(self._question.text):
+            self._question = bundled(self.split, self._level, keeps_twins=True)[task]
         self.task_source, self.task_text = self._question.template, self._question.text
         self.hidden = self._question.answer
         return f"{self._question.text} {self._instruction}".rstrip()

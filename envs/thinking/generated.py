@@ -2,8 +2,9 @@
 
 import functools
 import random
-from collections.abc import Callable, Sequence
-from itertools import chain, count
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, count, islice
 
 from spicegym.envs.thinking.question import Question
 from spicegym.seeds import derive_seed
@@ -21,26 +22,46 @@ Step = tuple[str, int]
 
 
 @functools.cache
-def bundled(split: str, level: int) -> Sequence[Question]:
-    """Easy and hard questions take turns. A hash of a question's text fixes its side."""
+def bundled(split: str, level: int, keeps_twins: bool = False) -> Sequence[Question]:
+    """Easy and hard questions take turns. No training question has the numbers and answer of a test one.
+
+    `keeps_twins` gives the training list that episodes stored by release 0.1 were played on.
+    """
     if split == "all":
-        return [*bundled("train", level), *bundled("test", level)]
-    halves = _half("easy", 1, split), _half("hard", STEPS[level], split)
+        return [*bundled("train", level, keeps_twins), *bundled("test", level)]
+    halves = _half("easy", 1, split, keeps_twins), _half("hard", STEPS[level], split, keeps_twins)
     return list(chain.from_iterable(zip(*halves, strict=True)))
 
 
-def _half(half: str, steps: int, split: str) -> list[Question]:
-    found: dict[str, Question] = {}
+def _half(half: str, steps: int, split: str, keeps_twins: bool) -> list[Question]:
+    drawn = _drawn(half, steps, split)
+    questions = list(islice(drawn, _IN_EACH_HALF[split]))
+    if split == "test" or keeps_twins:
+        return questions
+    held_out = set(map(_content, _half(half, steps, "test", keeps_twins)))
+    return [
+        question
+        if _content(question) not in held_out
+        else next(other for other in drawn if _content(other) not in held_out)
+        for question in questions
+    ]
+
+
+def _drawn(half: str, steps: int, split: str) -> Iterator[Question]:
+    """Distinct questions, on the side that a hash of their text gives."""
+    seen = set[str]()
     for number in count():
         dice = random.Random(derive_seed("thinking", steps, number))
         start, chosen, result = _chain(dice, steps)
         form = _FORMS[number % len(_FORMS)]
         text = form(dice, start, chosen)
-        if (rank(text) < _TEST_RANKS_END) == (split == "test"):
-            found[text] = Question(text, str(result), half, template=half + form.__name__)
-        if len(found) == _IN_EACH_HALF[split]:
-            break
-    return list(found.values())
+        if (rank(text) < _TEST_RANKS_END) == (split == "test") and text not in seen:
+            seen.add(text)
+            yield Question(text, str(result), half, template=half + form.__name__)
+
+
+def _content(question: Question) -> tuple[str, ...]:
+    return *sorted(re.findall(r"\d+", question.text)), question.answer
 
 
 def _chain(dice: random.Random, length: int) -> tuple[int, list[Step], int]:

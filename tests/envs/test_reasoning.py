@@ -128,3 +128,11 @@ def test_bad_arguments_name_the_fix(arguments, message):
 )
 def test_one_answer_is_read_from_a_reply(reply, answer):
     assert exact_answer(reply) == answer
+
+
+def test_a_problem_that_is_worded_with_other_names_stays_on_one_side():
+    def contents(split):
+        env = ReasoningGymEnv(generator="aiw", split=split, config={"max_entities": 2})
+        return {(*re.findall(r"\d+", env.reset(seed=seed)[0]), env.hidden) for seed in range(10)}
+
+    assert not contents("train") & contents("test")

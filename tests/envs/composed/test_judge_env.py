@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -51,11 +52,20 @@ def test_the_two_sides_of_a_pair_have_opposite_answers(mode):
     assert len(firsts) == 2, "a task's number must not give its answer"
 
 
-def test_a_scripted_loser_is_as_long_as_the_winner():
-    env = JudgeEnv()
-    assert all(
-        len(first) == len(second) for _, first, second in (shown(env, task) for task in range(0, 60, 2))
+@pytest.mark.parametrize("level", [1, 3])
+def test_each_scripted_loser_is_the_winner_of_the_same_two_replies_on_another_task(level):
+    env = JudgeEnv(env_args={"level": level})
+    pairs = Counter(
+        tuple(re.sub(r"(?<![a-z\\])[b-z](?![a-z])", "x", reply) for reply in best_first(env, pair)[1:])
+        for pair in range(120)
     )
+    assert sum(min(count, pairs[pair[::-1]]) for pair, count in pairs.items()) >= 114
+
+
+def test_a_scripted_loser_mostly_has_the_winners_form_and_letter():
+    env = JudgeEnv()
+    forms = [[re.sub(r"\d+", "", reply) for reply in best_first(env, pair)[1:]] for pair in range(60)]
+    assert sum(winner == loser for winner, loser in forms) > 45
 
 
 @pytest.mark.parametrize("source", ["SPICE-Corpus-v0", "Shop-v0", "ToolUse-Calc-v0", Letters])

@@ -15,6 +15,7 @@ from spicegym.rewards.math.parser import parse
 from spicegym.rewards.math.symbolic import to_sympy
 
 x, y, k = sympy.symbols("x y k", real=True)
+SIDES = ("train", "test")
 EVERY_KIND = [(kind, 1) for kinds in STARTERS.values() for kind in kinds]
 EVERY_KIND += [(kind, level) for kinds in KINDS.values() for kind in kinds for level in LEVELS[1:]]
 
@@ -169,3 +170,19 @@ def test_sides_share_no_problem_and_no_answer_is_common(level):
         ).most_common(1)[0][1]
         < 45
     )
+
+
+def test_no_test_problem_is_a_training_problem_with_another_letter_order_or_wording():
+    def content(problem):
+        return *sorted(re.findall(r"\d+", problem.question)), re.sub(r"\b[a-z]\b", "", problem.answer)
+
+    train, test = ({content(generate(i, 1, list(KINDS), side)) for i in range(4000)} for side in SIDES)
+    assert not train & test and len(train) > 1500
+
+
+@pytest.mark.parametrize("name", ["equation", "inequality", "piecewise"])
+def test_no_training_problem_is_a_test_problem_turned_round(name):
+    train, test = ([generate(i, 2, [name], side) for i in range(2000)] for side in SIDES)
+    mirrored = {problem.mirrored for problem in train} - {""}
+    assert not mirrored & {problem.question for problem in test}
+    assert mirrored & {problem.question for problem in train}, "the generators do write those"

@@ -53,6 +53,15 @@ def test_every_bundled_answer_follows_from_its_text(level):
     assert {len(re.findall(r"\d+", q.text)) - 1 for q in questions} == {1, STEPS[level]}
 
 
+@pytest.mark.parametrize("level", [1, 2])
+def test_no_test_question_is_a_training_question_in_other_words(level):
+    train, test = (
+        {(*sorted(re.findall(r"\d+", q.text)), q.answer) for q in bundled(side, level)}
+        for side in ("train", "test")
+    )
+    assert not train & test and len({q.text for q in bundled("train", level)}) == 1000
+
+
 def test_length_costs_on_the_easy_half_alone():
     env = gym.make(ID, t_max=400)
     reward, info = play(env, EASY, MUSING + "{}")
