@@ -13,9 +13,9 @@ import numpy as np
 from spicegym.errors import InputError, check_format
 from spicegym.nesting import read_shallow
 from spicegym.tasks.files import decode
+from spicegym.tasks.splits import RUN_FORMAT
 
-FORMAT = 1
-_NOTES = ("versions", "fingerprints")
+_NOTES = ("format", "versions", "fingerprints")
 _MAX_CONFIG_LENGTH = 10_000_000
 PATH_ARGUMENTS = (
     *("tasks", "corpus", "shop", "catalogue", "experience", "data"),
@@ -44,6 +44,10 @@ def read_config(path: Path) -> dict[str, Any]:
     return {key: _with_nones(value) for key, value in config.items() if key not in _NOTES}
 
 
+def read_format(path: Path) -> int:
+    return int(_read_table(path)["format"])
+
+
 def read_fingerprints(path: Path) -> dict[str, str]:
     """None were kept at first, but for an evaluation's task file."""
     config = _read_table(path)
@@ -60,7 +64,8 @@ def _read_table(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    check_format(path, config.pop("format", FORMAT), FORMAT)
+    if config.setdefault("format", RUN_FORMAT) != 1:
+        check_format(path, config["format"], RUN_FORMAT)
     return dict(config)
 
 

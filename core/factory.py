@@ -17,6 +17,7 @@ from gymnasium.envs.registration import load_env_creator
 from spicegym.errors import InputError, unknown_name
 from spicegym.registry import registered_ids
 from spicegym.seeds import derive_seed
+from spicegym.tasks.splits import as_in_format, run_format
 
 Env = gym.Env[str, str]
 EnvSource = str | Callable[..., Env]
@@ -29,6 +30,7 @@ class EnvFactory:
 
     def __init__(self, source: EnvSource, arguments: Mapping[str, Any] | None = None) -> None:
         self.source = source
+        self.run_format = run_format.get()  # Copies are made in other threads and processes.
         self.name = env_name(source)
         self._id = _registered_id(source)
         self.creator = _find_creator(self._id or source)
@@ -48,17 +50,19 @@ class EnvFactory:
     def given(self, **optional: Any) -> "EnvFactory":
         """A factory that also passes those of `optional` that the environment accepts."""
         accepted = {key: value for key, value in optional.items() if self.accepts(key)}
-        return EnvFactory(self.source, {**self.arguments, **accepted})
+        with as_in_format(self.run_format):
+            return EnvFactory(self.source, {**self.arguments, **accepted})
 
     def count_tasks(self) -> int | None:
         with contextlib.closing(self()) as env:
             return task_count(env)
 
     def __call__(self) -> Env:
-        if self._id is None:
-            env = self.creator(**self.arguments)
-        else:
-            env = gym.make(self._id, disable_env_checker=True, **self.arguments)
+        with as_in_format(self.run_format):
+            if self._id is None:
+                env = self.creator(**self.arguments)
+            else:
+                env = gym.make(self._id, disable_env_checker=True, **self.arguments)
         if not isinstance(env, gym.Env):
             raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a gymnasium.Env.")
         # Our callers keep the order themselves, and a bare TextEnv can be awaited.

@@ -1,24 +1,29 @@
 """A run's folder. Whenever its process dies, the folder holds a whole, earlier state."""
 
 import contextlib
+import functools
 import importlib.metadata
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import filelock
 import numpy as np
 import tomli_w
 
 from spicegym.attachments import AttachmentStore
-from spicegym.configs import FORMAT, read_fingerprints, storable
+from spicegym.configs import read_fingerprints, read_format, storable
 from spicegym.episodes import Episode
 from spicegym.errors import InputError, explaining_write_failure
 from spicegym.fingerprints import changed, fingerprint, named_inputs
+from spicegym.tasks.splits import as_in_format, run_format
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 CONFIG, METRICS, EPISODES = "config.toml", "metrics.jsonl", "episodes.jsonl"
 REPLIES, SUMMARY, INITIAL_MODEL = "replies.jsonl", "summary.json", "initial_model"
@@ -87,7 +92,7 @@ class RunFolder:
     def write_config(self, config: Mapping[str, Any]) -> None:
         versions = {name: version for name in _LIBRARIES if (version := installed_version(name))}
         notes = {"versions": versions, "fingerprints": self._fingerprints}
-        text = tomli_w.dumps(storable({"format": FORMAT, **config}) | notes)
+        text = tomli_w.dumps(storable({"format": run_format.get(), **config}) | notes)
         with self.replacing(CONFIG) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
@@ -163,6 +168,23 @@ class RunFolder:
             if size > sizes.get(name, 0):
                 os.truncate(self.path / name, sizes.get(name, 0))
         self._attachments.drop_unnamed(self.path / EPISODES)
+
+
+def in_format_of(run: str | os.PathLike[str] | None) -> contextlib.AbstractContextManager[None]:
+    """Within this, documents have the text and the sides that they had when that run began, if it has."""
+    has_begun = run is not None and (config := RunFolder(run).path / CONFIG).is_file()
+    return as_in_format(read_format(config) if has_begun else run_format.get())
+
+
+def keeping_format(launch: Callable[P, T]) -> Callable[P, T]:
+    """For a function that may resume the run in its argument `out`."""
+
+    @functools.wraps(launch)
+    def launched(*arguments: P.args, **options: P.kwargs) -> T:
+        with in_format_of(cast(Any, options.get("out") if options.get("resume") else None)):
+            return launch(*arguments, **options)
+
+    return launched
 
 
 def installed_version(name: str) -> str | None:

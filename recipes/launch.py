@@ -22,7 +22,7 @@ from spicegym.progress import is_follower
 from spicegym.recipes.config import Config, configure, recipe_module
 from spicegym.recipes.sides import sides_of
 from spicegym.recipes.tracking import check_installed
-from spicegym.runs import METRICS, SUMMARY, WEIGHTS, RunFolder
+from spicegym.runs import METRICS, SUMMARY, WEIGHTS, RunFolder, keeping_format
 
 if TYPE_CHECKING:
     from spicegym.llm.local.world import World
@@ -56,6 +56,7 @@ class Run:
         return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
 
+@keeping_format
 def train(
     recipe: str | os.PathLike[str],
     *,

@@ -11,7 +11,9 @@ import pytest
 
 from spicegym import recipe_names
 from spicegym.benchmarks import compare, evaluate, rescore, write_report
+from spicegym.corpus import open_corpus
 from spicegym.recipes import make_data, train
+from spicegym.runs import in_format_of
 from spicegym.world_models import ReplayBuffer
 
 ROOT = Path(__file__).parent.parent
@@ -92,6 +94,27 @@ def test_a_training_run_of_format_1_reports_and_goes_on(stored, tiny):
     longer = train("dreamgym", out=run, resume=True, steps=3)
     assert longer.metrics[:-1] == steps and longer.metrics[-1]["step"] == len(steps) + 1
     assert longer.evaluations["before"].episodes == 2
+
+
+def test_a_run_of_format_1_keeps_the_passages_and_sides_of_its_corpus(stored):
+    run, corpus = stored / "on_corpus/run", stored / "on_corpus/corpus"
+    config = run / "config.toml"
+    config.write_text(config.read_text().replace("STORED", str(stored)))
+
+    def sides():
+        opened = open_corpus(corpus)
+        return {side: [[p.document, p.text] for p in opened.passages(side)] for side in ("train", "test")}
+
+    released = json.loads((stored / "on_corpus/sides.json").read_text())
+    with in_format_of(run):
+        assert sides() == released
+    assert {name for name, _ in sides()["test"]} != {name for name, _ in released["test"]}
+    for steps in (4, 8):
+        train("grpo", out=run, resume=True, steps=steps)
+    episodes = [json.loads(line) for line in (run / "episodes.jsonl").read_text().splitlines()]
+    trained = [episode["turns"][0]["observation"] for episode in episodes if episode["stage"] == "grpo"]
+    assert len(trained) == 16 and all(any(text in seen for _, text in released["train"]) for seen in trained)
+    assert config.read_text().startswith("format = 1")
 
 
 def test_an_evaluation_of_format_1_is_scored_again_and_compared(stored):

@@ -81,7 +81,13 @@ class Cluster:
         arguments = {key: relays.get(id(value), value) for key, value in self._factory.arguments.items()}
         try:
             job = ray.cloudpickle.dumps(
-                Job(self._factory.source, arguments, relays[id(model)], self._settings)
+                Job(
+                    self._factory.source,
+                    arguments,
+                    relays[id(model)],
+                    self._settings,
+                    self._factory.run_format,
+                )
             )
         except Exception as error:  # Each object that cannot be pickled fails in its own way.
             raise InputError(f"The environment or an argument cannot be sent to Ray: {error}") from error

@@ -13,6 +13,7 @@ from spicegym.errors import SpicegymError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.model import Model, Reply, Request
 from spicegym.settings import PlaySettings
+from spicegym.tasks.splits import as_in_format
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Job:
     env_args: Mapping[str, Any]
     model: Model
     settings: PlaySettings
+    run_format: int
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,8 @@ class RayWorker:
             if runner not in self._runners or self._runners[runner][0] != job:
                 await self.forget(runner)
                 opened: Job = pickle.loads(job)  # From the driver, never from a model or a sandbox.
-                pool = Pool(EnvFactory(opened.env, opened.env_args), opened.settings)
+                with as_in_format(opened.run_format):
+                    pool = Pool(EnvFactory(opened.env, opened.env_args), opened.settings)
                 self._runners[runner] = job, pool, opened.model
             _, pool, model = self._runners[runner]
             episode, cause = await pool.play(assignment, model)

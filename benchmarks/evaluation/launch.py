@@ -14,9 +14,10 @@ from spicegym.benchmarks.evaluation.summary import Evaluation
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource
-from spicegym.runs import RunFolder
+from spicegym.runs import RunFolder, keeping_format
 
 
+@keeping_format
 def evaluate(
     env: EnvSource,
     model: ModelSource,

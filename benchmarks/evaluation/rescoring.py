@@ -19,6 +19,7 @@ from spicegym.episodes import Episode
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.model import Model, Reply, Request
+from spicegym.runs import in_format_of
 
 _log = logging.getLogger("spicegym")
 
@@ -46,16 +47,18 @@ def rescore(
     if out is not None and Path(out).expanduser().resolve() == saved.path.resolve():
         raise InputError(f"{saved.path} is the run itself, which is never overwritten. Choose another --out.")
     if not saved.config.environments:
-        return _rescore(saved, env, env_args or {}, settings, out, resume)
+        with in_format_of(run):
+            return _rescore(saved, env, env_args or {}, settings, out, resume)
     if env or env_args:
         raise InputError(
             f"{saved.path} holds a suite. To change an environment, rescore its folder in there."
         )
     parts = {name: saved.part(name) for name in saved.config.environments}
     config = saved.config.model_dump(exclude_unset=True) | {"rescored_from": str(saved.path.resolve())}
-    return play_suite(
-        config, lambda name, to: _rescore(parts[name], None, {}, settings, to, resume), out, resume
-    )
+    with in_format_of(run):
+        return play_suite(
+            config, lambda name, to: _rescore(parts[name], None, {}, settings, to, resume), out, resume
+        )
 
 
 def _rescore(

@@ -3,13 +3,12 @@
 import hashlib
 import tempfile
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spicegym.corpus.cutting import cut
 from spicegym.corpus.documents import Document
 from spicegym.corpus.index import MAGIC, pack_record
 from spicegym.corpus.prose import tidy
@@ -23,9 +22,15 @@ _LONGEST_NAME = 200
 class Builder:
     """Writes passages to `out`, and to `scratch` each one's offset and the number of its document."""
 
-    def __init__(self, out: IO[bytes], scratch: IO[bytes], passage_words: int, split_rule: int) -> None:
+    def __init__(
+        self,
+        out: IO[bytes],
+        scratch: IO[bytes],
+        cut: Callable[[Iterable[str]], Iterator[str]],
+        run_format: int,
+    ) -> None:
         self._out, self._scratch = out, scratch
-        self._passage_words, self._split_rule = passage_words, split_rule
+        self._cut, self._run_format = cut, run_format
         self._offset = out.write(MAGIC)
         self._sketches = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
         # A titled document may come in several parts, which share a rank.
@@ -46,7 +51,7 @@ class Builder:
 
         name = tidy(document.name[:_LONGEST_NAME])
         before = self.passages
-        for text in cut(hashed(document.paragraphs), self._passage_words):
+        for text in self._cut(hashed(document.paragraphs)):
             self._scratch.write(array("q", (self._offset, len(self._ranks))).tobytes())
             self._offset += self._out.write(pack_record(f"{name}\0{text}".encode(), self._offset))
             self.passages += 1
@@ -59,7 +64,7 @@ class Builder:
     def finish(self) -> tuple[int, dict[str, tuple[int, int]]]:
         """Write the tables of offsets. Returns the number of documents, and each table's start and length."""
         own, is_titled = np.array(self._ranks), np.array(self._is_titled, bool)
-        ranks = self._format_1_ranks(own, is_titled) if self._split_rule == 1 else united(own, self._sketched)
+        ranks = self._format_1_ranks(own, is_titled) if self._run_format == 1 else united(own, self._sketched)
         is_test = ranks < cutoff(int(ranks.min()), int(ranks.max()))
         tables = {}
         for split in ("all", "train", "test"):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import cast
 
@@ -14,6 +14,8 @@ _LONGEST_WORD = 12  # characters a word may average before it counts as more tha
 _UNSPACED = re.compile(f"[{UNSPACED}]+")
 _IN_FORMULA = "\0"  # stands for a space at which not to cut; tidy text has none
 
+Divider = Callable[[str, int], Iterator[tuple[str, int]]]
+
 
 def size(text: str) -> int:
     """Words in tidy text. Text without spaces counts by its length, so that it is bounded too."""
@@ -23,11 +25,28 @@ def size(text: str) -> int:
     return max(words, -(-len(text) // _LONGEST_WORD))
 
 
-def cut(paragraphs: Iterable[str], limit: int) -> Iterator[str]:
+def divide(paragraph: str, limit: int) -> Iterator[tuple[str, int]]:
+    """Pieces of about equal size. semchunk cuts at line ends first, so each sentence gets a line."""
+    from semchunk.semchunk import chunk
+
+    masked = FORMULA.sub(lambda formula: formula[0].replace(" ", _IN_FORMULA), paragraph)
+    lines = [masked[start:end] for start, end in pairwise([0, *sentence_ends(paragraph)])]
+    words = size(paragraph)
+    even = math.ceil(words / math.ceil(words / limit))
+    room = min(limit, even + max(map(size, lines)) - 1)
+    chunks = chunk("\n".join(lines), room, lambda text: size(_unmasked(text)), memoize=False)
+    return ((piece, size(piece)) for piece in map(_unmasked, cast(list[str], chunks)) if piece)
+
+
+def _unmasked(text: str) -> str:
+    return text.replace("\n", "").replace(_IN_FORMULA, " ").strip()
+
+
+def cut(paragraphs: Iterable[str], limit: int, divide: Divider = divide) -> Iterator[str]:
     """Passages of at most `limit` words, with a blank line between paragraphs that share one."""
     enough = min(_STANDS_ALONE, limit)
     held, held_size = "", 0
-    for text, words in _gather(paragraphs, limit, enough):
+    for text, words in _gather(paragraphs, limit, enough, divide):
         if held and min(words, held_size) < enough // 2 and held_size + words <= limit:
             held, held_size = f"{held}\n\n{text}", held_size + words
             continue
@@ -38,7 +57,7 @@ def cut(paragraphs: Iterable[str], limit: int) -> Iterator[str]:
         yield held
 
 
-def _gather(paragraphs: Iterable[str], limit: int, enough: int) -> Iterator[tuple[str, int]]:
+def _gather(paragraphs: Iterable[str], limit: int, enough: int, divide: Divider) -> Iterator[tuple[str, int]]:
     """Pieces with their sizes: runs of short paragraphs are joined, and long paragraphs are divided."""
     short: list[str] = []
     total = 0
@@ -48,7 +67,7 @@ def _gather(paragraphs: Iterable[str], limit: int, enough: int) -> Iterator[tupl
             yield "\n\n".join(short), total
             short, total = [], 0
         if words > limit:
-            yield from _divide(paragraph, words, limit)
+            yield from divide(paragraph, limit)
         elif words >= enough:
             yield paragraph, words
         else:
@@ -56,19 +75,3 @@ def _gather(paragraphs: Iterable[str], limit: int, enough: int) -> Iterator[tupl
             total += words
     if short:
         yield "\n\n".join(short), total
-
-
-def _divide(paragraph: str, words: int, limit: int) -> Iterator[tuple[str, int]]:
-    """Pieces of about equal size. semchunk cuts at line ends first, so each sentence gets a line."""
-    from semchunk.semchunk import chunk
-
-    masked = FORMULA.sub(lambda formula: formula[0].replace(" ", _IN_FORMULA), paragraph)
-    lines = [masked[start:end] for start, end in pairwise([0, *sentence_ends(paragraph)])]
-    even = math.ceil(words / math.ceil(words / limit))
-    room = min(limit, even + max(map(size, lines)) - 1)
-    chunks = chunk("\n".join(lines), room, lambda text: size(_unmasked(text)), memoize=False)
-    return ((piece, size(piece)) for piece in map(_unmasked, cast(list[str], chunks)) if piece)
-
-
-def _unmasked(text: str) -> str:
-    return text.replace("\n", "").replace(_IN_FORMULA, " ").strip()

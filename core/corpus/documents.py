@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from spicegym.corpus.cutting import Divider, divide
 from spicegym.corpus.markup import html_paragraphs, markdown_as_html, notebook_as_html
 from spicegym.corpus.pdf import Pages, pdf_pages, pdf_paragraphs
 from spicegym.corpus.prose import text_paragraphs
@@ -24,6 +25,7 @@ class Readers(NamedTuple):
     decode: Callable[[io.BufferedReader, str], io.TextIOWrapper] = decode
     html_paragraphs: Callable[[str, str], Iterator[str]] = html_paragraphs
     pdf_pages: Callable[[bytes], Pages] = pdf_pages
+    divide: Divider = divide
     left_out: tuple[str, ...] = ()
 
 

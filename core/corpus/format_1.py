@@ -14,6 +14,7 @@ import pypdf
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from spicegym.corpus.documents import Readers
+from spicegym.corpus.format_1_cutting import divide
 from spicegym.corpus.markup import formula_behind
 from spicegym.corpus.pdf import Pages
 from spicegym.corpus.prose import blocks, tidy
@@ -131,4 +132,4 @@ def pdf_pages(content: bytes) -> Pages:
     ]
 
 
-READERS = Readers(decode, html_paragraphs, pdf_pages, (".docx", ".ipynb", ".xlsx", ".xlsm"))
+READERS = Readers(decode, html_paragraphs, pdf_pages, divide, (".docx", ".ipynb", ".xlsx", ".xlsm"))

@@ -37,9 +37,11 @@ def pdf_paragraphs(stream: io.BufferedReader, name: str, extract: Callable[[byte
         keep_hyphen = word[3][0].isupper() or f"{word[1]}-{word[3]}".lower() in compounds
         return word[1] + ("-" if keep_hyphen else "") + word[3] + "\n"
 
-    lines = _BROKEN_WORD.sub(mend, text).replace("\n ", "\n")
-    blocks = _BETWEEN_PARAGRAPHS.split(re.sub(r"\n([.,;:!?)]+) ?", "\\1\n", lines))
-    return (paragraph for block in blocks for paragraph in unwrap(list(filter(None, block.split("\n")))))
+    def lines(block: str) -> list[str]:
+        mended = _BROKEN_WORD.sub(mend, block).replace("\n ", "\n")
+        return [line for line in re.sub(r"\n([.,;:!?)]+) ?", "\\1\n", mended).split("\n") if line]
+
+    return (paragraph for block in _BETWEEN_PARAGRAPHS.split(text) for paragraph in unwrap(lines(block)))
 
 
 def _read(stream: io.BufferedReader, name: str, extract: Callable[[bytes], Pages]) -> Pages:

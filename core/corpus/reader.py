@@ -15,7 +15,7 @@ from spicegym.corpus.sources import Listing, Source, describe_skipped
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.tasks.columns import parse_columns
 from spicegym.tasks.records import HUB_PREFIX, source_name
-from spicegym.tasks.splits import check_split, no_split, split_rule
+from spicegym.tasks.splits import check_split, no_split, run_format
 
 _KEPT_OPEN = 16
 _REGROUP = ' If it is a table whose rows all have one title or source, columns="document=" parts them.'
@@ -122,7 +122,7 @@ def open_corpus(
     if not location.startswith(HUB_PREFIX):
         location = str(Path(location).expanduser().absolute())
     return _open(
-        Source(location, tuple(sorted(parse_columns(columns).items())), passage_words, split_rule.get())
+        Source(location, tuple(sorted(parse_columns(columns).items())), passage_words, run_format.get())
     )
 
 

@@ -1,5 +1,6 @@
 """A corpus as it stands on disk: what identifies its content, and how it becomes an index."""
 
+import functools
 import hashlib
 import io
 import logging
@@ -13,6 +14,7 @@ from typing import IO
 
 from spicegym.corpus.building import Builder
 from spicegym.corpus.cache import cached_index, index_folder
+from spicegym.corpus.cutting import cut
 from spicegym.corpus.documents import Readers, file_documents, row_documents
 from spicegym.corpus.index import Index, Summary
 from spicegym.errors import InputError
@@ -30,10 +32,10 @@ class Source:
     location: str
     columns: tuple[tuple[str, str], ...]
     passage_words: int
-    split_rule: int
+    run_format: int
 
     def readers(self) -> Readers:
-        if self.split_rule == 1:
+        if self.run_format == 1:
             from spicegym.corpus.format_1 import READERS
 
             return READERS
@@ -85,7 +87,9 @@ class Listing:
         skipped, examples = self._skipped.copy(), dict[str, str]()
         if (size := sum(file.size for file in self.files)) > _ANNOUNCE_ABOVE:
             logging.getLogger("spicegym").info("Indexing %s (%d MB), once.", location, size // 1_000_000)
-        with closing(Builder(out, scratch, self._source.passage_words, self._source.split_rule)) as builder:
+        readers = self._source.readers()
+        into_passages = functools.partial(cut, limit=self._source.passage_words, divide=readers.divide)
+        with closing(Builder(out, scratch, into_passages, self._source.run_format)) as builder:
             if self._from_hub:
                 for document in row_documents(hub_rows(location), columns):
                     builder.add(document)
@@ -93,7 +97,7 @@ class Listing:
                 in_folder = Path(location).is_dir()
                 for file in self.files:
                     try:
-                        _add_file(builder, file, columns, self._source.readers(), in_folder)
+                        _add_file(builder, file, columns, readers, in_folder)
                     except UnreadableError as error:
                         if not in_folder:
                             raise

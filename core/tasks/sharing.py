@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from spicegym.tasks.columns import parse_columns
 from spicegym.tasks.files import find_files
 from spicegym.tasks.records import HUB_PREFIX, source_name
-from spicegym.tasks.splits import split_rule
+from spicegym.tasks.splits import run_format
 
 T = TypeVar("T")
 Source = str | os.PathLike[str]
@@ -30,7 +30,7 @@ def shared_until_changed(read: Reader[T]) -> Reader[T]:
         name = source_name(source)
         files = () if name.startswith(HUB_PREFIX) else tuple(find_files(name, Counter()))
         return read_once(
-            name, tuple(parse_columns(columns).items()), split, (Path.cwd(), files, split_rule.get())
+            name, tuple(parse_columns(columns).items()), split, (Path.cwd(), files, run_format.get())
         )
 
     return shared

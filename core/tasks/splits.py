@@ -16,9 +16,9 @@ Split = Literal["train", "test", "all"]
 
 _FIFTH_OF_RANKS = 2**63 // 5
 
-SPLIT_RULE = 2
-"""How documents are read and grouped before they are ranked. A run keeps the rule that it began with."""
-split_rule = ContextVar("split_rule", default=SPLIT_RULE)
+RUN_FORMAT = 2
+run_format = ContextVar("run_format", default=RUN_FORMAT)
+"""That of the run at hand, which goes on reading and grouping documents as it did when it began."""
 
 
 class NoSplitError(InputError):
@@ -26,12 +26,12 @@ class NoSplitError(InputError):
 
 
 @contextlib.contextmanager
-def splitting_by(rule: int) -> Iterator[None]:
-    token = split_rule.set(rule)
+def as_in_format(number: int) -> Iterator[None]:
+    token = run_format.set(number)
     try:
         yield
     finally:
-        split_rule.reset(token)
+        run_format.reset(token)
 
 
 def check_split(split: str) -> None:
@@ -68,7 +68,7 @@ def pick_documents(
     def ranks() -> list[int]:
         own = [rank(key(item)) for item in items]
         parts = list(dict.fromkeys(part for part in zip(own, map(text, items), strict=True) if part[1]))
-        if not parts or split_rule.get() == 1:
+        if not parts or run_format.get() == 1:
             return own
         before = [place for place, _ in parts]
         sketches = np.array([Sketch().add(passage).values() for _, passage in parts])

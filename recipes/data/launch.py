@@ -11,7 +11,7 @@ from spicegym.errors import SpicegymError, require_extra
 from spicegym.held_out import refuse_held_out_files
 from spicegym.llm.specs import ModelSource
 from spicegym.recipes.data.config import configure, recipe_module
-from spicegym.runs import RunFolder
+from spicegym.runs import RunFolder, keeping_format
 
 _WRITES = (DATA, REJECTED, FUNNEL, STEPS, PROMPTS)
 
@@ -30,6 +30,7 @@ class DataRun:
         return str(self.path / DATA)
 
 
+@keeping_format
 def make_data(
     recipe: str | os.PathLike[str],
     *,

@@ -57,7 +57,7 @@ def interrupt_step(monkeypatch, number):
 def test_a_run_folder_has_the_documented_files_and_its_config_reruns_it(run, tiny, tmp_path):
     first = run(steps=3)
     config = tomllib.loads((first.path / "config.toml").read_text())
-    assert config["format"] == 1 and "torch" in config["versions"] and config["settings"]["clip"] == 0.2
+    assert config["format"] == 2 and "torch" in config["versions"] and config["settings"]["clip"] == 0.2
     assert [line["step"] for line in first.metrics] == [1, 2, 3]
     assert {"seconds", "mean_reward", "loss", "sampled_tokens", "logprob_gap"} <= first.metrics[0].keys()
     assert list(first.evaluations) == ["before", "after"]

@@ -202,7 +202,7 @@ def test_logs_saved_on_windows_or_cut_by_a_kill_read_like_clean_ones(run, encodi
         ("metrics.jsonl", "[1]\n", "metrics.jsonl, line 1 .*not a JSON object"),
         ("summary.json", "{}", "summary.json is damaged .evaluations"),
         ("checkpoint.safetensors", "half a file", "checkpoint.safetensors is damaged"),
-        ("config.toml", "format = 2", "Upgrade"),
+        ("config.toml", "format = 3", "Upgrade"),
     ],
     ids=range(7),
 )

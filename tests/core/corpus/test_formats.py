@@ -10,7 +10,7 @@ from fpdf import FPDF
 from spicegym.corpus import Passage, open_corpus
 from spicegym.errors import InputError
 from spicegym.tasks import NoSplitError, pick_split, read_tasks
-from spicegym.tasks.splits import pick_documents, splitting_by
+from spicegym.tasks.splits import as_in_format, pick_documents
 
 
 @pytest.fixture
@@ -191,7 +191,7 @@ def test_near_copies_are_found_in_a_script_without_spaces(save):
 def test_unlike_documents_keep_their_sides_and_a_template_makes_no_copies(save):
     form = reports(41, 100)
     path = save("a.jsonl", lines({"text": " ".join(form[0][:80] + words[:20])} for words in form[1:]))
-    with splitting_by(1):
+    with as_in_format(1):
         own = list(open_corpus(path).passages("test"))
     assert list(open_corpus(path).passages("test")) == own
 
