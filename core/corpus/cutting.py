@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
+from statistics import fmean
 from typing import cast
 
 from spicegym.corpus.splitter import FORMULA, sentence_ends
@@ -31,9 +32,10 @@ def divide(paragraph: str, limit: int) -> Iterator[tuple[str, int]]:
 
     masked = FORMULA.sub(lambda formula: formula[0].replace(" ", _IN_FORMULA), paragraph)
     lines = [masked[start:end] for start, end in pairwise([0, *sentence_ends(paragraph)])]
-    words = size(paragraph)
-    even = math.ceil(words / math.ceil(words / limit))
-    room = min(limit, even + max(map(size, lines)) - 1)
+    sizes = list(map(size, lines))
+    even = sum(sizes) / math.ceil(sum(sizes) / limit)
+    # It fills each piece in turn, and falls short by half a sentence on average.
+    room = min(limit, max(*sizes, math.ceil(even + fmean(sizes) / 2)))
     chunks = chunk("\n".join(lines), room, lambda text: size(_unmasked(text)), memoize=False)
     return ((piece, size(piece)) for piece in map(_unmasked, cast(list[str], chunks)) if piece)
 
