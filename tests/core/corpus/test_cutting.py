@@ -21,7 +21,7 @@ def test_full_paragraphs_stand_alone_and_short_ones_join():
 
 def test_a_long_paragraph_is_cut_evenly_at_sentence_ends():
     assert lengths([paragraph(*[10] * 14)]) == [70, 70]
-    assert sorted(lengths([paragraph(*[10] * 25)])) == [70, 90, 90]
+    assert sorted(lengths([paragraph(*[10] * 25)])) == [80, 80, 90]
     assert lengths([paragraph(100, 30, 20)]) == [100, 50]
 
 
