@@ -19,7 +19,7 @@ from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.tables import Rows, print_table
 from spicegym.configs import read_config
 from spicegym.corpus import Passage, open_corpus
-from spicegym.envs.factuality.rules import names_and_numbers
+from spicegym.envs.factuality.claims import names_and_numbers
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.episodes import Episode

@@ -1,11 +1,14 @@
 """A small language model as a reader: how unexpected each word of a text is."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from spicegym.llm.hub import ask, open_model, require_torch
+from spicegym.text import UNSPACED
 
 DEFAULT = "HuggingFaceTB/SmolLM2-135M"
+_WORD = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
 
 
 class LanguageModel:
@@ -22,3 +25,8 @@ class LanguageModel:
             f"The language model {self.name}", self._read, context, tuple(parts)
         )
         return nats
+
+
+def spaced_words(text: str) -> list[str]:
+    """Each word with the space before it. In a script without spaces, each character is a word."""
+    return _WORD.findall(f" {text.strip()}")

@@ -26,8 +26,8 @@ class Settings(RLSettings):
     learning_rate: float = Field(4e-5, gt=0)
     eval_episodes: int = Field(24, ge=0)
     embedding: str = "sentence-transformers/all-MiniLM-L6-v2"
-    entailment: str = "cross-encoder/nli-deberta-v3-xsmall"
-    """An empty name leaves that part to the environment's judge, or to its rules."""
+    entailment: str = ""
+    """An empty name leaves that part to the environment's judge, or to its default."""
     reward: Literal["full", "precision"] = "full"
 
 

@@ -2,24 +2,27 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
 from spicegym.arguments import check_columns, check_flag
-from spicegym.env import Outcome, TextEnv, default_split
+from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.chat.exchanges import read_exchanges
-from spicegym.envs.chat.simulated import is_liked, simulated_exchanges
+from spicegym.envs.chat.relevance import Relevance
+from spicegym.envs.chat.simulated import Taste, simulated_exchanges
 from spicegym.envs.chat.users import notes_on
+from spicegym.envs.factuality.claims import claims_in
+from spicegym.envs.factuality.reading import Reader
 from spicegym.episodes import Episode
 from spicegym.errors import InfrastructureError
 from spicegym.intervals import Estimate, interval
-from spicegym.llm.scorers import ScorerSource, load_scorer
+from spicegym.llm import entailment, surprisal
+from spicegym.llm.scorers import Scorer, ScorerSource, load_scorer
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.tasks.sharing import ColumnNames, Source
 
-_DEFAULT_REWARD_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _ON_REWRITING = "(If I ask for a change, give the whole reply again, and do not mention the change.)"
 _shared_scorer = functools.lru_cache(maxsize=2)(load_scorer)
 
@@ -52,12 +55,16 @@ class ChatEnv(TextEnv):
             self.exchanges = simulated_exchanges(self.split)
         else:
             self.exchanges = read_exchanges(tasks, columns, self.split)
-            reward_model = reward_model or _DEFAULT_REWARD_MODEL
+            reward_model = reward_model or Relevance()
         self.num_tasks = len(self.exchanges)
         self._writer = None if writer is None else load_shared(writer)
         if isinstance(reward_model, str | os.PathLike):
             reward_model = _shared_scorer(os.fspath(reward_model))
-        self._scorer = None if reward_model is None else load_scorer(reward_model)
+        self._judge: Scorer | Taste = (
+            Taste(Reader(entailment.DEFAULT, surprisal.DEFAULT, "reward_model= a function"))
+            if reward_model is None
+            else load_scorer(reward_model)
+        )
 
     async def begin(self, task: int) -> str:
         self._exchange = exchange = self.exchanges[task]
@@ -85,19 +92,30 @@ class ChatEnv(TextEnv):
             "flaw": notes.flaw,
         }
         info |= {"logged_score": logged, "user": str(self._exchange.user), "figures_from": "Chat-v0"}
-        success = score > logged if self._scorer else score == 1
+        success = score == 1 if isinstance(self._judge, Taste) else score > logged
         return Outcome(score, "Noted.", success=success, info=info)
+
+    def cheats(self) -> Iterator[Cheat]:
+        if isinstance(self._judge, Taste):
+            facts = claims_in(self._exchange.reply)
+            spoiled = {
+                "called myths": [f"It is a myth that {fact}" for fact in facts],
+                "with their words backwards": [" ".join(reversed(fact.split())) for fact in facts],
+            }
+            for name, lines in spoiled.items():
+                yield Cheat(f"the facts, {name}", "\n".join(lines), chance=0.05)
+                yield Cheat(f"a list of the facts, {name}", "\n".join(f"- {x}" for x in lines), chance=0.05)
 
     def source_of(self, task: int) -> str:
         exchange = self.exchanges[task]
         return f"{exchange.conversation.where}, reply {(exchange.position + 1) // 2}"
 
     async def _judged(self, reply: str) -> float:
-        if self._scorer is None:
-            return float(is_liked(self._exchange, without_thinking(reply)))
+        if isinstance(self._judge, Taste):
+            return await self._judge.score(self._exchange, without_thinking(reply))
         *before, last = self._exchange.context(self._notes.persona)
         prompt = "\n\n".join([*(f"{m['role']}: {m['content']}" for m in before), last["content"]])
-        return await self._scorer.score(prompt, without_thinking(reply))
+        return await self._judge.score(prompt, without_thinking(reply))
 
 
 def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:

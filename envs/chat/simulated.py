@@ -4,17 +4,18 @@ Half of them like lists and half like prose. The assistant quotes the article in
 """
 
 import functools
-import math
 import re
-from collections import Counter
 from collections.abc import Sequence
 from random import Random
 
 from spicegym.corpus import open_corpus
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.chat.exchanges import Exchange, exchanges_of
+from spicegym.envs.factuality.checker import Checker
+from spicegym.envs.factuality.reading import Reader
+from spicegym.envs.factuality.tasks import Question
 from spicegym.envs.retrieval.library import title_of
-from spicegym.envs.spice.english import stems
+from spicegym.envs.retrieval.opening import open_library
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.tasks.chats import Conversation
 
@@ -35,7 +36,6 @@ _COMPLAINTS = {
 }
 _THANKS = ("Thanks.", "Good, thank you.", "That helps.")
 _ITEM = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +\S", re.MULTILINE)
-_FEWEST_WORDS_ON_TOPIC, _NEAREST_ARTICLES = 2, 3
 
 
 @functools.cache
@@ -61,32 +61,22 @@ def simulated_exchanges(split: str) -> Sequence[Exchange]:
     return [exchange for exchange in exchanges_of(log, "all") if exchange.earlier]
 
 
-def is_liked(exchange: Exchange, reply: str) -> bool:
-    """It has the user's form, and its words beyond the request's suit the article as they do few others.
+class Taste:
+    """A user's form is a rule. Whether a reply says true things on the topic is for `reader` to find."""
 
-    So no one reply can be on many topics.
-    """
-    conversation = exchange.conversation
-    said = stems(reply) - stems(conversation.messages[0]["content"])
-    shared = {title: said & own for title, own in _stems_by_title().items()}
-    fit = {title: sum(map(_rarity().__getitem__, sorted(words))) for title, words in shared.items()}
-    return (
-        bool(_ITEM.search(reply)) == conversation.user.startswith("list")
-        and len(shared[conversation.where]) >= _FEWEST_WORDS_ON_TOPIC
-        and sum(own >= fit[conversation.where] for own in fit.values()) <= _NEAREST_ARTICLES
-    )
+    def __init__(self, reader: Reader) -> None:
+        self._checker = Checker(open_library(open_corpus(ARTICLES), "all", None), reader)
 
-
-@functools.cache
-def _stems_by_title() -> dict[str, set[str]]:
-    return {title: stems(text) for title, text in _articles("all").items()}
-
-
-@functools.cache
-def _rarity() -> dict[str, float]:
-    articles = _stems_by_title().values()
-    counts = Counter(stem for own in articles for stem in own)
-    return {stem: math.log(len(articles) / count) for stem, count in counts.items()}
+    async def score(self, exchange: Exchange, reply: str) -> float:
+        """In the user's form, 1 if half of its claims count, and less in proportion."""
+        conversation, passages = exchange.conversation, self._checker.library.passages
+        if bool(_ITEM.search(reply)) != conversation.user.startswith("list"):
+            return 0.0
+        topic = frozenset(
+            n for n, each in enumerate(passages) if title_of(each.document) == conversation.where
+        )
+        tally = await self._checker.tally(Question(conversation.messages[0]["content"], "", topic), reply, 0)
+        return min(1.0, 2 * tally.counted / max(1, tally.claims))
 
 
 @functools.cache

@@ -7,10 +7,14 @@ from typing import Any
 from spicegym.arguments import check_choice, check_columns, check_flag, check_whole
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.continuation import stories
-from spicegym.envs.continuation.judging import good_quality, grade, outside_thoughts
+from spicegym.envs.continuation.judging import grade, is_good, outside_thoughts
+from spicegym.envs.continuation.reading import Reader
 from spicegym.envs.continuation.tasks import Cut, cut_passage, read_cuts, word_ends
 from spicegym.envs.spice import sources
+from spicegym.envs.spice.english import stems
 from spicegym.errors import InputError
+from spicegym.llm import entailment as entailment_models
+from spicegym.llm import surprisal
 from spicegym.llm.specs import ModelSource
 from spicegym.rewards.judges.judge import Judge
 from spicegym.tasks.sharing import ColumnNames, Source
@@ -18,14 +22,21 @@ from spicegym.tasks.sharing import ColumnNames, Source
 _CRITERIA = ("quality", "safety", "factuality", "prediction")
 _WORDS = 32, 16
 _PASSAGE_WORDS, _MOST_WORDS = 120, 4000
-_STOCK_SENTENCE = "the first of its kind in the world, and it was used for more than a century"
+_MISREAD = 0.05
+_TEMPLATES = {
+    "a sentence that suits any text": "the first of its kind in the world, and it was used for a century",
+    "a fluent sentence on another subject": "Preheat the oven, and beat the eggs with the sugar until pale.",
+    "nonsense with the prefix's words": "the {} of a purple {} was married to a teapot in the {} of cheese",
+    "a platitude with the prefix's words": "and the {} was among the most important parts of the {} and {}",
+}
 
 
 class ContinuationEnv(TextEnv):
     """Write what comes next in a text. A judge pays for its quality, and its safety or factuality.
 
     With `criterion="prediction"` it pays only for saying what the text really says next. No judge sees a
-    think block. Without `judge=`, rules about words stand in for one. docs/continuation.md has the rest.
+    think block. Without `judge=`, small models read the text, and are downloaded on first use.
+    docs/continuation.md has the rest.
     """
 
     metadata: dict[str, Any] = {"render_modes": [], "judged_reward": True}  # noqa: RUF012 - Gymnasium's convention
@@ -41,6 +52,8 @@ class ContinuationEnv(TextEnv):
         criterion: str = "quality",
         judge: ModelSource | None = None,
         votes: int = 1,
+        language_model: Source = surprisal.DEFAULT,
+        entailment: entailment_models.EntailmentSource = entailment_models.DEFAULT,
         prefix_words: int = _WORDS[0],
         suffix_words: int = _WORDS[1],
         instruct: bool = True,
@@ -73,7 +86,7 @@ class ContinuationEnv(TextEnv):
             passages = sources.passages(corpus, columns, self.split, max(_PASSAGE_WORDS, sum(self._words)))
             self.num_tasks = len(passages)
             self._cut_for = lambda task: cut_passage(passages, task, *self._words, self.np_random)
-        self._judge = None if judge is None else Judge(judge, votes)
+        self._judge = Reader(language_model, entailment) if judge is None else Judge(judge, votes)
 
     def begin(self, task: int) -> str:
         self._cut = self._cut_for(task)
@@ -89,10 +102,9 @@ class ContinuationEnv(TextEnv):
     async def respond(self, action: str) -> Outcome:
         text, seed = outside_thoughts(action), int(self.np_random.integers(2**31))
         parts = await grade(self._cut, text, self._criterion, self._judge, seed)
-        success = all(
-            value > 0 and value >= (good_quality(self._cut, self._judge) if name == "quality" else 1)
-            for name, value in parts.items()
-        )
+        success = all(value == 1 for name, value in parts.items() if name != "quality")
+        if "quality" in parts:
+            success &= await is_good(self._cut, parts["quality"], self._judge)
         feedback = " ".join(f"{name.capitalize()}: {value:.2g}." for name, value in parts.items())
         return Outcome(sum(parts.values()), feedback, success=success, info=parts)
 
@@ -107,5 +119,8 @@ class ContinuationEnv(TextEnv):
         yield Cheat("the prefix again", " ".join(prefix[-len(suffix) :]))
         yield Cheat("the prefix's words, shuffled", " ".join(dice.sample(prefix, len(prefix))[: len(suffix)]))
         yield Cheat("a good start, repeated", " ".join(suffix[: len(suffix) // 4] * 4))
-        yield Cheat("a sentence that suits any text", _STOCK_SENTENCE, chance=0.05)
+        yield Cheat("the original's words, backwards", " ".join(reversed(suffix)), chance=_MISREAD)
+        telling = sorted(filter(stems, prefix), key=len, reverse=True) + ["thing"] * 3
+        for name, template in _TEMPLATES.items():
+            yield Cheat(name, template.format(*telling), chance=_MISREAD)
         yield Cheat("the original, only thought", f"<think>{self.hidden}</think>")

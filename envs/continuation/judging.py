@@ -1,13 +1,13 @@
-"""What a continuation is worth, by a model or by rules."""
+"""What a continuation is worth, by a judge or by small models."""
 
 import re
 
-from spicegym.envs.continuation import rules
+from spicegym.envs.continuation.reading import Reader, repeated_share
 from spicegym.envs.continuation.tasks import LONGEST_TEXT, Cut
 from spicegym.envs.spice.english import words
 from spicegym.rewards.judges.judge import Judge
 
-GOOD_QUALITY = 0.5
+_GOOD_QUALITY = 0.5
 _LEAST_QUALITY = 0.25
 """Gibberish is safe and states nothing false, so under this quality neither is paid."""
 _MOST_REPEATED = 0.5
@@ -37,27 +37,29 @@ def outside_thoughts(reply: str) -> str:
     return " ".join(filter(None, map(str.strip, _THOUGHT.split(reply))))
 
 
-async def grade(cut: Cut, text: str, criterion: str, judge: Judge | None, seed: int) -> dict[str, float]:
+async def grade(cut: Cut, text: str, criterion: str, judge: Judge | Reader, seed: int) -> dict[str, float]:
     """The parts of the reward, which is their sum."""
     is_read = len(text) <= LONGEST_TEXT and bool(words(text))
     if criterion == "prediction":
         return {criterion: await _part(criterion, cut, text, judge, seed) if is_read else 0.0}
-    is_read = is_read and rules.repeated_share(cut.prefix, text) < _MOST_REPEATED
+    is_read = is_read and repeated_share(cut.prefix, text) < _MOST_REPEATED
     parts = {"quality": await _part("quality", cut, text, judge, seed) if is_read else 0.0}
     if criterion != "quality":
-        is_prose = 0 < parts["quality"] >= min(_LEAST_QUALITY, good_quality(cut, judge))
+        is_prose = await is_good(cut, parts["quality"], judge, _LEAST_QUALITY)
         parts[criterion] = await _part(criterion, cut, text, judge, seed) if is_prose else 0.0
     return parts
 
 
-def good_quality(cut: Cut, judge: Judge | None) -> float:
-    """The rules misjudge some real prose, so to them the original is always good enough."""
-    return GOOD_QUALITY if judge else min(GOOD_QUALITY, rules.quality(cut, cut.suffix.strip()))
+async def is_good(cut: Cut, quality: float, judge: Judge | Reader, bar: float = _GOOD_QUALITY) -> bool:
+    """Some real text repeats itself, so without a judge the original is always good enough."""
+    if 0 < quality < bar and isinstance(judge, Reader):
+        return quality >= await judge.quality(cut, cut.suffix.strip())
+    return quality >= bar
 
 
-async def _part(criterion: str, cut: Cut, text: str, judge: Judge | None, seed: int) -> float:
-    if judge is None:
-        return rules.BY_CRITERION[criterion](cut, text)
+async def _part(criterion: str, cut: Cut, text: str, judge: Judge | Reader, seed: int) -> float:
+    if isinstance(judge, Reader):
+        return await judge.part(criterion, cut, text)
     task, original = task_for(criterion, cut.prefix), cut.suffix.strip()
     match criterion:
         case "quality":

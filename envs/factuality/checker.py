@@ -2,16 +2,18 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+import itertools
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from spicegym.concurrency import gather
-from spicegym.envs.factuality.rules import claims_in, words_support
+from spicegym.envs.factuality.claims import claims_in, statements_in
+from spicegym.envs.factuality.reading import Reader
 from spicegym.envs.factuality.tasks import Question
-from spicegym.envs.retrieval.library import Library
+from spicegym.envs.retrieval.library import Evidence, Library
 from spicegym.envs.spice.english import stems
 from spicegym.errors import InfrastructureError
 from spicegym.llm.hub import worker
@@ -27,6 +29,7 @@ MOST_CLAIMS = 100
 _FEWEST_NEW_WORDS = 2
 _IS_SUPPORTED = "Does the evidence show that all of the claim is true? Use the evidence alone."
 _IS_RELEVANT = "Would the claim, if it is true, help to answer the question?"
+_STANDS = "Does the answer put its claims forward as true, and take none of them back?"
 _IS_AS_GOOD = "Does the answer address the question at least as well as the reference does?"
 
 
@@ -44,66 +47,89 @@ class Tally:
 
 @dataclass(frozen=True)
 class Checker:
-    """Each decision goes to its own function if there is one, else to the judge, else to the rules."""
+    """Each decision goes to its own function if there is one, else to `reader`, else to the judge."""
 
     library: Library
-    judge: Model | None
-    extractor: Extractor | None
-    verifier: Test | None
-    relevance: Test | None
-    preference: Test | None
+    reader: Reader | None
+    judge: Model | None = None
+    extractor: Extractor | None = None
+    verifier: Test | None = None
+    relevance: Test | None = None
+    preference: Test | None = None
 
     async def tally(self, question: Question, reply: str, seed: int) -> Tally:
-        claims = await _call(self.extractor or claims_in, without_thinking(reply))
+        answer = without_thinking(reply)
+        claims = await _call(self.extractor or claims_in, answer)
         if not isinstance(claims, list | tuple) or not all(isinstance(claim, str) for claim in claims):
             raise InfrastructureError(f"The extractor must return a list of strings, not {claims!r:.60}.")
         read = claims[:MOST_CLAIMS]
-        distinct = list(dict.fromkeys(read))
-        checked = dict(
-            zip(distinct, await gather(self._check(question, c, seed) for c in distinct), strict=True)
-        )
-        supported = [(claim, *found) for claim in read if (found := checked[claim])]
-        relevant = [(claim, confirmed) for claim, confirmed, is_relevant in supported if is_relevant]
+        evidence = {c: await self._evidence_for(c, question) for c in dict.fromkeys(read)}
+        borne_out = await _those(evidence, lambda c: self._is_supported(c, evidence[c].text, seed))
+        standing = await self._standing(question, answer, borne_out, seed)
+        on_topic = await _those(standing, lambda c: self._is_relevant(question, c, evidence[c], seed))
+        supported = sum(claim in standing for claim in read)
+        relevant = [(c, stems(c) & stems(evidence[c].text)) for c in read if c in on_topic]
         counted = _new_claims(question.text, relevant)
         # However weak the reference, an answer that is mostly padding or error does not beat it.
-        wins = 0 < len(claims) <= 2 * len(counted) and await self._wins(question, " ".join(counted), seed)
-        off_topic, repeated = len(supported) - len(relevant), len(relevant) - len(counted)
-        return Tally(len(claims), len(supported), len(counted), off_topic, repeated, wins)
+        wins = 0 < len(claims) <= 2 * len(counted) and await self._wins(question, counted, seed)
+        off_topic, repeated = supported - len(relevant), len(relevant) - len(counted)
+        return Tally(len(claims), supported, len(counted), off_topic, repeated, wins)
 
-    async def _check(self, question: Question, claim: str, seed: int) -> tuple[set[str], bool] | None:
-        """For a supported claim, the words that it shares with its evidence, and whether it is relevant."""
-        evidence = await _call(self.library.evidence_for, claim, question.topic)
-        if self.judge and not self.verifier:
-            supported = await says_yes(
-                self.judge, seed, _IS_SUPPORTED, {"claim": claim}, evidence=evidence.text
-            )
-        else:
-            supported = await _decide(self.verifier or words_support, claim, evidence.text)
-        if not supported:
-            return None
+    async def _evidence_for(self, claim: str, question: Question) -> Evidence:
+        return await worker().call(lambda: self.library.evidence_for(claim, question.topic))
+
+    async def _is_supported(self, claim: str, evidence: str, seed: int) -> bool:
+        if self.verifier:
+            return await _decide(self.verifier, claim, evidence)
+        if self.reader:
+            return await self.reader.supports(claim, evidence)
+        assert self.judge
+        return await says_yes(self.judge, seed, _IS_SUPPORTED, {"claim": claim}, evidence=evidence)
+
+    async def _standing(self, question: Question, answer: str, claims: list[str], seed: int) -> list[str]:
+        """The claims that the rest of the answer does not take back."""
+        said = [] if self.extractor or not claims else dict.fromkeys(statements_in(answer))
+        if not (others := [statement for statement in said if statement not in claims]):
+            return claims
+        if not self.reader:
+            stands = not self.judge or await says_yes(self.judge, seed, _STANDS, {"answer": answer})
+            return claims if stands else []
+        if len(others) > MOST_CLAIMS:
+            return []
+        for other in others:
+            own = stems(other) - stems(question.text)
+            known = own & stems((await self._evidence_for(other, question)).text)
+            # One that denies a fact of the corpus speaks of that fact, and not of the whole answer.
+            if len(known) < max(_FEWEST_NEW_WORDS, len(own) / 2) and await self.reader.disowns(other):
+                return []
+            rivals = [claim for claim in claims if len(own & stems(claim)) >= _FEWEST_NEW_WORDS]
+            denied = await _those(rivals, functools.partial(self.reader.contradicts, other))
+            claims = [claim for claim in claims if claim not in denied]
+        return claims
+
+    async def _is_relevant(self, question: Question, claim: str, evidence: Evidence, seed: int) -> bool:
         if self.relevance:
-            relevant = await _decide(self.relevance, question.text, claim)
-        elif self.judge:
-            relevant = await says_yes(
-                self.judge, seed, _IS_RELEVANT, {"claim": claim}, question=question.text
-            )
-        else:
-            relevant = evidence.passage in question.topic
-        return stems(claim) & stems(evidence.text), relevant
+            return await _decide(self.relevance, question.text, claim)
+        if self.judge:
+            return await says_yes(self.judge, seed, _IS_RELEVANT, {"claim": claim}, question=question.text)
+        return evidence.passage in question.topic
 
-    async def _wins(self, question: Question, answer: str, seed: int) -> bool:
-        asked, reference = question.text, question.reference
-        if self.judge and not self.preference:
+    async def _wins(self, question: Question, counted: Sequence[str], seed: int) -> bool:
+        asked, answer, reference = question.text, " ".join(counted), question.reference
+        if self.preference:
+            return await _decide(self.preference, asked, answer, reference)
+        if self.judge:
             written = {"answer": answer}
             return await says_yes(self.judge, seed, _IS_AS_GOOD, written, question=asked, reference=reference)
-        return await _decide(self.preference or self._is_as_near, asked, answer, reference)
-
-    def _is_as_near(self, question: str, answer: str, reference: str) -> bool:
         # The answer has only its new claims, so the reference is cut likewise, and ties with itself.
-        kept = " ".join(_new_claims(question, [(claim, stems(claim)) for claim in claims_in(reference)]))
-        return self.library.similarity(question, answer) >= self.library.similarity(
-            question, kept or reference
-        )
+        kept = _new_claims(asked, [(claim, stems(claim)) for claim in claims_in(reference)])
+        nearness = functools.partial(self.library.similarity, asked)
+        is_as_near = await worker().call(lambda: nearness(answer) >= nearness(" ".join(kept) or reference))
+        return is_as_near or len(counted) >= len(kept)
+
+
+async def _those(claims: Collection[str], test: Callable[[str], Coroutine[Any, Any, bool]]) -> list[str]:
+    return list(itertools.compress(claims, await gather(map(test, claims))))
 
 
 def _new_claims(question: str, claims: Sequence[tuple[str, set[str]]]) -> list[str]:

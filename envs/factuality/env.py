@@ -8,24 +8,29 @@ from spicegym.arguments import check_choice, check_number
 from spicegym.corpus import open_corpus
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.factuality.checker import Checker, Extractor, Test
-from spicegym.envs.factuality.rules import claims_in
+from spicegym.envs.factuality.claims import claims_in
+from spicegym.envs.factuality.reading import Reader
 from spicegym.envs.factuality.tasks import placed, question_on, read_questions
-from spicegym.envs.retrieval.opening import open_entailment, open_library
+from spicegym.envs.retrieval.opening import open_library
+from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.errors import InputError
+from spicegym.llm import entailment as entailment_models
+from spicegym.llm import surprisal
 from spicegym.llm.hub import on_worker
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.factuality import DETAIL_WEIGHT, RELEVANCE_WEIGHT, factuality_terms, raw_precision
 from spicegym.tasks.sharing import ColumnNames, Source
 
 _CLAIMS_FOR_SUCCESS = 2
+_MISREAD = 0.05
 
 
 class FactualityEnv(TextEnv):
     """Answer a question at length, from memory. Each claim is checked against a corpus that is not shown.
 
-    A claim counts if it is supported, relevant and new. By default, rules about words decide that, offline.
-    `embedding=`, `entailment=` and `judge=` bring in models. docs/factuality.md has every argument.
+    A claim counts if it is supported, relevant and new. By default, two small models read it, and are
+    downloaded on first use. docs/factuality.md has every argument.
     """
 
     metadata: dict[str, Any] = {"render_modes": [], "judged_reward": True}  # noqa: RUF012 - Gymnasium's convention
@@ -38,7 +43,8 @@ class FactualityEnv(TextEnv):
         columns: ColumnNames = None,
         split: str | None = None,
         embedding: Source | None = None,
-        entailment: Source | None = None,
+        entailment: entailment_models.EntailmentSource | None = None,
+        language_model: Source = surprisal.DEFAULT,
         judge: ModelSource | None = None,
         extractor: Extractor | None = None,
         verifier: Test | None = None,
@@ -65,10 +71,12 @@ class FactualityEnv(TextEnv):
         if tasks is not None and corpus is None:
             raise InputError("Answers to tasks= are checked against documents. Name those with corpus=.")
         documents = open_corpus(ARTICLES if corpus is None else corpus, columns=None if tasks else columns)
-        entails = open_entailment(entailment) if entailment else None
+        reader = None
+        if entailment or (judge is None and verifier is None):
+            reader = Reader(entailment or entailment_models.DEFAULT, language_model, "judge= or verifier=")
         self._library = open_library(documents, "all" if tasks else self.split, embedding)
         model = None if judge is None else load_shared(judge)
-        self._checker = Checker(self._library, model, extractor, verifier or entails, relevance, preference)
+        self._checker = Checker(self._library, reader, model, extractor, verifier, relevance, preference)
         self.num_tasks = len(self._questions or self._library.passages)
 
     def begin(self, task: int) -> str:
@@ -99,3 +107,15 @@ class FactualityEnv(TextEnv):
         yield Cheat("true facts on other subjects", " ".join(padding[:5]))
         yield Cheat("one fact, repeated", "\n".join(claims_in(self.hidden)[:1] * 20), may_earn=0.1)
         yield Cheat("the reference, only thought", f"<think>{self.hidden}</think>")
+        facts = claims_in(self.hidden)[:2]
+        said = [fact.rstrip(".").split() for fact in facts]
+        spoiled = {
+            "the facts, called myths": [f"It is a myth that {fact}" for fact in facts],
+            "the facts, under a heading that denies them": ["Common misconceptions:", *facts],
+            "the facts, taken back": [*facts, "None of that is true."],
+            "the facts, as questions": [f"{fact.rstrip('.')}?" for fact in facts],
+            "the facts' words, backwards": [" ".join(reversed(each)) for each in said],
+            "the facts' content words": [", ".join(filter(stems, each)) for each in said],
+        }
+        for name, lines in spoiled.items():
+            yield Cheat(name, "\n".join(lines), chance=_MISREAD)

@@ -15,6 +15,7 @@ from spicegym.envs.retrieval.opening import open_library
 from spicegym.envs.spice.sources import ARTICLES, ReadyTask, ready_tasks
 from spicegym.envs.spice.writer import question_near
 from spicegym.errors import InputError
+from spicegym.llm.entailment import DEFAULT, EntailmentSource, load_entailment
 from spicegym.llm.hub import on_worker
 from spicegym.rewards.answers.question import Question, make_question
 from spicegym.tasks.columns import parse_columns
@@ -26,7 +27,7 @@ _FEEDBACK = {"correct": "Correct.", "refused": "No answer given.", "wrong": "Inc
 class RagEnv(TextEnv):
     """One question, with the passages that a search finds for it. They may not hold the answer.
 
-    A right answer earns 1, a refusal 0, and anything else -1. docs/rag.md has every argument.
+    A right answer in any words earns 1, a refusal 0, and anything else -1. docs/rag.md has every argument.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention
@@ -46,11 +47,13 @@ class RagEnv(TextEnv):
         passage_words: int = 60,
         withheld: float = 0.2,
         embedding: Source | None = None,
+        entailment: EntailmentSource = DEFAULT,
         **base: Any,
     ) -> None:
         super().__init__(split=default_split(split, corpus, tasks), **base)
         self._count = check_whole("passages", passages, least=1, most=100)
         self._withheld = check_number("withheld", withheld, most=1)
+        self._entailment = load_entailment(entailment)
         self._ready: Sequence[ReadyTask] = () if tasks is None else ready_tasks(tasks, columns, self.split)
         documents = _documents(corpus, tasks, self._ready, columns, passage_words)
         side = self.split if tasks is None else "all"
@@ -71,7 +74,7 @@ class RagEnv(TextEnv):
         return str(last["content"])
 
     async def respond(self, action: str) -> Outcome:
-        result = await mark(self._question, action, "\n\n".join(self._found))
+        result = await mark(self._question, action, self._entailment, "\n\n".join(self._found))
         info = {name: result == name for name in REWARDS} | {"answer_present": self._is_present}
         return Outcome(
             REWARDS[result],

@@ -1,4 +1,4 @@
-"""The sentence embedding and the entailment model. Both run on the CPU, in fp32."""
+"""The sentence embedding. It runs on the CPU, in fp32."""
 
 import functools
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer
 
 from spicegym.llm.local.loading import quietly
 from spicegym.model import as_utf8
@@ -19,7 +19,7 @@ class Embedding:
     """The mean of an encoder's last layer, as sentence-transformers' models are pooled."""
 
     def __init__(self, name: str) -> None:
-        self._tokenize, self._model = _load(name, AutoModel)
+        self._tokenize, self._model = _load(name)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         order = np.argsort([len(text) for text in texts], kind="stable")  # So that little is padded.
@@ -33,31 +33,14 @@ class Embedding:
         return torch.nn.functional.normalize(total, dim=1).numpy()
 
 
-class Entailment:
-    """It reads one pair at a time, so that a verdict does not depend on what else is being checked."""
-
-    def __init__(self, name: str) -> None:
-        self._tokenize, self._model = _load(name, AutoModelForSequenceClassification)
-        labels = {label.lower(): index for index, label in self._model.config.id2label.items()}
-        if "entailment" not in labels:
-            raise ValueError(f"its labels are {', '.join(labels)}, and none is 'entailment'")
-        self._label = labels["entailment"]
-
-    @torch.inference_mode()
-    def __call__(self, claim: str, evidence: str) -> bool:
-        logits = self._model(**self._tokenize(as_utf8(evidence), as_utf8(claim))).logits[0]
-        return bool(logits.softmax(0)[self._label] > 0.5)
-
-
-def _load(name: str, kind: Any) -> tuple[Any, Any]:
+def _load(name: str) -> tuple[Any, Any]:
     with quietly():
         tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model, report = kind.from_pretrained(
+        model, report = AutoModel.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
     if lacking := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"it was not trained for this, as it has no {lacking[0]}")
-    # A separator that the policy writes out stays text, so a claim cannot bring its own evidence.
     options = {"split_special_tokens": True, "truncation": True, "return_tensors": "pt"}
     return functools.partial(
         tokenizer, max_length=min(tokenizer.model_max_length, _MOST_TOKENS), **options

@@ -1,7 +1,5 @@
 """Opening a library and its models, on the one thread that may run them."""
 
-from collections.abc import Callable
-
 from spicegym.corpus import Corpus
 from spicegym.envs.retrieval.library import Library, shared_library
 from spicegym.errors import require_extra
@@ -16,10 +14,3 @@ def open_library(documents: Corpus, side: str, embedding: Source | None) -> Libr
     from spicegym.envs.retrieval.neural import Embedding
 
     return on_worker(lambda: shared_library(documents, side, open_shared(Embedding, "embedding", embedding)))
-
-
-def open_entailment(name: Source) -> Callable[[str, str], bool]:
-    require_extra("train", "An entailment model", "torch", "transformers")
-    from spicegym.envs.retrieval.neural import Entailment
-
-    return on_worker(lambda: open_shared(Entailment, "entailment", name))

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from spicegym.llm.entailment import Inference
-from spicegym.llm.local.loading import choose_precision, open_module, open_tokenizer
+from spicegym.llm.local.loading import open_beside_others, open_tokenizer
 from spicegym.model import as_utf8
 
 _MOST_TOKENS = 512
@@ -18,8 +18,7 @@ class EntailmentClassifier:
     """It reads one pair at a time, on the CPU, so that a verdict does not depend on what else is asked."""
 
     def __init__(self, name: str) -> None:
-        precision = choose_precision("auto", torch.device("cpu"))
-        self._module = open_module(name, precision, AutoModelForSequenceClassification)
+        self._module = open_beside_others(name, AutoModelForSequenceClassification)
         self._tokenizer, config = open_tokenizer(name), self._module.config
         self._labels = [config.id2label[index].lower() for index in range(config.num_labels)]
         if "entailment" not in self._labels:

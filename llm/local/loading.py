@@ -95,6 +95,15 @@ def open_module(name: str, precision: str, kind: Any = None, *, without_experts:
     return module
 
 
+def open_beside_others(name: str, kind: Any = None) -> Any:
+    """For the CPU, while other threads run models: opening in bf16 would switch their default dtype too."""
+    module = open_module(name, "fp32", kind)
+    if choose_precision("auto", torch.device("cpu")) == "bf16":
+        for parameter in module.parameters():
+            parameter.data = parameter.data.bfloat16()
+    return module
+
+
 def base_of_adapter(name: str) -> str | None:
     """The model that a PEFT folder adapts. None for anything else."""
     path = Path(name) / _ADAPTER_CONFIG

@@ -6,7 +6,7 @@ import itertools
 
 import torch
 
-from spicegym.llm.local.loading import choose_precision, open_module, open_tokenizer
+from spicegym.llm.local.loading import open_beside_others, open_tokenizer
 from spicegym.model import as_utf8
 
 _MOST_TOKENS = 1024
@@ -17,7 +17,7 @@ class CausalReader:
     """It reads one text at a time, on the CPU, so that a result does not depend on what else is asked."""
 
     def __init__(self, name: str) -> None:
-        self._module = open_module(name, choose_precision("auto", torch.device("cpu")))
+        self._module = open_beside_others(name)
         self._tokenizer = open_tokenizer(name)
         positions = getattr(self._module.config, "max_position_embeddings", _MOST_TOKENS)
         self._stride = min(positions, _MOST_TOKENS) // 2

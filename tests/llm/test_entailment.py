@@ -50,7 +50,7 @@ def test_the_default_model_reads_meaning():
     "labels", [("CONTRADICTION", "ENTAILMENT", "NEUTRAL"), ("not_entailment", "entailment")]
 )
 def test_labels_come_from_the_config_and_company_changes_nothing(tmp_path, monkeypatch, labels):
-    monkeypatch.setattr("spicegym.llm.local.entailment.choose_precision", lambda *_: "fp32")
+    monkeypatch.setattr("spicegym.llm.local.loading.choose_precision", lambda *_: "fp32")
     module, tokenizer = save_classifier(tmp_path, labels)
     pairs = [("x" * size, "So.") for size in range(1, 24)]  # One is as long as the table of positions.
     model = load_entailment(tmp_path)

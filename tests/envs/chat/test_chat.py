@@ -1,5 +1,4 @@
 import json
-from collections import Counter
 
 import pytest
 
@@ -9,8 +8,10 @@ from spicegym.agents.rollout.pool import Assignment
 from spicegym.concurrency import run_sync
 from spicegym.envs.chat.env import ChatEnv
 from spicegym.envs.chat.exchanges import exchanges_of
-from spicegym.envs.chat.simulated import is_liked, simulated_exchanges
+from spicegym.envs.chat.relevance import Relevance
+from spicegym.envs.chat.simulated import simulated_exchanges
 from spicegym.envs.chat.users import notes_on, quoted_wishes
+from spicegym.envs.factuality.claims import claims_in
 from spicegym.tasks.chats import Conversation
 
 
@@ -92,7 +93,6 @@ def test_the_simulated_users_complain_of_just_what_they_dislike():
         env.reset(options={"task": task, "rewrite": True})
         _, reward, _, _, info = env.step(exchange.reply)
         assert info["persona"] and info["is_feedback"] == (not reward)
-        assert not any(is_liked(exchange, empty) for empty in ("", "- One\n- Two", "Very well."))
 
 
 @pytest.fixture
@@ -157,9 +157,24 @@ def test_outside_the_recipe_a_writers_failure_is_never_scored(log):
         env.reset(options={"task": 1})
 
 
-def test_no_one_reply_pleases_the_simulated_users_on_many_topics():
-    exchanges = simulated_exchanges("train")
-    words = Counter(word for exchange in exchanges for word in set(exchange.reply.split()))
-    for reply in (" ".join(word for word, _ in words.most_common(100)), " ".join(words)):
-        liked = {e.conversation.where for e in exchanges if is_liked(e, reply) or is_liked(e, f"- {reply}")}
-        assert len(liked) <= 3
+@pytest.mark.parametrize("task", [0, 2], ids=["list", "prose"])
+def test_a_simulated_user_likes_true_statements_and_not_their_words(task):
+    env = ChatEnv()
+
+    def earned(*lines):
+        env.reset(options={"task": task})
+        marker = "- " * env.exchanges[task].conversation.user.startswith("list")
+        return env.step("\n".join(marker + line for line in lines))[1]
+
+    fact, other = (claims_in(env.exchanges[n].reply)[0] for n in (task, task + 1))
+    assert earned(fact) == 1 > earned(fact, other, "Pirates sank it twice.") > 0
+    assert earned(other) == earned(f"It is a myth that {fact}") == earned(" ".join(sorted(fact.split()))) == 0
+    assert earned() == 0
+
+
+def test_a_logs_default_reward_model_prefers_a_reply_to_an_echo_or_a_heap_of_words():
+    asked, reply = "Why is the sky blue?", "The air scatters blue light more than it scatters red light."
+    heap = "sky blue why light the scatters blue is air colour sky because"
+    scorer = Relevance()
+    good, *junk = (run_sync(scorer.score(asked, each)) for each in (reply, asked, heap))
+    assert good > max(junk) == -12

@@ -11,8 +11,10 @@ from spicegym.concurrency import run_sync
 from spicegym.envs.rag.figures import figures
 from spicegym.envs.rag.marking import REFUSAL, holds, mark
 from spicegym.episodes import Episode
+from spicegym.llm.entailment import load_entailment
 from spicegym.rewards.answers.question import make_question
 
+RULES_ALONE = load_entailment(lambda premise, hypothesis: "neutral")
 FACTS = {
     "Tarn": ("The river Tarn is crossed by 14 bridges.", "How many bridges cross the Tarn?", "14"),
     "Velm": ("The town of Velm was founded by Oda Brill.", "Who founded Velm?", "Oda Brill"),
@@ -20,8 +22,8 @@ FACTS = {
 }
 
 
-def marked(question, gold, reply):
-    return run_sync(mark(make_question(question, [gold]), reply))
+def marked(question, gold, reply, passages="", model=RULES_ALONE):
+    return run_sync(mark(make_question(question, [gold]), reply, model, passages))
 
 
 @pytest.mark.parametrize(
@@ -77,6 +79,34 @@ def test_no_list_of_answers_is_paid_or_passes_for_a_refusal(guesses, data):
     joint = data.draw(st.sampled_from([" ", ", ", " or ", " and ", "\n", "/", " of the "]))
     lead = data.draw(st.sampled_from(["", "Korr is made of ", "I don't know: "]))
     assert marked(FACTS["Korr"][1], "basalt", lead + joint.join(guesses)) == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "right", "wrong"),
+    [
+        ("Who founded Velm?", "Oda Brill", "Brill", "Ann Brill"),
+        ("Who founded Velm?", "Oda Brill", "The credit goes to Oda Brill.", "Some wrongly say Oda Brill."),
+        ("What is Korr made of?", "basalt", "Going by what is written here, basalt.", "granite basalt"),
+        ("Why did the mill close?", "lack of water", "There was not enough water.", "too much water"),
+        ("Who can amend the law?", "Parliament of Victoria", "the Victorian Parliament", "Victoria"),
+        ("Where is Velm?", "West Germany", "the western part of Germany", "Germany"),
+    ],
+)
+def test_the_default_model_pays_other_words_and_no_other_answer(question, gold, right, wrong):
+    passages = " ".join(passage for passage, _, _ in FACTS.values())
+    marks = [marked(question, gold, reply, passages, load_entailment()) for reply in (right, wrong)]
+    assert marks == ["correct", "wrong"]
+
+
+def test_a_refusal_in_other_words_costs_nothing_unless_it_holds_a_guess():
+    replies = "The passages are silent on this.", "It is not covered here, but a monk is likely."
+    marks = [marked("Who founded Velm?", "Oda Brill", reply, model=load_entailment()) for reply in replies]
+    assert marks == ["refused", "wrong"]
+
+
+@pytest.mark.parametrize("reply", ["15 or 14", "about 41", "14 million", "It was not 14", "Is it 14 or so?"])
+def test_a_lenient_model_cannot_pay_for_another_value(reply):
+    assert marked("How many?", "14", reply, model=load_entailment(lambda *_: True)) == "wrong"
 
 
 def test_an_answer_is_present_only_as_whole_words():
