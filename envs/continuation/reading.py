@@ -61,7 +61,7 @@ class Reader:
     async def prediction(self, cut: Cut, text: str) -> float:
         """Whether it opens by saying what the suffix says, and no more. So a second guess is never read."""
         wanted = words(cut.suffix.lower())
-        if words(text.lower())[: len(wanted)] == wanted:
+        if wanted and words(text.lower())[: len(wanted)] == wanted:
             return 1.0
         real = _completed(cut, cut.suffix)
         original, guess = " ".join(real), " ".join(_completed(cut, text)[: len(real)])

@@ -26,9 +26,7 @@ async def means_the_same(model: Entailment, question: str, gold: str, answer: st
         return False
     if _exact_words(answer, question) != _exact_words(gold, question):
         return False
-    if gold in answer and _NEGATIONS.intersection(words_of(answer)).difference(
-        words_of(f"{question} {gold}")
-    ):
+    if gold in answer and not _NEGATIONS.isdisjoint(words_of(answer.replace(gold, " "))):
         return False
     given, right = (f"{question} {each.rstrip('.')}." for each in (answer, gold))
     # What it leaves out, such as "Battle of", the question has said.
@@ -94,7 +92,8 @@ def _only_wraps(answer: str, gold: str, question: str, passages: str) -> bool:
 
 def _exact_words(text: str, question: str) -> Counter[str]:
     """Numbers, their scales and hedges, which rules compare better than a model does."""
-    added = Counter(words_of(text)) - Counter(words_of(question))
-    exact = {word for word in added if re.search(r"\d", word)}
-    exact |= HEDGES | _SCALES if exact else HEDGES
-    return Counter(word for word in added.elements() if word in exact)
+    said = words_of(text)
+    added = list((Counter(said) - Counter(words_of(question))).elements())
+    numbers = [word for word in added if re.search(r"\d", word)]
+    scales = [word for word in added if numbers and word in _SCALES]
+    return Counter([*numbers, *scales, *(word for word in said if word in HEDGES)])

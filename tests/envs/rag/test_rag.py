@@ -104,6 +104,12 @@ def test_a_refusal_in_other_words_costs_nothing_unless_it_holds_a_guess():
     assert marks == ["refused", "wrong"]
 
 
+@pytest.mark.parametrize("reply", ["war or famine", "not war"])
+def test_the_questions_own_or_and_not_excuse_none_in_the_answer(reply):
+    question = "Who is not, or is no longer, in what?"
+    assert marked(question, "war", reply, model=load_entailment(lambda *_: True)) == "wrong"
+
+
 @pytest.mark.parametrize("reply", ["15 or 14", "about 41", "14 million", "It was not 14", "Is it 14 or so?"])
 def test_a_lenient_model_cannot_pay_for_another_value(reply):
     assert marked("How many?", "14", reply, model=load_entailment(lambda *_: True)) == "wrong"
