@@ -8,7 +8,7 @@ The last two measures are ones that neither reward computes: of a reply's names 
 question does not give, how many are in the article and how many are not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -22,7 +22,7 @@ from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.factuality.claims import names_and_numbers
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
-from spicegym.episodes import Episode
+from spicegym.episodes import Episode, clusters_of
 from spicegym.intervals import Estimate, interval, paired_difference
 from spicegym.runs import CONFIG
 
@@ -43,13 +43,13 @@ def measured(episodes: Sequence[Episode], passages: Sequence[Passage]) -> Measur
     return {name: [float(row[name]) for row in rows] for name in rows[0]}
 
 
-def table(arms: dict[str, Measures], pairs: Sequence[tuple[str, str]]) -> Rows:
+def table(arms: dict[str, Measures], pairs: Sequence[tuple[str, str]], clusters: Sequence[Hashable]) -> Rows:
     yield "", *arms, *(f"{second} - {first}" for first, second in pairs)
     for name in next(iter(arms.values())):
         values = {arm: measures[name] for arm, measures in arms.items()}
-        cells = [Estimate(fmean(v), interval(v, range(len(v)))).written(".2f") for v in values.values()]
+        cells = [Estimate(fmean(v), interval(v, clusters)).written(".2f") for v in values.values()]
         for first, second in ((values[a], values[b]) for a, b in pairs):
-            cells.append(paired_difference(first, second, range(len(first))).written("+.2f"))
+            cells.append(paired_difference(first, second, clusters).written("+.2f"))
         yield name, *cells
 
 
@@ -64,8 +64,9 @@ def main(full: Path, control: Path, out: Path) -> None:
     }.items():
         limit = settings["max_new_tokens"]
         evaluate("Factuality-v0", model, env_args=checkers, out=out / arm, resume=True, max_new_tokens=limit)
-        arms[arm] = measured(list(SavedRun.open(out / arm).episodes().values()), passages)
-    print_table(table(arms, [("start", "full"), ("control", "full")]))
+        episodes = [episode for _, episode in sorted(SavedRun.open(out / arm).episodes().items())]
+        arms[arm] = measured(episodes, passages)
+    print_table(table(arms, [("start", "full"), ("control", "full")], clusters_of(episodes)))
 
 
 if __name__ == "__main__":

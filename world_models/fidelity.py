@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
-from spicegym.episodes import Episode
+from spicegym.episodes import Episode, clusters_of
 from spicegym.errors import InputError
 from spicegym.intervals import interval
 from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError
@@ -19,7 +19,7 @@ _TOLERANCE = 0.01  # A language model writes a reward to two digits.
 
 @dataclass(frozen=True)
 class Share:
-    """A mean over `count` transitions and its 95% interval, with each task's as one cluster. NaN for none."""
+    """A mean over `count` transitions and its 95% interval, clustered by source. NaN for none."""
 
     mean: float
     ci95: tuple[float, float]
@@ -57,14 +57,19 @@ class Fidelity:
 
 def measure(model: ExperienceModel, episodes: Iterable[Episode], *, concurrency: int = 64) -> Fidelity:
     """Predict each step of some real episodes from its real history, and compare."""
-    steps = [step for episode in episodes for step in transitions_of(episode)]
+    played = list(episodes)
+    steps, clusters = list[Transition](), list[Hashable]()
+    for episode, cluster in zip(played, clusters_of(played), strict=True):
+        steps += (own := transitions_of(episode))
+        # Episodes of several runs may number different tasks alike.
+        clusters += [cluster if isinstance(cluster, tuple) else step.situation.task for step in own]
     if not steps or any(step.dreamed for step in steps):
         raise InputError("An experience model is measured on one or more real episodes, and no dreamed ones.")
     guesses = run_sync(_predict_all(model, steps, check_whole("concurrency", concurrency, least=1)))
     marks = [_marks(step.result, guess) for step, guess in zip(steps, guesses, strict=True)]
     for step, mark in zip(steps, marks, strict=True):
         mark["seen"] = step.situation.task in model.buffer.regularities.tasks
-    return Fidelity(**{name: _share(steps, [mark[name] for mark in marks]) for name in marks[0]})
+    return Fidelity(**{name: _share(clusters, [mark[name] for mark in marks]) for name in marks[0]})
 
 
 async def _predict_all(
@@ -109,9 +114,9 @@ def _f1(real: str, guess: str) -> float:
     return 2 * (first & second).total() / total if total else 1.0
 
 
-def _share(steps: Sequence[Transition], marks: Sequence[float | None]) -> Share:
-    kept = [(float(m), step.situation.task) for step, m in zip(steps, marks, strict=True) if m is not None]
+def _share(clusters: Sequence[Hashable], marks: Sequence[float | None]) -> Share:
+    kept = [(float(m), cluster) for cluster, m in zip(clusters, marks, strict=True) if m is not None]
     if not kept:
         return Share(math.nan, (math.nan, math.nan), 0)
-    values, tasks = zip(*kept, strict=True)
-    return Share(fmean(values), interval(values, tasks), len(values))
+    values, own = zip(*kept, strict=True)
+    return Share(fmean(values), interval(values, own), len(values))
