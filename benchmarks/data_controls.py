@@ -63,7 +63,7 @@ def _first_votes(records: list[Record]) -> list[Record]:
 
 
 def _whole_traces(records: list[Record]) -> list[Record]:
-    return _shuffled(_trace(r["question"], r["trace"]) for r in records if "disagreement" in r)
+    return _shuffled(_trace(r["question"], r["trace"]) for r in records if "teacher_answer" in r)
 
 
 def _first_proposals(records: list[Record]) -> list[Record]:

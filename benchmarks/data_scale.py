@@ -23,8 +23,10 @@ from spicegym.benchmarks.tables import print_table
 MEMORY_TARGET_MB = 1000
 MOST_SLOWING = 1.3
 """How much longer a record may take in the largest run than in the smallest."""
+_SIMULATED = "spicegym.benchmarks.data_simulation"
 _SETTINGS = {
     "cot-self-instruct": ["samples=2"],
+    "rewire": [f"quality={_SIMULATED}:brevity", f"entailment={_SIMULATED}:follows"],
     "principia": ["samples=2", "types=inequality"],
     "autodata": ["attempts=1"],
 }
@@ -35,7 +37,7 @@ def measure(recipe: str, records: int) -> tuple[float, float, int]:
     with tempfile.TemporaryDirectory() as scratch:
         source, out = write_input(Path(scratch, "input.jsonl"), records), Path(scratch, "run")
         command = [*SPICEGYM, "data", recipe, f"--input={source}", f"--out={out}"]
-        command += ["--model=spicegym.benchmarks.data_simulation:instant"]
+        command += [f"--model={_SIMULATED}:instant"]
         command += [f"--set={pair}" for pair in _SETTINGS.get(recipe, ())]
         variables = os.environ | {"SPICEGYM_CACHE": scratch}
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=variables)

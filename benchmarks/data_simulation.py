@@ -48,6 +48,16 @@ instant = _Instant()
 """`scripted`, without the thread that a plain function is called on."""
 
 
+def brevity(prompt: str, text: str) -> float:
+    """As `quality`, since no model finds sense in these words."""
+    return -len(text)
+
+
+def follows(premise: str, hypothesis: str) -> bool:
+    """As `entailment`."""
+    return True
+
+
 def _words(rng: Random, count: int) -> str:
     return " ".join(rng.choices(_VOCABULARY, cum_weights=_FREQUENCIES, k=count))
 

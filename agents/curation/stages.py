@@ -8,6 +8,7 @@ from spicegym.agents.curation.records import Records
 from spicegym.agents.curation.solving import asking, compare, off_the_loop, same, solutions
 from spicegym.agents.curation.work import Record, Rejected, Work
 from spicegym.concurrency import gather
+from spicegym.rewards.answers.question import make_question
 from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError
 from spicegym.seeds import derive_seed
 
@@ -60,6 +61,17 @@ async def elect(record: Record, work: Work) -> str:
     if not winners:
         raise Rejected("vote", "No answer has more than half of the votes.")
     return max(winners, key=winners.count)
+
+
+async def is_reference(answer: str, record: Record, work: Work) -> bool:
+    """By the rules, and by the judge where only the meaning of other words could make it so."""
+    question, reference, boxed = record["question"], record["reference"], rf"\boxed{{{answer}}}"
+    if await off_the_loop(lambda: same(reference, answer)):
+        return True
+    verdict = await off_the_loop(lambda: make_question(question, [reference]).mark(boxed))
+    if verdict.equivalent is not None:
+        return verdict.equivalent
+    return await Judge(work.roles["judge"]).rightness(question, [answer], reference, work.next_seed()) == 1
 
 
 async def reward_replies(record: Record, work: Work, samples: int) -> None:

@@ -71,3 +71,5 @@ async def _write(record: Record, work: Work, settings: Settings) -> None:
     stages.refuse_copy(record, settings.similarity, _SHOWN)
     solved = await stages.best_solution(record, work, settings.samples, settings.checks)
     record["answer"] = record["reference"] or solved
+    if record["reference"] and not await stages.is_reference(solved, record, work):
+        raise Rejected("disputed", f"The solution ends on {solved!r}, so it or the reference is wrong.")

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from spicegym.agents.curation import inputs, replies, selectors
+from spicegym.agents.curation import inputs, replies, selectors, stages
 from spicegym.agents.curation.pipeline import Pipeline
 from spicegym.agents.curation.records import Records
 from spicegym.agents.curation.settings import DataSettings, Role, listed
@@ -57,6 +57,8 @@ class Settings(DataSettings):
     teacher: Role = None
     student: Role = None
     tagger: Role = None
+    judge: Role = None
+    keep_wrong: bool = False
     select: _Selectors = Field(("disagreement", "strategies"), min_length=1)
     min_strategies: int = Field(4, ge=0)
     max_strategies: int = Field(8, ge=0)
@@ -94,6 +96,11 @@ async def _think(record: Record, work: Work, settings: Settings) -> None:
     record |= {"trace": trace.with_thinking, "tokens": replies.length(trace)}
     if (answer := replies.stated_answer(trace)) is None:
         raise Rejected("malformed", "The trace does not end on a final answer.")
+    record |= {"teacher_answer": answer, "answer": record.get("reference") or answer}
+    if record.get("reference"):
+        record["correct"] = await stages.is_reference(answer, record, work)
+        if not (record["correct"] or settings.keep_wrong):
+            raise Rejected("wrong", "The trace does not end on the input's answer.")
     attempt, tagged = await gather([
         work.ask("student", _AT_ONCE.format(question), _AT_ONCE_EXAMPLES, greedy=True),
         work.ask("tagger", _TAG.format(question, trace.with_thinking), _TAG_EXAMPLES, greedy=True),
@@ -103,9 +110,6 @@ async def _think(record: Record, work: Work, settings: Settings) -> None:
     record["strategies"] = [strategy for strategy in _STRATEGIES if strategy in named]
     record["subject"] = "".join(re.findall(r"\w+", tags.get("subject", "").lower())[:1])
     record["disagreement"] = not await off_the_loop(lambda: _agrees(attempt, answer, question))
-    record |= {"teacher_answer": answer, "answer": record.get("reference") or answer}
-    if record.get("reference"):
-        record["correct"] = await off_the_loop(lambda: same(record["reference"], answer))
 
 
 def _agrees(attempt: Reply, answer: str, question: str) -> bool:

@@ -1,13 +1,17 @@
 """REWIRE (arXiv:2506.04689): rewrite what a quality filter drops, and mix that with the best raw text."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
 
 from spicegym.agents.curation import inputs, replies, selectors
-from spicegym.agents.curation.copies import similarity
 from spicegym.agents.curation.pipeline import Pipeline
-from spicegym.agents.curation.quality import figures, prose_quality
+from spicegym.agents.curation.quality import invention, prose_quality
 from spicegym.agents.curation.settings import DocumentSettings, Role, ScoringRole
 from spicegym.agents.curation.work import Record, Rejected, Work
+from spicegym.configs import anchored
+from spicegym.llm.entailment import DEFAULT, load_entailment
+from spicegym.llm.surprisal import LanguageModel
 
 _REWRITE = """Draft: {}
 
@@ -19,7 +23,6 @@ _EXAMPLE = (
     "Rewrite: Sourdough is made from flour, water, salt and a starter. The dough rises for 12 hours, and is "
     "then baked in a hot oven.",
 )
-_LEAST_SIMILARITY = 0.1
 
 
 class Settings(DocumentSettings):
@@ -30,9 +33,15 @@ class Settings(DocumentSettings):
     raw_share: float = Field(0.1, ge=0, le=1)
     rewritten_share: float = Field(0.1, ge=0, le=1)
     faithful: bool = True
+    entailment: Annotated[str, BeforeValidator(anchored)] = DEFAULT
 
 
 def run(pipeline: Pipeline, settings: Settings) -> None:
+    # A missing extra or a wrong name shows before any work is done.
+    if not settings.quality:
+        _reader()
+    if settings.faithful:
+        load_entailment(settings.entailment)
     records = pipeline.read(inputs.passages(pipeline.source, settings))
     if settings.per_input == 1:
         pipeline.clean(records, "text")
@@ -54,9 +63,15 @@ def run(pipeline: Pipeline, settings: Settings) -> None:
     pipeline.finish(records)
 
 
+def _reader() -> LanguageModel:
+    return LanguageModel(instead="quality= a function")
+
+
 async def _score(record: Record, work: Work, settings: Settings) -> None:
     text = record["text"]
-    record["quality"] = await work.score("quality", "", text) if settings.quality else prose_quality(text)
+    record["quality"] = await (
+        work.score("quality", "", text) if settings.quality else prose_quality(text, _reader())
+    )
     record.setdefault("origin", "raw")
 
 
@@ -65,12 +80,8 @@ async def _rewrite(record: Record, work: Work, settings: Settings) -> None:
     reply = await work.write("rewriter", _REWRITE.format(draft), [_EXAMPLE])
     text = replies.fields(reply, "rewrite", optional=("plan",))["rewrite"]
     record |= {"text": text, "origin": "rewritten", "original": draft, "original_quality": record["quality"]}
-    if settings.faithful and (invented := figures(text) - figures(draft)):
-        raise Rejected(
-            "unfaithful", f"The rewrite has figures that the draft lacks, such as {min(invented)}."
-        )
-    if settings.faithful and similarity(text, draft) < _LEAST_SIMILARITY:
-        raise Rejected("unfaithful", "The rewrite shares hardly a word with the draft.")
+    if settings.faithful and (invented := await invention(text, draft, load_entailment(settings.entailment))):
+        raise Rejected("unfaithful", f"The draft does not bear out {invented!r}.")
     await _score(record, work, settings)
     if record["quality"] <= record["original_quality"]:
         raise Rejected("no_better", "The rewrite scores no higher than the draft, which the filter dropped.")

@@ -223,7 +223,7 @@ def test_nothing_is_kept_that_was_written_from_a_document_with_a_test_question(r
     options = {"input": tmp_path / "page.txt", "out": tmp_path / "run", "model": instant} | settings
     if recipe == "rewire":
         options |= {"raw_share": 0, "rewriter": lambda _: "Rewrite: Port Skerra built a harbour in 1872."}
-        options["quality"] = lambda _, text: -len(text)
+        options |= {"quality": lambda _, text: -len(text), "faithful": False}
     assert make_data(recipe, **options).funnel["kept"] == 1
     cleaned = make_data(recipe, **options, resume=True, decontaminate=tmp_path / "test.csv").funnel
     assert cleaned["rejected"] == {"contaminated": cleaned["generated"]}

@@ -10,7 +10,7 @@ import pytest
 import spicegym
 from spicegym.agents.curation import inputs
 from spicegym.agents.curation.settings import DataSettings
-from spicegym.benchmarks.data_simulation import instant, scripted, write_input
+from spicegym.benchmarks.data_simulation import brevity, instant, scripted, write_input
 from spicegym.cli.values import parse_pairs
 from spicegym.recipe_names import DATA as RECIPES
 from spicegym.recipes import make_data, train
@@ -24,7 +24,7 @@ FEEDS = {
     "principia": ({"samples": 2, "types": "inequality"}, MATHS, "tasks"),
     "natural-thoughts": ({}, MATHS, "traces"),
     "autodata": ({"similarity": 1}, READING, "tasks"),
-    "rewire": ({"rewritten_share": 0.5}, READING, "corpus"),
+    "rewire": ({"rewritten_share": 0.5, "quality": brevity, "faithful": False}, READING, "corpus"),
 }
 BRIEFLY = {"steps": 1, "tasks_per_step": 2, "group_size": 1, "max_new_tokens": 2}
 
@@ -139,6 +139,7 @@ def test_open_tasks_are_kept_by_the_reward_of_their_worst_reply(make):
         ({"writer": saying("Question: What does the passage say?\nAnswer: none")}, "not_self_contained"),
         ({"solver": saying("I would have to think about that one")}, "unsolved"),
         ({"judge": saying("No.")}, "self_score"),
+        ({"writer": saying("Question: What is 20 plus 22?\nAnswer: 43"), "judge": saying("Yes")}, "disputed"),
         ({"judge": saying("Perhaps.")}, "malformed"),
     ],
 )
@@ -231,7 +232,7 @@ def test_a_range_of_strategies_that_nothing_can_meet_is_refused(make):
 
 
 def test_a_finished_run_selects_anew_without_its_models(make):
-    run = make("natural-thoughts", teacher=saying(r"\boxed{1}"), select="strategies")
+    run = make("natural-thoughts", teacher=saying(r"\boxed{1}"), select="strategies", keep_wrong=True)
     assert {len(record["strategies"]) >= 4 for record in data_rows(run)} == {True}
     again = make(
         "natural-thoughts", out=run.path, resume=True, teacher=lambda _: 1 / 0, select="all", budget=9
@@ -239,6 +240,39 @@ def test_a_finished_run_selects_anew_without_its_models(make):
     assert again.funnel == {"generated": 12, "rejected": {"budget": 3}, "kept": 9}
     forms = {(record["form"], "answer only" in record["prompt"]) for record in data_rows(again)}
     assert forms == {("long", False), ("short", True)}
+
+
+@pytest.mark.parametrize(
+    ("row", "said", "judged", "is_kept"),
+    [
+        ({"answer": "42"}, "41", "[[RIGHT]]", False),
+        ({"answer": "0.5"}, r"\frac{1}{2}", "[[WRONG]]", True),
+        ({"answer": "Paris"}, "Lyon", "[[WRONG]]", False),
+        ({"answer": "table salt"}, "sodium chloride", "[[RIGHT]]", True),
+        ({"options": ["Lyon", "Paris"], "answer": "B"}, "Paris", "[[WRONG]]", True),
+        ({"options": ["Lyon", "Paris"], "answer": "B"}, "A", "[[RIGHT]]", False),
+    ],
+)
+def test_a_trace_is_kept_only_if_it_ends_on_the_inputs_answer(make, row, said, judged, is_kept):
+    roles = {"teacher": boxing(said), "student": saying("7"), "judge": saying(judged)}
+    run = make("natural-thoughts", [{"question": "Which is it?"} | row], select="all", **roles)
+    assert stages(run) == ([] if is_kept else ["wrong"])
+
+
+def test_by_default_models_judge_a_rewrites_sense_and_faithfulness(make):
+    rewrites = [
+        "The council built the harbour in 1872. Ships left it with wool and salt.",
+        "The council built the harbour in 1872. Ships never left it with wool and salt.",
+        "The council built the harbour in 1872. A storm destroyed the harbour soon after.",
+    ]
+    rows = [{"text": "menu | the council built the harbour in 1872, ships left it with wool and salt"}]
+    rewriter = saying(*(f"Rewrite: {text}" for text in rewrites))
+    run = make("rewire", rows, rewriter=rewriter, per_input=3, raw_share=0, rewritten_share=1, similarity=1)
+    assert [record["text"] for record in data_rows(run)] == rewrites[:1] and stages(run) == ["unfaithful"] * 2
+
+
+def opens_with(draft, sentence):
+    return sentence.split()[0] in draft
 
 
 def test_rewire_rewrites_what_the_filter_drops_and_filters_again(make):
@@ -255,6 +289,7 @@ def test_rewire_rewrites_what_the_filter_drops_and_filters_again(make):
         return rewrites[re.match("Draft: (.*)", messages[-1]["content"])[1]]
 
     options = {"rewriter": rewriter, "quality": lambda _, text: len(text.split())}
+    options["entailment"] = f"{__file__}:opens_with"
     run = make("rewire", [{"text": text} for text in rewrites], **options)
     kept = [(record["text"], record["origin"]) for record in data_rows(run)]
     assert kept == [("one two three", "raw"), ("red wine cellar", "rewritten")]

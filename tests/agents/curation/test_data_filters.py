@@ -13,6 +13,8 @@ from spicegym.agents.curation import filters, replies, selectors
 from spicegym.agents.curation.evolution import parent_chances
 from spicegym.agents.curation.quality import prose_quality
 from spicegym.agents.curation.work import Rejected
+from spicegym.concurrency import run_sync
+from spicegym.llm.surprisal import LanguageModel
 from spicegym.model import Reply
 
 
@@ -99,8 +101,17 @@ def test_the_chances_of_being_a_parent():
 def test_each_kind_of_damage_lowers_the_quality_of_prose():
     clean = "The harbour was built in 1872. Ships came to it from the north, and left with wool and salt."
     typos = clean.replace("harbour", "hrbuor").replace("north", "nrotth")
-    for damaged in (typos, f"Home | Log in | Cart\n{clean.lower()}", clean.upper(), "Buy it now. " * 6, ""):
-        assert prose_quality(damaged) < prose_quality(clean), damaged
+    jumbled = "The in built 1872 was harbour. Ships the from it to and north came, with salt and left wool."
+    sound = run_sync(prose_quality(clean, LanguageModel()))
+    for damaged in (
+        jumbled,
+        typos,
+        f"Home | Log in | Cart\n{clean.lower()}",
+        clean.upper(),
+        "Buy it now. " * 6,
+        "",
+    ):
+        assert run_sync(prose_quality(damaged, LanguageModel())) < sound / 2, damaged
 
 
 @pytest.mark.parametrize(
