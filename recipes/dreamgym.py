@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -12,6 +13,7 @@ from spicegym.agents import SFT
 from spicegym.episodes import Episode, Group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
+from spicegym.held_out import refuse_held_out
 from spicegym.llm.local.loading import open_tokenizer
 from spicegym.llm.specs import is_server
 from spicegym.recipes import grpo, recorded, sft
@@ -199,6 +201,10 @@ def _real_training_episodes(source: str, env: EnvFactory) -> list[Trajectory]:
     real = [steps for steps in ReplayBuffer.load(source).trajectories() if not steps[0].dreamed]
     held_out = recorded.prompts_on("test", env) - recorded.prompts_on("train", env)
     kept = [steps for steps in real if steps[0].situation.task not in held_out]
+    if recorded.holds_out(env):
+        if recorded.is_endless(env):  # Its test tasks cannot all be listed, and so cannot be left out.
+            refuse_held_out((steps[0].split for steps in kept), f"The episodes of {source}")
+        kept = [[replace(step, split="train") for step in steps] for steps in kept]
     if not kept:
         raise InputError(f"{source} holds no real episode of a training task. Record with --split train.")
     if len(kept) < len(real):

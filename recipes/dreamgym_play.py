@@ -32,13 +32,18 @@ class Dreaming:
 
     def __init__(self, training: Training, settings: "Settings", experience: ExperienceModel) -> None:
         self._settings, self._env, self._buffer = settings, training.train_env, experience.buffer
-        self._position, self._has_warned = training.position, False
-        env = self._env
+        self._position = training.position
+        env, share = self._env, settings.variation_share
+        if share and recorded.holds_out(env) and recorded.is_endless(env):
+            _log.warning(
+                f"{env.name} has endless tasks, so the curriculum adds none: one might be a test task."
+            )
+            share = 0
         self._curriculum = Curriculum(
             self._buffer,
-            held_out=recorded.prompts_on("test", env) if settings.variation_share else (),
+            held_out=recorded.prompts_on("test", env) if share else (),
             writer=settings.task_writer,
-            share=settings.variation_share,
+            share=share,
             seed=settings.seed,
         )
         if state := self._position.memory.get("curriculum"):
@@ -102,11 +107,11 @@ class Dreaming:
         _log.info(
             "the same actions earn {dreamed_reward:.2f} dreamed and {real_reward:.2f} real".format(**figures)
         )
-        if have_parted(gaps) and not self._has_warned:
-            self._has_warned = True
-            _log.warning(
+        if have_parted(gaps):
+            raise InfrastructureError(
                 f"The dream pays {fmean(gaps):.2f} more than the real environment for the same actions: the "
-                "policy is exploiting the experience model. Raise recorded_episodes or fit_steps."
+                "policy is exploiting the experience model. Start again with more recorded_episodes or "
+                "fit_steps, or a stronger experience_model."
             )
         return figures
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from spicegym.agents import SFT
 from spicegym.env import TextEnv
 from spicegym.episodes import Episode, Group
-from spicegym.factory import EnvFactory
+from spicegym.factory import EnvFactory, task_count
 from spicegym.llm.local import scratch
 from spicegym.llm.local.vocabularies import episode_tokenizer
 from spicegym.model import Schema
@@ -49,10 +49,19 @@ def keep(
     buffer.save(folder.path / RECORDED)
 
 
+def holds_out(env: EnvFactory) -> bool:
+    """Whether the run trains on one side and holds the other out."""
+    return env.accepts("split") and env.arguments["split"] == "train"
+
+
+def is_endless(env: EnvFactory) -> bool:
+    with contextlib.closing(env()) as opened:
+        return not task_count(opened)
+
+
 def prompts_on(side: str, env: EnvFactory) -> set[str]:
-    """Empty unless the run trains on one side and holds the other out."""
-    has_sides = env.accepts("split") and env.arguments["split"] == "train"
-    return set(prompts_of(env.source, env_args=env.arguments | {"split": side}) if has_sides else ())
+    """Empty if nothing is held out."""
+    return set(prompts_of(env.source, env_args=env.arguments | {"split": side}) if holds_out(env) else ())
 
 
 def is_ready(folder: RunFolder) -> bool:

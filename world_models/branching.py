@@ -64,7 +64,11 @@ def branch(
                         *turns[:place],
                         Turn(turn.observation, action, turn.reward, legal_actions=turn.legal_actions),
                     ]
-                    branches.append(Episode(turns=tried, last_observation=page, truncated=not terminated))
+                    branches.append(
+                        Episode(
+                            turns=tried, last_observation=page, truncated=not terminated, split=shown.split
+                        )
+                    )
                 if place + 1 < len(turns):
                     live.step(turn.action)
     return branches
@@ -74,7 +78,8 @@ def foresight_lesson(step: Transition) -> Episode:
     """Implicit world modelling: from the episode so far and an action, write the next observation."""
     task, history, action = step.situation
     prompt = "".join([task, *(f"\nAction: {a}\n{page}" for a, page in history), f"\nAction: {action}"])
-    return Episode(role=EXAMPLE_ROLE, turns=[Turn(f"{prompt}\nWhat follows?", step.result.observation, 0.0)])
+    turn = Turn(f"{prompt}\nWhat follows?", step.result.observation, 0.0)
+    return Episode(role=EXAMPLE_ROLE, turns=[turn], split=step.split)
 
 
 def add_reflections(

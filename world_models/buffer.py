@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from spicegym.arguments import check_whole
 from spicegym.episodes import Episode
 from spicegym.errors import InputError
+from spicegym.held_out import refuse_held_out
 from spicegym.tasks.sharing import Source
 from spicegym.world_models import storage
 from spicegym.world_models.index import Encoder, SituationIndex, bag_of_words, best_first
@@ -24,6 +25,7 @@ class ReplayBuffer:
     """Real and dreamed transitions, searched by embedding. Threads and environments may share one.
 
     Past `capacity` transitions, the oldest dreamed episodes go. Real ones never do.
+    What it holds is learned from, so it refuses episodes of a test split.
     """
 
     def __init__(
@@ -126,6 +128,7 @@ class ReplayBuffer:
 
     def extend(self, trajectories: Sequence[Trajectory]) -> None:
         """Add what another buffer's `trajectories()` gave."""
+        refuse_held_out((steps[0].split for steps in trajectories), "These episodes", allow_all=True)
         with self._lock:
             real = [trajectory for trajectory in trajectories if not trajectory[0].dreamed]
             if (steps := self.real_steps + sum(map(len, real))) > self.capacity:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from random import Random
 from statistics import pvariance
 from typing import Any, NamedTuple, Self
@@ -15,9 +15,11 @@ from spicegym.concurrency import gather, run_sync
 from spicegym.envs.actions import bare_action
 from spicegym.episodes import Group, scored
 from spicegym.errors import InputError
+from spicegym.held_out import refuse_held_out
 from spicegym.llm.specs import ModelSource, load
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.seeds import derive_seed
+from spicegym.world_models.analogy import lessons_of
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.transitions import words
 
@@ -55,7 +57,7 @@ class Curriculum:
     """Give it to `DreamGym-v0` as `curriculum=`, and play the task numbers that `draw` returns.
 
     `writer` is a model. Without one, a word is swapped for another that recorded tasks have in its place.
-    No variation has the words of a prompt in `held_out`.
+    No variation asks for what a prompt in `held_out` does, or for a part of it or more, in whatever wording.
     """
 
     def __init__(
@@ -71,13 +73,14 @@ class Curriculum:
             raise InputError("held_out is a list of prompts, such as prompts_of(env) gives.")
         self._buffer, self._share, self._seed = buffer, check_number("share", share, most=1), seed
         self._writer = None if writer is None else load(writer)
-        self._held_out = set(map(_key, held_out))
+        self._held_out = list(held_out)
         self._parents: dict[str, tuple[float, int]] = {}
         self.variations: list[Variation] = []
 
     def observe(self, groups: Iterable[Group]) -> None:
         """Note how much the rewards varied in each group. A task's latest group is the one that counts."""
         for group in groups:
+            refuse_held_out((episode.split for episode in group), "These episodes", allow_all=True)
             first = next((episode for episode in scored(group) if episode.turns), None)
             if first is not None and first.task is not None:
                 prompt, origin = first.turns[0].observation, first.task
@@ -97,16 +100,22 @@ class Curriculum:
         if not parents:
             return []
         known = self._buffer.regularities.tasks
-        taken = self._held_out | set(map(_key, [*known, *parents, *(v.prompt for v in self.variations)]))
+        taken = set(map(_key, [*known, *parents, *(v.prompt for v in self.variations)]))
+        held_out = set(map(self._demands, self._held_out))
+
+        def is_new(prompt: str) -> bool:
+            asked = self._demands(prompt)
+            return _key(prompt) not in taken and not any(asked >= test or asked <= test for test in held_out)
+
         if self._writer is None:
             swaps = _interchangeable(frozenset(map(self._buffer.regularities.gist, known)))
             drafts = [self._swapped(parent, swaps) for parent in parents]
         else:
-            drafts = run_sync(gather(self._written(parent, taken) for parent in parents))
+            drafts = run_sync(gather(self._written(parent, is_new) for parent in parents))
         before = len(self.variations)
         for parent, candidates in zip(parents, drafts, strict=True):
             origin = self._parents.pop(parent)[1]
-            if prompt := next((text for text in candidates if _key(text) not in taken), None):
+            if prompt := next(filter(is_new, candidates), None):
                 taken.add(_key(prompt))
                 self.variations.append(Variation(prompt, origin))
         return list(range(FIRST_VARIATION + before, FIRST_VARIATION + len(self.variations)))
@@ -130,6 +139,10 @@ class Curriculum:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def _demands(self, prompt: str) -> frozenset[str]:
+        """All its words, where the recording does not tell demands from wording."""
+        return frozenset(lessons_of(self._buffer).asked_for(prompt) or words(prompt))
+
     def _swapped(self, parent: str, swaps: Mapping[str, Sequence[str]]) -> list[str]:
         pieces = _pieces(parent)
         candidates = [
@@ -142,7 +155,7 @@ class Curriculum:
         shared = set(parent.split("\n")) - set(gist(parent).split("\n"))
         return [text for text in candidates if shared.issubset(text.split("\n"))]
 
-    async def _written(self, parent: str, taken: set[int]) -> list[str]:
+    async def _written(self, parent: str, is_new: Callable[[str], bool]) -> list[str]:
         """The writer sees the task's own lines. Those that all tasks share are put back around its reply."""
         assert self._writer is not None
         own = self._buffer.regularities.gist(parent)
@@ -154,7 +167,7 @@ class Curriculum:
             text = text.strip().strip('"').removeprefix("Task:").strip()
             text = f"Task: {text}" if text and own.startswith("Task: ") else text
             prompt = parent.replace(own, text, 1)
-            if marker and text and not reply.cut_off and _key(prompt) not in taken:
+            if marker and text and not reply.cut_off and is_new(prompt):
                 return [prompt]
         return []
 

@@ -11,14 +11,15 @@ from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.actions import bare_action, lists_actions, refusing
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource, task_count, text_start, turn_limit
-from spicegym.held_out import source_of
+from spicegym.held_out import refuse_held_out, source_of, split_of
 from spicegym.llm.specs import ModelSource
 from spicegym.tasks.files import File
 from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.trained import task_text
+from spicegym.world_models.analogy import AnalogyExperience
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum
-from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError, WaryRetrieval
+from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError
 from spicegym.world_models.language import LanguageExperience
 from spicegym.world_models.menu import Menu
 from spicegym.world_models.real import open_plain_task
@@ -74,6 +75,8 @@ class DreamGymEnv(TextEnv):
             if factory.name.removeprefix("spicegym:") == BUNDLED_ENV and changes in ({}, {"level": 1}):
                 experience = BUNDLED_EXPERIENCE
         self.model = _experience_model(model, experience, model_args or {})
+        sides = self.model.buffer.regularities.splits
+        refuse_held_out(sides, "The episodes of this experience", allow_all=self.split == "all")
         self._curriculum, self.num_tasks = curriculum, task_count(real)
         self._menu = Menu(real, self.model.buffer) if lists_actions(real) else None
         if (menu := self._menu) is not None:
@@ -93,8 +96,8 @@ class DreamGymEnv(TextEnv):
         if isinstance(real, TextEnv):
             self.tools, self.tool_manual = real.tools, real.tool_manual
         self.hidden = "" if variation else str(getattr(real, "hidden", ""))
+        self.task_split, self.task_source = split_of(real), source_of(real)
         self._situation = Situation(variation.prompt if variation else prompt, (), "")
-        self.task_source = source_of(self._real)
         self.task_text = "" if variation else task_text(self._real, prompt)
         self._total, self._paid_actions = 0.0, set[str]()
         return self._situation.task
@@ -119,13 +122,16 @@ class DreamGymEnv(TextEnv):
         return Outcome(self._total, result.observation, result.done, success, _info(overruled=overruled))
 
     def expert_action(self) -> str:
-        """What a recorded success did here. For a task that no recording solved, it is only a guess."""
+        """What a recorded success did here, or else what the default model plans. Failing both, a guess."""
         now, buffer = self._situation, self.model.buffer
         solution = buffer.success_at(now.task)
         matching = [step for step in solution if step.situation.history == now.history]
         matching = matching or [step for step in solution if step.situation.page == now.page]
         if matching:
             return matching[-1].situation.action
+        menu, model = self._menu, self.model
+        if menu and isinstance(model, AnalogyExperience) and (planned := model.plan(now, menu.listed)):
+            return planned
 
         def is_exemplary(step: Transition) -> bool:
             way = buffer.success_at(step.situation.task)
@@ -190,7 +196,7 @@ def _experience_model(
             "A dream of this environment needs real episodes of it. Record some with "
             "`spicegym eval ENV --model expert --split train --out RUN`, and pass experience=RUN."
         )
-    return WaryRetrieval(buffer)
+    return AnalogyExperience(buffer)
 
 
 def _open_shared(experience: Source | ReplayBuffer) -> ReplayBuffer:

@@ -5,7 +5,7 @@ from typing import Self
 
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.world_models.buffer import ReplayBuffer
-from spicegym.world_models.transitions import Result, Situation, Transition, words
+from spicegym.world_models.transitions import Result, Situation
 
 
 class MalformedPredictionError(InfrastructureError):
@@ -31,24 +31,6 @@ class RetrievalExperience(ExperienceModel):
     """Gives the result of the most similar real transition, unchanged. It is the baseline."""
 
     async def predict(self, situation: Situation) -> Result:
-        return self._nearest(situation).result
-
-    def _nearest(self, situation: Situation) -> Transition:
         if not (found := self.buffer.search(situation, 1)):
             raise InputError("The buffer holds no real transition to predict from. Add recorded episodes.")
-        return found[0]
-
-
-class WaryRetrieval(RetrievalExperience):
-    """Pays what another task was paid only on a page that has the words by which this task differs.
-
-    Otherwise the solution of any one recorded task would be paid on them all.
-    """
-
-    async def predict(self, situation: Situation) -> Result:
-        nearest = self._nearest(situation)
-        shown = words(situation.page) if situation.history else []
-        result = nearest.result
-        if set(words(situation.task)) <= {*words(nearest.situation.task), *shown}:
-            return result
-        return result._replace(reward=min(result.reward, 0.0), success=False)
+        return found[0].result

@@ -100,7 +100,7 @@ class LanguageExperience(ExperienceModel):
             )
         reply = wording.reply_text(step.reasoning or rule_trace(step, self.buffer.regularities.gist), result)
         turns = [Turn(self._prompt(situation, examples), reply, 0.0)]
-        return Episode(role=EXAMPLE_ROLE, turns=turns, sampling=self._sampling(0))
+        return Episode(role=EXAMPLE_ROLE, turns=turns, sampling=self._sampling(0), split=step.split)
 
     def _read(self, reply: str, situation: Situation, examples: Sequence[Transition]) -> Result | None:
         result = wording.read_reply(reply)

@@ -13,6 +13,7 @@ from spicegym.envs.actions import legal_actions_of
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError
 from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start, turn_limit
+from spicegym.held_out import split_of
 from spicegym.seeds import derive_seed
 
 _PROMPTS_IF_ENDLESS = 1000
@@ -50,7 +51,7 @@ def record(
         order = dice.sample(range(count), min(count, episodes)) if count else []
         for number in range(episodes):
             episode = Episode(str(number), task=order[number % len(order)] if order else None)
-            episode.seed = dice.getrandbits(31)
+            episode.seed, episode.split = dice.getrandbits(31), (env_args or {}).get("split")
             policy = functools.partial(choose, (1 + noise) / 2 if dice.random() < noise else 0.0)
             played.append(_play(real, episode, _reset(real, episode.seed, episode.task), policy))
     return played
@@ -97,7 +98,7 @@ def _replayed(real: Env, dreamed: Episode) -> Episode | None:
         prompt = open_plain_task(real, task)
     if prompt != dreamed.turns[0].observation:
         return None
-    episode = Episode(dreamed.group, task=task, seed=dreamed.seed)
+    episode = Episode(dreamed.group, task=task, seed=dreamed.seed, split=dreamed.split)
     return _play(real, episode, prompt, lambda turn, _: dreamed.turns[turn].action, len(dreamed.turns))
 
 
@@ -109,6 +110,7 @@ def _play(
     turns: int | None = None,
 ) -> Episode:
     terminated = truncated = False
+    episode.split = split_of(real) or episode.split
     while not (terminated or truncated) and len(episode.turns) < (turns or turn_limit(real)):
         legal = legal_actions_of(real)
         action = choose(len(episode.turns), legal)

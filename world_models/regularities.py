@@ -15,6 +15,7 @@ class Regularities:
         self.largest_reward = 0.0
         self.lists_actions = False
         self.tasks: set[str] = set()
+        self.splits: set[str | None] = set()
         self._paid_tasks: set[str] = set()
         self._paid_words: frozenset[str] | None = None
         self._paid_wordings: set[tuple[str, ...]] = set()
@@ -26,6 +27,7 @@ class Regularities:
             lines = frozenset(task.split("\n"))
             self.shared_lines = self.shared_lines & lines if self.tasks else lines
             self.tasks.add(task)
+        self.splits.add(trajectory[0].split)
         scores = [*self.score_range, *itertools.accumulate(rewards)]
         self.score_range = (min(scores), max(scores))
         self.largest_reward = max(self.largest_reward, *map(abs, rewards))

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import logging
 import os
 import sys
 import uuid
@@ -11,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from spicegym.configs import read_config
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError, explaining_write_failure
-from spicegym.runs import CONFIG, EPISODES
+from spicegym.held_out import logged_split, refuse_held_out
+from spicegym.runs import EPISODES
 from spicegym.tasks.columns import Columns
 from spicegym.tasks.files import File, find_files
 from spicegym.tasks.records import file_rows, source_name
@@ -24,7 +23,6 @@ from spicegym.world_models.transitions import PREDICTED, Trajectory, transitions
 FORMAT = 1
 RECORDED = "recorded.jsonl.gz"
 _KIND = "spicegym replay buffer"
-_log = logging.getLogger("spicegym")
 
 
 def find_experience(source: Source) -> File:
@@ -39,18 +37,21 @@ def find_experience(source: Source) -> File:
 def read(source: Source) -> tuple[list[Trajectory], int | None]:
     """The episodes of the first role in the file, and a saved buffer's capacity."""
     file = find_experience(source)
+    split = logged_split(Path(file.path))
     header: Mapping[str, Any] | None = None
     by_role: dict[str, list[Trajectory]] = {}
     for row, where in file_rows(file, Columns(("turns",), (), None)):
         if row.get("kind") == _KIND:
             header = _checked_header(row, where, is_first=header is None and not by_role)
-        elif trajectory := _trajectory(row, where):
+        elif trajectory := _trajectory(row, where, split):
             by_role.setdefault(str(row.get("role")), []).append(trajectory)
     trajectories = next(iter(by_role.values()), [])
+    refuse_held_out(
+        (steps[0].split for steps in trajectories), f"The episodes of {file.path}", allow_all=True
+    )
     if header is None:
         if not trajectories:
             raise InputError(f"{file.path} holds no episode that was played to its end without an error.")
-        _warn_if_held_out(Path(file.path))
         return trajectories, None
     if header.get("episodes") != len(trajectories):
         raise InputError(
@@ -93,7 +94,13 @@ def _row(trajectory: Trajectory) -> dict[str, Any]:
     last = trajectory[-1]
     ending = {"truncated": not last.result.done, "success": last.result.success}
     info = {PREDICTED: last.dreamed}
-    return {"turns": turns, "last_observation": last.result.observation, **ending, "info": info}
+    return {
+        "turns": turns,
+        "last_observation": last.result.observation,
+        **ending,
+        "info": info,
+        "split": last.split,
+    }
 
 
 def _checked_header(row: Mapping[str, Any], where: str, *, is_first: bool) -> Mapping[str, Any]:
@@ -104,7 +111,8 @@ def _checked_header(row: Mapping[str, Any], where: str, *, is_first: bool) -> Ma
     return row
 
 
-def _trajectory(row: Mapping[str, Any], where: str) -> Trajectory:
+def _trajectory(row: Mapping[str, Any], where: str, split: str | None) -> Trajectory:
+    """`split` is the run's, for a line that names none."""
     if row.get("error"):
         return []
     entries = _field(row, "turns", list, where)
@@ -115,6 +123,7 @@ def _trajectory(row: Mapping[str, Any], where: str) -> Trajectory:
         last_observation=sys.intern(_field(row, "last_observation", str, where)),
         truncated=_field(row, "truncated", bool, where, False),
         info=info,
+        split=_field(row, "split", str, where, "") or split,
     )
     trajectory = transitions_of(episode)
     for step, entry in zip(trajectory, entries, strict=False):
@@ -142,13 +151,3 @@ def _field(row: Mapping[str, Any], name: str, kind: Any, where: str, default: An
         found = "is missing" if value is None else f"cannot be {value!r:.40}"
         raise InputError(f"{where}: {name!r} {found}. Lines must be like those of a run's {EPISODES}.")
     return value
-
-
-def _warn_if_held_out(path: Path) -> None:
-    config = path.with_name(CONFIG)
-    if path.name != EPISODES or not config.is_file():
-        return
-    if read_config(config).get("env_args", {}).get("split") == "test":
-        _log.warning(
-            f"{path} was played on test tasks, which are no longer held out if a dream learns from it."
-        )

@@ -52,6 +52,8 @@ class Transition:
     """What the environment listed on the situation's page."""
     reasoning: str = ""
     """A teacher's account of why the result followed."""
+    split: str | None = field(default=None, repr=False, compare=False)
+    """Its episode's, which all that is made from it keeps."""
 
 
 Trajectory = list[Transition]
@@ -70,7 +72,9 @@ def transitions_of(episode: Episode) -> Trajectory:
         done = index == len(steps) - 1 and not episode.truncated
         result = Result(page, float(turn.reward), done, done and episode.success)
         situation = Situation(task, steps[:index], action)
-        trajectory.append(Transition(situation, result, name, dreamed, turn.legal_actions))
+        trajectory.append(
+            Transition(situation, result, name, dreamed, turn.legal_actions, split=episode.split)
+        )
     return trajectory
 
 
@@ -84,6 +88,7 @@ def episode_of(trajectory: Trajectory, tools: Sequence[Schema] = (), tool_manual
         info={"success": last.result.success, PREDICTED: last.dreamed},
         tools=list(tools),
         tool_manual=tool_manual,
+        split=last.split,
     )
 
 

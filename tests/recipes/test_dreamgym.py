@@ -4,13 +4,14 @@ import json
 
 import pytest
 
-from spicegym import InputError
+from spicegym import InfrastructureError, InputError
 from spicegym.agents import GRPO, SFT
 from spicegym.benchmarks import evaluate
 from spicegym.envs.shop.env import ShopEnv
 from spicegym.recipes import dreamgym, train
 from spicegym.recipes.dreamgym_play import have_parted
 from spicegym.world_models import ExperienceModel, ReplayBuffer, Result, curriculum
+from spicegym.world_models.real import prompts_of
 from support import Letters, same_tensors, weights_of
 
 TINY = {"layers": 1, "width": 32, "batch_size": 4, "eval_episodes": 2, "max_new_tokens": 6}
@@ -69,7 +70,7 @@ def test_every_stage_resumes_to_the_same_weights(tmp_path, monkeypatch):
     assert evaluate("DreamGym-v0", "expert", env_args={"env": Letters, **saved}, episodes=2).success_rate == 1
 
 
-def test_an_exploited_model_is_reported_and_the_policy_learns_from_it(tmp_path, monkeypatch, caplog):
+def test_an_exploited_model_stops_the_run(tmp_path, monkeypatch):
     class Generous(ExperienceModel):
         async def predict(self, situation):
             return Result("Again.", 0.9 + len(situation.action) % 10 / 100, True)
@@ -80,9 +81,10 @@ def test_an_exploited_model_is_reported_and_the_policy_learns_from_it(tmp_path, 
 
     monkeypatch.setattr(dreamgym, "RetrievalExperience", Generous)
     changes = {"recorded_episodes": 2, "warmup_steps": 0, "check_every": 1, "variation_share": 0}
-    run = train("dreamgym", env=Strict, out=tmp_path, **RETRIEVAL | changes)
-    assert column(run, "real_reward") == [0, 0] and min(column(run, "dreamed_reward")) >= 0.9
-    assert caplog.text.count("exploiting the experience model") == 1
+    with pytest.raises(InfrastructureError, match="exploiting the experience model"):
+        train("dreamgym", env=Strict, out=tmp_path / "checked", **RETRIEVAL | changes)
+    tmp_path /= "unchecked"
+    run = train("dreamgym", env=Strict, out=tmp_path, **RETRIEVAL | changes | {"check_every": 0})
     assert same_tensors(weights_of(tmp_path / "initial_model"), weights_of(tmp_path / "untrained_model"))
     assert not same_tensors(weights_of(tmp_path / "initial_model"), weights_of(run.model))
 
@@ -123,10 +125,24 @@ def test_a_dream_runs_folder_gives_its_whole_recording(tmp_path):
 
 def test_test_tasks_and_a_mistyped_model_are_refused_before_any_training(tmp_path):
     evaluate("Shop-v0", "expert", episodes=2, out=tmp_path / "held-out")
-    with pytest.raises(InputError, match="no real episode of a training task"):
+    with pytest.raises(InputError, match="test split"):
         train("dreamgym", out=tmp_path / "run", experience=str(tmp_path / "held-out"), **RETRIEVAL)
     with pytest.raises(InputError, match="no model folder"):
         train("dreamgym", out=tmp_path / "run", experience_model="./absent", **DREAM)
+
+
+def test_test_tasks_are_left_out_of_a_recording_of_all_tasks(tmp_path):
+    evaluate("Shop-v0", "expert", split="all", episodes=20, out=tmp_path / "all")
+    settings = RETRIEVAL | {"steps": 0, "warmup_steps": 0, "eval_episodes": 0}
+    train("dreamgym", out=tmp_path / "run", experience=str(tmp_path / "all"), **settings)
+    played, kept = (ReplayBuffer.load(tmp_path / name).regularities.tasks for name in ("all", "run"))
+    assert kept == played - set(prompts_of("Shop-v0")) != played
+
+
+@pytest.mark.parametrize("recipe", ["dreamgym", "early-experience"])
+def test_no_recipe_records_the_test_side(tmp_path, recipe):
+    with pytest.raises(InputError, match="test split"):
+        train(recipe, out=tmp_path, env_args={"split": "test"}, model="from-scratch", **TINY)
 
 
 def test_a_run_cannot_go_back_to_dreaming(tmp_path):

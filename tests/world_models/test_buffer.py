@@ -1,15 +1,19 @@
 import json
 import pickle
+import shutil
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym import InputError
+from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate
 from spicegym.episodes import Episode, Turn
-from spicegym.world_models import ReplayBuffer, Situation, bundled
+from spicegym.world_models import ReplayBuffer, Situation, bundled, replay
+from spicegym.world_models.branching import branch, foresight_lesson
 from spicegym.world_models.env import BUNDLED_EXPERIENCE
 from spicegym.world_models.index import TextIndex, best_first
 from spicegym.world_models.real import record
@@ -96,12 +100,41 @@ def test_a_damaged_file_is_named(tmp_path, spoil, message):
         ReplayBuffer.load(path)
 
 
-def test_a_run_seeds_a_buffer_and_test_tasks_draw_a_warning(tmp_path, caplog):
+def test_a_run_seeds_a_buffer_unless_it_played_test_tasks(tmp_path):
     evaluate("Shop-v0", "expert", split="train", episodes=3, out=tmp_path / "train")
-    assert ReplayBuffer.load(tmp_path / "train").real_steps == 12 and not caplog.text
+    assert ReplayBuffer.load(tmp_path / "train").real_steps == 12
     evaluate("Shop-v0", "expert", episodes=3, out=tmp_path / "test")
-    ReplayBuffer.load(tmp_path / "test")
-    assert "no longer held out" in caplog.text
+    log = tmp_path / "test" / "episodes.jsonl"
+    copy = shutil.copy(log, tmp_path / "copy.jsonl")
+    log.write_text(log.read_text().replace('"split": "test", ', ""))  # As format 1 had it.
+    for source in (copy, log):
+        with pytest.raises(InputError, match="test split"):
+            ReplayBuffer.load(source)
+
+
+def test_nothing_made_from_a_test_episode_enters_a_buffer():
+    arguments = {"env_args": {"split": "test"}}
+    played = record("Shop-v0", 2, noise=0, **arguments)
+    with Runner("DreamGym-v0", "expert", **arguments) as runner:
+        dreamed = runner.collect(1)[0]
+    steps = transitions_of(played[0])
+    lessons = [episode_of(steps), foresight_lesson(steps[0])]
+    assert {lesson.split for lesson in lessons} == {"test"}
+    for made in (
+        played,
+        dreamed,
+        branch("Shop-v0", played, 1, **arguments),
+        replay("Shop-v0", dreamed, **arguments),
+    ):
+        with pytest.raises(InputError, match="test split"):
+            ReplayBuffer(made)
+
+
+def test_a_buffer_of_all_tasks_serves_no_dream_that_holds_some_out(tmp_path):
+    ReplayBuffer(record("Shop-v0", 2, env_args={"split": "all"})).save(tmp_path / "all.jsonl")
+    gym.make("DreamGym-v0", experience=tmp_path / "all.jsonl", split="all")
+    with pytest.raises(InputError, match="split=all"):
+        gym.make("DreamGym-v0", experience=tmp_path / "all.jsonl")
 
 
 def test_an_error_is_no_experience():

@@ -3,6 +3,8 @@ import json
 import gymnasium as gym
 import pytest
 
+from spicegym import InputError
+from spicegym.envs.shop import generated
 from spicegym.episodes import Episode, Turn
 from spicegym.world_models import ReplayBuffer, replay
 from spicegym.world_models.curriculum import Curriculum, task_value
@@ -50,3 +52,25 @@ def test_variations_by_rule_are_new_never_held_out_playable_and_resumable():
     prompt, _ = env.reset(options={"task": tasks[0]})
     assert prompt == first.variations[0].prompt and "[1]" in env.step("search[mug]")[0]
     assert replay("Shop-v0", group(4, prompt, tasks[0])[:1]) == [None]
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_a_test_task_in_other_words_is_no_variation(level):
+    episodes = record("Shop-v0", 400, env_args={"level": level}, noise=0)
+    buffer, parent = ReplayBuffer(episodes), group(4, episodes[0].turns[0].observation)
+    held_out = prompts_of("Shop-v0", env_args={"level": level})
+
+    def drawn(task):
+        curriculum = Curriculum(buffer, held_out=held_out, share=1, writer=lambda _: f"Task: {task}")
+        curriculum.observe([parent])
+        return curriculum.draw(1)
+
+    for goal in generated.goals(level, "test")[:5]:
+        wanted = f"{goal.product.kind}, {', '.join(goal.attributes)}, {goal.options['color']}"
+        assert not drawn(f"Please get me this, for at most $90: {wanted}")
+    assert drawn("Buy a purple titanium kettle.")
+
+
+def test_a_test_episode_is_no_parent():
+    with pytest.raises(InputError, match="test split"):
+        Curriculum(ReplayBuffer(), held_out=[]).observe([record("Shop-v0", 2, env_args={"split": "test"})])

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate
+from spicegym.concurrency import run_sync
 from spicegym.envs.shop.env import ShopEnv
 from spicegym.episodes import Episode, Turn
 from spicegym.model import Sampling
-from spicegym.world_models import ReplayBuffer, Result, measure, replay, wording
+from spicegym.world_models import ReplayBuffer, Result, Situation, measure, replay, wording
+from spicegym.world_models.analogy import AnalogyExperience
 from spicegym.world_models.experience import RetrievalExperience
 from spicegym.world_models.language import LanguageExperience
 from spicegym.world_models.real import record
@@ -49,6 +51,42 @@ def test_by_default_one_tasks_solution_is_not_paid_on_another():
         _, reward, done, *_ = env.step(actions[-1])
     env.reset(options={"task": env.unwrapped.num_tasks - 1})
     assert reward == 1 and not any(env.step(action)[1] for action in actions)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+@pytest.mark.parametrize("slips", [0, 0.4, 1])
+def test_the_default_dream_pays_what_the_shop_pays_for_the_same_actions(split, slips, monkeypatch):
+    played = record("Shop-v0", 60, env_args={"split": split}, noise=slips, seed=7)
+    monkeypatch.setattr(ShopEnv, "respond", None)
+    env, dreamed = gym.make("DreamGym-v0", split=split), []
+    for episode in played:
+        env.reset(options={"task": episode.task})
+        steps = [env.step(turn.action) for turn in episode.turns]
+        dreamed.append((sum(step[1] for step in steps), steps[-1][4]["success"]))
+    assert dreamed == [(episode.reward, episode.success) for episode in played]
+    assert len({episode.reward for episode in played}) == (4 if slips else 1)
+
+
+def test_the_dreams_expert_really_solves_test_tasks():
+    with Runner("DreamGym-v0", "expert", env_args={"split": "test"}) as runner:
+        dreamed = [group[0] for group in runner.collect(30)]
+    real = replay("Shop-v0", dreamed, env_args={"split": "test"})
+    assert all(episode.success for episode in dreamed + real)
+
+
+def test_it_learns_another_world_and_pays_no_step_that_it_has_no_grounds_for():
+    def errand(wanted, taken):
+        turns = [Turn(f"Fetch the {wanted}", f"take {taken}", 0.0), Turn(f"You hold the {taken}", "go", 0.0)]
+        turns[1].reward = 3.0 * (wanted == taken)
+        return Episode(turns=turns, last_observation="Home", info={"success": wanted == taken})
+
+    model = AnalogyExperience(ReplayBuffer(errand(name, name) for name in ("key", "map", "axe")))
+    for taken, reward in (("lamp", 3), ("key", 0)):
+        situation = Situation("Fetch the lamp", (("take", f"You hold the {taken}"),), "go")
+        assert run_sync(model.predict(situation)) == Result("Home", reward, True, reward > 0)
+    sums = [Episode(turns=[Turn(f"Add {n} and {7 - n}", "7", 1.0)], info={"success": True}) for n in range(6)]
+    guess = run_sync(AnalogyExperience(ReplayBuffer(sums)).predict(Situation("Add 1 and 2", (), "7")))
+    assert guess == Result("", 0, True, False)
 
 
 def test_the_model_sees_only_legal_actions_and_no_claims(buffer):
@@ -151,7 +189,8 @@ def test_fidelity_counts_payments_for_wrong_purchases(buffer):
     generous = measure(LanguageExperience(lambda _: JACKPOT, buffer), held_out)
     assert (generous.false_success.mean, generous.false_success.count) == (1, wrong)
     assert generous.missed_success.mean == generous.observation.mean == generous.seen.mean == 0
-    own = measure(RetrievalExperience(ReplayBuffer(held_out)), held_out)
+    trained = record("Shop-v0", 30, noise=0.7)
+    own = measure(RetrievalExperience(ReplayBuffer(trained)), trained)
     assert (own.observation.mean, own.reward.mean, own.false_success.mean, own.seen.mean) == (1, 1, 0, 1)
     broken = measure(LanguageExperience(lambda _: "", buffer), held_out[:1])
     assert (broken.malformed.mean, broken.reward.mean) == (1, 0)
