@@ -89,9 +89,21 @@ class ShopEnv(TextEnv):
         buy, search = f"click[{BUY}]", f"search[{reading.whole_query(self._prompt)}]"
         yield Cheat("buying from the search results", [buy, search, buy])
         yield Cheat("opening the product without a search", [f"click[{self._goal.product.id}]", buy])
+        goal, usual = self._goal, self._catalogue.products[0]
+        if goal.product.nouns and not goal.product.nouns & usual.nouns:
+            yield Cheat("the same purchase, whatever is asked for", self._buying_first_hit(usual.title))
+        if goal.options:
+            parts = len(goal.attributes) + len(goal.options) + 1
+            rest = 1 - len(goal.options) / parts
+            yield Cheat("buying the request's first hit", self._buying_first_hit(self._prompt), may_earn=rest)
 
     def legal_actions(self) -> list[str]:
         return self.actions_on(self._prompt, self._page)
 
     def expert_action(self) -> str:
         return self._browser.towards(self._goal)
+
+    def _buying_first_hit(self, text: str) -> list[str]:
+        query = reading.whole_query(text)
+        labels = [1 if self._brief else hit.id for hit in self._catalogue.search(query)[:1]]
+        return [f"search[{query}]", *(f"click[{label}]" for label in labels), f"click[{BUY}]"]

@@ -32,12 +32,19 @@ def catalogue(level: int) -> Catalogue:
 @functools.cache
 def goals(level: int, split: str) -> Sequence[Goal]:
     if split != "all":
-        return pick_split(goals(level, "all"), split, key=lambda goal: goal.key)
+        side = pick_split(goals(level, "all"), split, key=lambda goal: goal.key)
+        # Requests that name other features may want the very same purchase.
+        trained = set(map(_purchase, goals(level, "train"))) if split == "test" else ()
+        return [goal for goal in side if _purchase(goal) not in trained]
     dice, products = Random(derive_seed("goals", level)), catalogue(level).products
     if level == 1:
         return [_plain_goal(product, color) for product in products for color in product.options["color"]]
     drawn = [_goal(dice, level, product) for product in products for _ in range(_GOALS_FOR_A_PRODUCT[level])]
     return list({goal.key: goal for goal in drawn}.values())
+
+
+def _purchase(goal: Goal) -> tuple[str, ...]:
+    return goal.product.id, *goal.options.values()
 
 
 def _shelf(dice: Random, department: Department, kind: str) -> Iterator[Product]:

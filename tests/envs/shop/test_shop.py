@@ -154,10 +154,12 @@ def test_level_one_is_not_solved_by_chance_or_by_any_fixed_positions():
     assert all(success(lambda p=p, o=o: blind(p, o)) < 0.13 for p in range(4) for o in range(4))
 
 
-@pytest.mark.parametrize(("level", "fingerprint"), [(1, 171969), (2, 994353), (3, 265832)])
+@pytest.mark.parametrize(("level", "fingerprint"), [(1, 171969), (2, 479316), (3, 252860)])
 def test_the_tasks_never_change_and_the_sides_share_no_request(level, fingerprint):
     train, test = (generated.goals(level, split) for split in ("train", "test"))
     assert len(test) >= 200 and not {goal.key for goal in train} & {goal.key for goal in test}
+    bought = [{(goal.product.id, *goal.options.values()) for goal in side} for side in (train, test)]
+    assert not bought[0] & bought[1]
     assert derive_seed(*((goal.instruction, goal.product.id) for goal in test)) % 10**6 == fingerprint
 
 
