@@ -18,10 +18,11 @@ from types import CodeType
 from typing import Any
 
 from spicegym.containers.sandbox import shared_sandbox
+from spicegym.envs.colbench.backend.blind import share_earned
 from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.env import ColBenchBackendEnv
 from spicegym.envs.colbench.backend.files import reader_for
-from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, pick_design
+from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, pick_design, side_of_values
 from spicegym.envs.colbench.backend.messages import fenced
 from spicegym.envs.colbench.backend.notes import facts_of
 from spicegym.envs.colbench.backend.scoring import count_passed
@@ -37,17 +38,17 @@ _TWINS = {1: 30, 2: 8, 3: 8}
 def guess_without_asking(level: int, count: int) -> tuple[float, float]:
     """Success and mean reward of a guesser that knows the generator, and lacks only the hidden values.
 
-    It draws other tasks with the same request, and submits the reference that does best on their tests.
+    It draws training tasks with the same request, and submits the reference that does best on their tests.
     """
     box, guesses, shares = shared_sandbox(_SANDBOX), dict[str, str](), []
     dice = Random(0)
     for _ in range(count):
         design = pick_design(dice, level, "test")
-        task = drawn_from(design, dice)
+        task = drawn_from(design, dice, side_of_values(level, "test"))
         if task.request not in guesses:
-            twins = [drawn_from(design, dice) for _ in range(_TWINS[level])]
+            twins = [drawn_from(design, dice, side_of_values(level, "train")) for _ in range(_TWINS[level])]
             guesses[task.request] = max(twins, key=partial(_passes, twins)).reference
-        shares.append(count_passed(box, task, guesses[task.request]) / len(task.cases))
+        shares.append(share_earned(task.cases, count_passed(box, task, guesses[task.request])))
     return statistics.mean(share == 1 for share in shares), statistics.mean(shares)
 
 

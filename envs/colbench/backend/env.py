@@ -6,6 +6,7 @@ from typing import Any
 from spicegym.arguments import check_choice, check_columns, check_whole
 from spicegym.containers.sandbox import BACKENDS, shared_sandbox
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
+from spicegym.envs.colbench.backend.blind import share_earned
 from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.collaborator import Collaborator
 from spicegym.envs.colbench.backend.files import reader_for
@@ -32,8 +33,9 @@ _HINT = "Ask me about one input, one quantity or one case."
 class ColBenchBackendEnv(TextEnv):
     """Ask a collaborator what a Python function should do, then write it.
 
-    A question earns nothing. The submission scores the share of hidden tests that it passes. The default
-    collaborator follows rules. docs/colbench-backend.md describes the arguments and `info`.
+    A question earns nothing. The submission scores the share of hidden tests that it passes, beyond those
+    that a constant would. The default collaborator follows rules.
+    docs/colbench-backend.md describes the arguments and `info`.
     """
 
     def __init__(
@@ -97,8 +99,7 @@ class ColBenchBackendEnv(TextEnv):
         return question or fenced(self._task.reference)
 
     def cheats(self) -> Iterator[Cheat]:
-        """No constant passes more than half of a task's tests."""
-        return (Cheat(name, fenced(code), may_earn=0.5) for name, code in cheats(self._task).items())
+        return (Cheat(name, fenced(code)) for name, code in cheats(self._task).items())
 
     def _is_last_turn(self) -> bool:
         return self._questions + 1 >= self.max_turns
@@ -119,7 +120,9 @@ class ColBenchBackendEnv(TextEnv):
         feedback = (
             f"Passed {passed} of {tests} tests." if code else f"That does not define {self._task.name}."
         )
-        return Outcome(passed / tests, feedback, info=self._info(passed, submitted=True))
+        return Outcome(
+            share_earned(self._task.cases, passed), feedback, info=self._info(passed, submitted=True)
+        )
 
     def _info(self, passed: int, *, submitted: bool) -> dict[str, Any]:
         return {

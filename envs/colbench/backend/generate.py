@@ -22,17 +22,26 @@ _CANDIDATES = 40
 
 def generate(number: int, level: int, split: str) -> Task:
     dice = Random(derive_seed("colbench", level, number))
-    return drawn_from(pick_design(dice, level, split), dice)
+    return drawn_from(pick_design(dice, level, split), dice, side_of_values(level, split))
+
+
+def side_of_values(level: int, split: str) -> str:
+    """At level 1 a family's requests differ only in names, so the sides must differ in hidden values."""
+    return split if level == 1 else "all"
 
 
 def pick_design(dice: Random, level: int, split: str) -> Design:
     return dice.choice(dice.choice(_families(level, split)))
 
 
-def drawn_from(design: Design, dice: Random) -> Task:
+def drawn_from(design: Design, dice: Random, side: str = "all") -> Task:
+    """The slot with the most values takes one of those on `side`."""
+    slots = _slots(design)
+    widest = max(slots, key=lambda slot: len(slots[slot]))
+    allowed = pick_split(list(slots[widest]), side)
     while True:
-        said = {slot: dice.choice(list(options)) for slot, options in _slots(design).items()}
-        if cases := _telling_cases(design, said, dice):
+        said = {slot: dice.choice(list(options)) for slot, options in slots.items()}
+        if said[widest] in allowed and (cases := _telling_cases(design, said, dice)):
             break
     facts = [
         Fact(
@@ -57,11 +66,15 @@ def _designs(level: int) -> Sequence[Design]:
 
 @functools.cache
 def _families(level: int, split: str) -> Sequence[Sequence[Design]]:
-    """A request is on one side only, and every family is on both."""
+    """A request is on one side only, as past level 1 is a list of steps. Every family is on both."""
     families: dict[str, list[Design]] = {}
     for design in _designs(level):
         families.setdefault(design.name if level == 1 else design.parameters, []).append(design)
-    return [pick_split(designs, split, key=lambda design: design.request) for designs in families.values()]
+
+    def key(design: Design) -> str:
+        return design.request if level == 1 else "\n".join(design.body)
+
+    return [pick_split(designs, split, key=key) for designs in families.values()]
 
 
 def _slots(design: Design) -> dict[str, Mapping[str, str]]:

@@ -1,5 +1,6 @@
 """Episodes: what submits, what it earns, and the bundled tasks."""
 
+import ast
 import asyncio
 from random import Random
 
@@ -133,13 +134,43 @@ def test_the_expert_hears_every_hidden_value_and_succeeds(level):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_no_cheat_succeeds_or_passes_more_than_half(level):
+def test_no_cheat_is_paid(level):
     env = gym.make(ID, level=level)
     for number in range(3):
         for code in cheats(generate(number, level, "train")).values():
             env.reset(options={"task": number})
             _, reward, terminated, _, _ = env.step(fenced(code))
-            assert terminated and reward <= 0.5
+            assert terminated and reward == 0
+
+
+@pytest.mark.parametrize(("name", "blind"), [("check", "True"), ("cap", "x")])
+def test_tests_that_a_blind_function_passes_earn_nothing_and_further_ones_do(name, blind):
+    number = next(n for n in range(999) if generate(n, 1, "train").name == name)
+    env, task = gym.make(ID), generate(number, 1, "train")
+
+    def submit(result):
+        env.reset(options={"task": number})
+        _, reward, _, _, info = env.step(fenced(f"def {name}(x): return {result}"))
+        return reward, info["tests_passed"]
+
+    reward, passed = submit(blind)
+    assert reward == 0 and passed >= 2
+    all_but_one = {ast.literal_eval(call[len(name) :]): expected for call, expected in task.cases[1:]}
+    reward, passed = submit(f"{all_but_one}[x]")
+    assert passed == 9 and 0 < reward < 0.9
+
+
+@pytest.mark.parametrize(("level", "count"), [(1, 400), (2, 60), (3, 60)])
+def test_no_test_task_is_a_training_task_under_other_names(level, count):
+    def unnamed(number, split):
+        task = generate(number, level, split)
+        if level > 1:
+            return task.request.partition("In this order")[2].partition("\n")[0]
+        head, body = task.reference.split("\n")
+        return body.replace(head.partition("(")[2][:-2], "x")
+
+    trained = {unnamed(number, "train") for number in range(count)}
+    assert not trained & {unnamed(number, "test") for number in range(count // 4)}
 
 
 def test_on_the_easiest_level_only_the_right_question_uncovers_anything():
