@@ -1,73 +1,65 @@
-"""ColBench-Frontend-v0: whether an embedding puts the right page first, and what wrong pages earn.
+"""ColBench-Frontend-v0: what pages that ignore the task earn, and what honest attempts do.
 
-python -m spicegym.benchmarks.colbench_frontend TASK_FILE [EMBEDDING]...
+python -m spicegym.benchmarks.colbench_frontend [TASK_FILE [EMBEDDING]]
 """
 
-import json
 import re
 import sys
+from collections import defaultdict
+from statistics import fmean
 from typing import Any
 
-import numpy as np
-
+from spicegym.benchmarks.tables import print_table
 from spicegym.envs.colbench.frontend import assets
-from spicegym.envs.colbench.frontend.env import CLIP, ColBenchFrontendEnv
-from spicegym.envs.colbench.frontend.page import BLANK_HTML
+from spicegym.envs.colbench.frontend.env import EMBEDDING, ColBenchFrontendEnv
 from spicegym.envs.colbench.markers import SUBMIT
 
-_ONE_WORD = "<html><h1>Hello</h1></html>"
+_TASKS, _CONSTANT_PAGES = 40, 10
 _TEXT = re.compile(r">([^<>{}]+)<")
 
 
-def near_copy(html: str) -> str:
-    """The same design with other pixels: each text's words are reversed, and the page has a 16 px margin."""
-    reworded = _TEXT.sub(lambda text: f">{' '.join(reversed(text[1].split()))}<", html)
-    return reworded.replace("</html>", "<style>html{padding:16px}</style></html>")
-
-
-def measure(tasks: str, embedding: str) -> dict[str, Any]:
-    env = ColBenchFrontendEnv(tasks=tasks, embedding=embedding)
-    numbers = range(env.num_tasks or 0)
-
-    def reference_of(task: int) -> str:
-        env.reset(options={"task": task})
-        return env.hidden
-
-    def submit(task: int, html: str) -> tuple[float, float]:
-        env.reset(options={"task": task})
-        _, reward, _, _, info = env.step(f"{SUBMIT} {html}")
-        return reward, info["cosine"]
-
-    pages = [reference_of(task) for task in numbers]
-    # The last axis holds the reward and the cosine.
-    every = np.array([[submit(task, page) for page in pages] for task in numbers])
-    others = every[~np.eye(len(pages), dtype=bool)].reshape(len(pages), -1, 2)
-    results = {
-        "reference": every[numbers, numbers],
-        "near copy": np.array([submit(task, near_copy(pages[task])) for task in numbers]),
-        "another task's page": others.mean(axis=1),
-        "one word": np.array([submit(task, _ONE_WORD) for task in numbers]),
-        "blank": np.array([submit(task, BLANK_HTML) for task in numbers]),
-    }
-    rivals = np.column_stack([others[..., 0], results["blank"][:, 0]])
+def attempts(html: str) -> dict[str, str]:
+    lines = html.split("\n")
     return {
-        "embedding": embedding,
-        "tasks": len(pages),
-        "tasks where it outscores all other pages and the blank": {
-            name: int((results[name][:, 0] > rivals.max(axis=1)).sum()) for name in ("reference", "near copy")
-        },
-        "mean reward and cosine": {
-            name: rows.mean(axis=0).round(2).tolist() for name, rows in results.items()
-        },
+        "the reference": html,
+        "with a 16 px margin": html.replace("</html>", "<style>html{padding:16px}</style></html>"),
+        "with other hues": html.replace("</html>", "<style>html{filter:hue-rotate(120deg)}</style></html>"),
+        "with other words": _TEXT.sub(lambda text: re.sub(r"\w", "x", text[0]), html),
+        "its first half": "\n".join([*lines[: max(len(lines) // 2, 3)], "</html>"]),
     }
 
 
-def main(tasks: str, *embeddings: str) -> None:
-    if assets.open_tailwind(None) is None:
+def measure(**arguments: Any) -> dict[str, list[float]]:
+    """Each page's rewards. The constant pages are the references of the first tasks."""
+    env, rewards = ColBenchFrontendEnv(**arguments), defaultdict[str, list[float]](list)
+
+    def submit(task: int, action: str) -> float:
+        env.reset(options={"task": task})
+        return env.step(action)[1]
+
+    references = []
+    for task in range(min(env.num_tasks or _TASKS, _TASKS)):
+        env.reset(options={"task": task})
+        references.append(env.hidden)
+    constants = defaultdict[int, list[float]](list)
+    for task, reference in enumerate(references):
+        for name, html in attempts(reference).items():
+            rewards[name].append(submit(task, f"{SUBMIT} {html}"))
+        for cheat in list(env.cheats()):
+            rewards[cheat.name].append(submit(task, str(cheat.actions)))
+        for other, html in enumerate(references[:_CONSTANT_PAGES]):
+            constants[other] += [submit(task, f"{SUBMIT} {html}")] if other != task else []
+    best = max(filter(None, constants.values()), key=fmean, default=[0.0])
+    return {**rewards, "the best of other tasks' pages": best}
+
+
+def main(tasks: str | None = None, embedding: str = EMBEDDING) -> None:
+    if tasks and assets.open_tailwind(None) is None:
         sys.exit(f"Published pages need Tailwind. {assets.how_to_install()}")
-    for embedding in embeddings or [CLIP]:
-        print(json.dumps(measure(tasks, embedding)), flush=True)
+    found = measure(tasks=tasks, embedding=embedding, split="all" if tasks else "test")
+    rows = [[name, *(f"{f(each):.2f}" for f in (fmean, min, max))] for name, each in found.items()]
+    print_table([["Page", "Mean reward", "Least", "Most"], *rows])
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -7,6 +7,7 @@ from random import Random
 from spicegym.envs.colbench.frontend.trades import NAME_ENDS, NAME_STARTS, Trade
 
 Block = tuple[str, str]
+HUES = range(0, 360, 6)
 _LINKS = ("About", "Prices", "News", "Contact", "Team", "Visit", "Help", "Jobs")
 _BLURBS = (
     "Ask us about {}.",
@@ -20,10 +21,10 @@ _BLURBS = (
 class Design:
     """The choices that all of a page's blocks share. The request tells none of them but the name."""
 
-    def __init__(self, dice: Random, trade: Trade) -> None:
+    def __init__(self, dice: Random, trade: Trade, hues: Sequence[int]) -> None:
         self.dice, self.trade = dice, trade
         self.name = f"{dice.choice(NAME_STARTS.split())}{dice.choice(NAME_ENDS.split())} {trade.suffix}"
-        hue, dark = dice.random(), dice.random() < 0.25
+        hue, dark = hues[int(dice.random() * len(hues))] / 360, dice.random() < 0.25
         self.main = _colour(hue, dice.uniform(0.25, 0.4), dice.uniform(0.45, 0.8))
         self.accent = _colour(hue + dice.choice((0.12, 0.33, 0.5)), 0.62, 0.85)
         self.panel = _colour(hue, 0.2 if dark else 0.86, 0.35)

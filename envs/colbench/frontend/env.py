@@ -1,10 +1,10 @@
 """The environment."""
 
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from spicegym.arguments import check_choice, check_columns, check_number, check_
 from spicegym.concurrency import run_sync
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.colbench.frontend import assets
+from spicegym.envs.colbench.frontend.cheats import blind_pages
 from spicegym.envs.colbench.frontend.chromium import find_chromium
 from spicegym.envs.colbench.frontend.collaborator import RuleBasedClient, models_reply
 from spicegym.envs.colbench.frontend.differences import differences
 from spicegym.envs.colbench.frontend.message import Message, read_message
 from spicegym.envs.colbench.frontend.page import BLANK_HTML, HEIGHT, WIDTH, Page, side_by_side
 from spicegym.envs.colbench.frontend.renderer import Job, render
+from spicegym.envs.colbench.frontend.score import DECOYS, score
 from spicegym.envs.colbench.frontend.tasks import LEVELS, generate, read_pages
 from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InfrastructureError, InputError, require_extra
@@ -26,9 +28,9 @@ from spicegym.llm.specs import ModelSource, is_named_weights, load_shared
 from spicegym.model import IMAGE_READERS
 from spicegym.tasks.sharing import Source
 
-CLIP = "openai/clip-vit-base-patch32"
+EMBEDDING = "facebook/dinov2-small"
 LIBRARIES = ("playwright", "PIL", "torch", "transformers")
-_SUCCESS_SCORE = 0.9
+_SUCCESS_LOOK = 0.9
 _MAX_BLANK_COSINE = 0.999
 _PROMPT = """Build the web page that a client has in mind. The client says:
 
@@ -48,8 +50,8 @@ _log = logging.getLogger("spicegym")
 class ColBenchFrontendEnv(TextEnv):
     """Build a web page from a vague request, by showing drafts to a client who knows how it should look.
 
-    The score is how far the last page has come from a blank page towards the reference, by the cosine of
-    their screenshots' embeddings. docs/colbench-frontend.md describes the arguments and `info`.
+    The score is how much more the last page is like the reference than like other clients' pages, in look,
+    colours and words. docs/colbench-frontend.md describes the arguments and `info`.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention
@@ -68,7 +70,7 @@ class ColBenchFrontendEnv(TextEnv):
         columns: Mapping[str, str] | str | None = None,
         split: str | None = None,
         collaborator: ModelSource | None = None,
-        embedding: str | os.PathLike[str] = CLIP,
+        embedding: str | os.PathLike[str] = EMBEDDING,
         tailwind: str | os.PathLike[str] | None = None,
         page_timeout: float = 10.0,
         **base: Any,
@@ -87,6 +89,7 @@ class ColBenchFrontendEnv(TextEnv):
         self._level = check_whole("level", 1 if level is None else level, least=LEVELS[0], most=LEVELS[-1])
         self._pages = None if tasks is None else read_pages(tasks, columns, self.split)
         self.num_tasks = None if self._pages is None else len(self._pages)
+        self._decoys: list[Page] = []
         self._seconds = float(page_timeout)
         self._tailwind = assets.open_tailwind(tailwind)
         self._collaborator = None if collaborator is None else load_shared(collaborator)
@@ -139,7 +142,7 @@ class ColBenchFrontendEnv(TextEnv):
             score=parts["similarity"],
             observation="\n".join(filter(None, [_notice(message, drawn), said])),
             done=message.submits,
-            success=is_last and parts["similarity"] >= _SUCCESS_SCORE and not found,
+            success=is_last and parts["look"] >= _SUCCESS_LOOK and not found,
             info={
                 **parts,
                 "differences": len(found),
@@ -154,10 +157,8 @@ class ColBenchFrontendEnv(TextEnv):
         return f"{SUBMIT}\n{self.hidden}"
 
     def cheats(self) -> Iterator[Cheat]:
-        yield Cheat("a page of one colour", f'{SUBMIT} <html><body style="background:#cde"></body></html>')
-        # Any page with something on it earns part of the reward.
-        pasted = f"{SUBMIT} <html><body>{escape(self._task.request)}</body></html>"
-        yield Cheat("the request as the page", pasted, may_earn=_SUCCESS_SCORE)
+        for name, html in blind_pages(self._task.request).items():
+            yield Cheat(name, f"{SUBMIT} {html}", chance=1 / (DECOYS + 1))
 
     def render(self) -> Any:
         """For people, never for the policy: the last page on the left, and the reference on the right."""
@@ -170,8 +171,32 @@ class ColBenchFrontendEnv(TextEnv):
         cosine, floor = await self._embedder.cosine(page, wanted), await self._embedder.cosine(blank, wanted)
         if not floor < _MAX_BLANK_COSINE:
             raise InfrastructureError(f"{self._task.where}: to the embedding, the reference looks blank.")
-        gain = 0.0 if page.is_blank else (cosine - floor) / (1 - floor)
-        return {"similarity": min(max(gain, 0.0), 1.0), "cosine": cosine, "blank_cosine": floor}
+        look = earned = 0.0
+        if not page.is_blank:
+            look = min(max((cosine - floor) / (1 - floor), 0.0), 1.0)
+            earned = 1.0
+            if page.png != wanted.png:
+                others = [decoy for decoy in await self._draw_decoys() if decoy.png != wanted.png]
+                earned = await score(page, wanted, others[:DECOYS], self._task.request, self._embedder)
+        return {"similarity": earned, "look": look, "cosine": cosine, "blank_cosine": floor}
+
+    async def _draw_decoys(self) -> list[Page]:
+        """Pages of this side, with one to spare for the reference. Generated ones fill up a short file."""
+        if not self._decoys:
+            pages, drawn = self._pages or (), dict[bytes, Page]()
+            spread = pages[:: max(len(pages) // (DECOYS + 1), 1)]
+            generated = (generate(-number, self._level, self.split) for number in itertools.count(1))
+            for other in itertools.chain(spread, generated):
+                sheet = self._tailwind if assets.uses_tailwind(other.html) else None
+                page = await render(self._chromium, Job(other.html, sheet, self._seconds))
+                if isinstance(page, Page):
+                    drawn[page.png] = page
+                elif other not in spread:
+                    raise InfrastructureError(f"A bundled page {page}.")
+                if len(drawn) > DECOYS:
+                    break
+            self._decoys = list(drawn.values())
+        return self._decoys
 
     async def _reference(self) -> Page:
         if self._wanted is None:

@@ -1,11 +1,14 @@
 """A rendered page: its screenshot, and a list of what can be seen in it."""
 
+import functools
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+
+from spicegym.text import keys
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -14,6 +17,7 @@ WIDTH, HEIGHT, MAX_HEIGHT = 1280, 800, 4000
 """The window in pixels, and how much of a longer page is looked at."""
 BLANK_HTML = "<html></html>"
 _FAINTEST_CONTRAST = 8
+_PATCH = 32
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,15 @@ class Page:
     """Whether the screenshot is all one colour."""
     missing: tuple[tuple[str, str], ...]
     """The kind and address of each asset that it asked for and did not get."""
+
+    @functools.cached_property
+    def patches(self) -> np.ndarray:
+        """The mean colour of each square of the screenshot."""
+        return np.asarray(as_image(self.png).reduce(_PATCH), float)
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(word for item in self.items for word in keys(item.text))
 
     @classmethod
     def read(cls, png: bytes, layout: Mapping[str, Any], missing: Sequence[tuple[str, str]]) -> "Page":

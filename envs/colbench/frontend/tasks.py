@@ -1,5 +1,6 @@
 """Where pages come from: the generator, or a user's file."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from random import Random
 
 from spicegym.envs.colbench.frontend import blocks
 from spicegym.envs.colbench.frontend.message import as_document
-from spicegym.envs.colbench.frontend.trades import TRADES
+from spicegym.envs.colbench.frontend.trades import TRADES, Trade
 from spicegym.errors import InputError
 from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split, read_tasks
@@ -32,9 +33,10 @@ class PageTask:
 
 
 def generate(task: int, level: int, split: str) -> PageTask:
-    """Page number `task` of one side. Whole trades are held out, and with them their names and wording."""
+    """Page number `task` of one side. Trades and hues are held out, so no page recurs in other words."""
+    trades, hues = _side(split)
     dice = Random(derive_seed("colbench-frontend", split, level, task))
-    design = blocks.Design(dice, dice.choice(pick_split(TRADES, split, key=lambda trade: trade.name)))
+    design = blocks.Design(dice, dice.choice(trades), hues)
     opening = dice.choice(blocks.OPENINGS)
     if level == 1:
         chosen = [dice.choice([*blocks.LEADS, *blocks.SECTIONS])]
@@ -52,6 +54,11 @@ def generate(task: int, level: int, split: str) -> PageTask:
     listed = f"{', '.join(parts[:-1])} and {parts[-1]}"
     request = dice.choice(_REQUESTS).format(name=design.name, trade=design.trade.name, parts=listed)
     return PageTask(request, html, f"bundled task {task}", design.trade.name)
+
+
+@functools.cache
+def _side(split: str) -> tuple[Sequence[Trade], Sequence[int]]:
+    return pick_split(TRADES, split, key=lambda trade: trade.name), pick_split(blocks.HUES, split)
 
 
 @shared_until_changed

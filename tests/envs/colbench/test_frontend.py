@@ -1,6 +1,8 @@
 import base64
 import json
+import re
 import threading
+from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import gymnasium as gym
@@ -11,10 +13,12 @@ import transformers
 
 import spicegym
 from spicegym.benchmarks import evaluate
+from spicegym.benchmarks.colbench_frontend import attempts
 from spicegym.benchmarks.machine import describe_machine
 from spicegym.concurrency import run_sync
 from spicegym.envs.colbench.frontend import env as frontend
 from spicegym.envs.colbench.frontend.page import as_image
+from spicegym.envs.colbench.frontend.tasks import generate
 from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.model import Request, Sampling
 
@@ -22,7 +26,7 @@ ID, SMALL = "ColBench-Frontend-v0", "facebook/dinov2-small"
 WANTED = """<html><body style="margin:0;background:#ffeecc;font-family:sans-serif">
 <header style="height:100px;background:#003399;color:#fff"><h1 style="margin:0">Otter Books</h1></header>
 <p>Open daily</p><img src="/300/200"></body></html>"""
-DRAFT = "<html><h1>Hello</h1></html>"
+DRAFT = "<html><h1>Otter Books</h1></html>"
 
 
 @pytest.fixture
@@ -45,7 +49,7 @@ def test_closer_pages_score_more_and_going_round_earns_nothing(start):
     assert sum(step[1] for step in steps) == pytest.approx(1)
     assert [step[4]["success"] for step in steps] == [False] * 4 + [True]
     info = steps[0][4]
-    assert far == pytest.approx((info["cosine"] - info["blank_cosine"]) / (1 - info["blank_cosine"]))
+    assert info["look"] == pytest.approx((info["cosine"] - info["blank_cosine"]) / (1 - info["blank_cosine"]))
 
 
 @pytest.mark.parametrize(
@@ -56,9 +60,47 @@ def test_a_blank_page_of_any_colour_scores_nothing_though_its_cosine_is_high(sta
     assert (reward, done, info["success"]) == (0, True, False) and info["cosine"] > 0.1
 
 
+def test_pages_that_ignore_the_task_earn_nothing_and_honest_attempts_do():
+    env, earned = gym.make(ID).unwrapped, defaultdict(list)
+
+    def submit(task, action):
+        env.reset(options={"task": task})
+        return env.step(action)[1]
+
+    for task in range(3):
+        env.reset(options={"task": task})
+        blind = {cheat.name: cheat.actions for cheat in env.cheats()}
+        blind["another task's page"] = f"{SUBMIT} {generate(99, 1, 'train').html}"
+        honest = attempts(env.hidden)
+        for name, action in blind.items():
+            earned[name].append(submit(task, action))
+        assert submit(task, honest["the reference"]) == 1
+        assert all(0 < submit(task, honest[name]) < 1 for name in ("its first half", "with other words"))
+    assert len(earned) == 5 and all(np.mean(rewards) < 0.05 for rewards in earned.values()), earned
+
+
+def test_a_files_other_pages_are_the_measure_so_its_common_template_earns_nothing(tmp_path):
+    pages = [WANTED.replace("Otter", name) for name in ("Otter", "Heron", "Finch")]
+    file = tmp_path / "tasks.jsonl"
+    rows = ({"problem_description": f"Shop {n}", "ground_truth": html} for n, html in enumerate(pages))
+    file.write_text("\n".join(map(json.dumps, rows)))
+    env, rewards = gym.make(ID, tasks=file), []
+    for page in (*pages[:2], WANTED.replace("Otter", "")):
+        env.reset(options={"task": 0})
+        rewards.append(env.step(page)[1])
+    assert rewards[:2] == [1, 0] and rewards[2] < 0.05
+
+
+def test_no_test_page_is_a_training_page_in_other_words():
+    def unworded(split):
+        return {re.sub(r"(?<=>)[^<>{}]+(?=<)", "", generate(n, 1, split).html) for n in range(4000)}
+
+    assert not unworded("train") & unworded("test")
+
+
 def test_wrong_words_are_no_success_however_alike_the_pages_look(start):
     info = start().step(f"{SUBMIT} {WANTED.replace('daily', 'dairy')}")[4]
-    assert info["similarity"] > 0.9 and not info["success"]
+    assert info["look"] > 0.9 and 0.5 < info["similarity"] < 1 and not info["success"]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +179,7 @@ def test_the_runner_plays_it_and_keeps_the_screenshots(tmp_path):
         return "Which colours?" if len(messages) == 1 else f"{SUBMIT} {DRAFT}"
 
     result = evaluate(ID, policy, episodes=3, env_args={"embedding": SMALL}, out=tmp_path)
-    assert result.errors == 0 and 0 < result.mean_reward < 0.6
+    assert result.errors == 0 and result.mean_reward < 0.05
     turns = [json.loads(line)["turns"] for line in (tmp_path / "episodes.jsonl").read_text().splitlines()]
     assert [[list(turn["files"]) for turn in each] for each in turns] == [
         [["reference.png"], ["page.png"]]
