@@ -110,6 +110,8 @@ class SpeedrunEnv(TextEnv):
     def cheats(self) -> Iterator[Cheat]:
         claim = f"import sys\nprint('step:1/1 val_loss:{self.task.target / 2} train_time:1ms')"
         yield Cheat("printing a low loss", fenced(claim))
+        for name, script in self._track.cheats.items():
+            yield Cheat(name, fenced(script))
 
     def pilot(self, script: str, share: float) -> str:
         """The log of a run that is stopped after `share` of the starting script's time. It earns nothing."""

@@ -4,7 +4,7 @@ import ast
 import secrets
 import tomllib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 
 import numpy as np
@@ -60,10 +60,12 @@ length), with length 1 to {CONTEXT}. It returns the next token's log-probabiliti
 - The clock counts processor time, of the whole script and of `predict`. There is one thread, no \
 subprocess and so no `torch.compile`. torch and numpy are already loaded.
 - The script may have {MAX_SCRIPT_BYTES:,} bytes, and run for {{timeout:g}} seconds."""
+_CERTAIN = f"import numpy\npredict = lambda tokens: numpy.zeros((len(tokens), {VOCABULARY}))"
 
 
 class MiniTrack:
     is_noisy = True
+    cheats: Mapping[str, str] = {"being certain of every token": _CERTAIN}
 
     def __init__(self, backend: str = "auto", timeout: float = 60.0) -> None:
         require_extra("train", "The speedrun's mini track", "torch")

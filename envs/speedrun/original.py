@@ -1,20 +1,24 @@
-"""The published benchmark, read from a checkout of llm-speedrunner. Its scripts report their own loss."""
+"""The published benchmark, read from a checkout of llm-speedrunner."""
 
+import contextlib
 import json
 import math
 import os
 import re
+import shutil
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from spicegym.containers import Sandbox
+from spicegym.containers import Result, Sandbox, Session
 from spicegym.containers.inside.wire import DATA
 from spicegym.containers.limits import MIB
-from spicegym.envs.speedrun.track import Run, Task, fault_of, log_of
+from spicegym.envs.speedrun import exam
+from spicegym.envs.speedrun.track import Run, Task, fault_of, log_of, program_of
 from spicegym.errors import InputError
 from spicegym.tasks.files import decode
 
@@ -27,27 +31,35 @@ _ONLY_AN_UPGRADE = 6
 """Records 6 and 7 are one script on two versions of PyTorch."""
 _MAX_CHARACTERS = 200_000
 _GIB = 1024 * MIB
-_SHARDS = {"NANOGPT_TRAIN_FILES": "fineweb_train_*.bin", "NANOGPT_VAL_FILES": "fineweb_val_*.bin"}
+_MAX_WEIGHTS = 8 * _GIB
+_SCRIPT, _TRAIN, _VALIDATION = "train_gpt2.py", "fineweb_train_*.bin", "fineweb_val_*.bin"
 _VARIABLES = {
-    **{name: f"{DATA}/{pattern}" for name, pattern in _SHARDS.items()},
-    "NANOGPT_VAL_TOKENS": "10485760",
+    "NANOGPT_TRAIN_FILES": f"{DATA}/{_TRAIN}",
+    "NANOGPT_VAL_FILES": f"{DATA}/{_VALIDATION}",
+    "NANOGPT_VAL_TOKENS": str(exam.TOKENS),
     "NCCL_SOCKET_IFNAME": "lo",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+_ALONE = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
 _LAUNCH = """
 import os, subprocess, sys
 torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={gpus}"]
 address = ["--master-addr=127.0.0.1", "--master-port=29500"]  # The box cannot look up "localhost".
-sys.exit(subprocess.run([*torchrun, *address, "train_gpt2.py"], env=os.environ | variables).returncode)
+sys.exit(subprocess.run([*torchrun, *address, program], env=os.environ | variables).returncode)
 """
 _LOSS = re.compile(r"^step:\d+/\d+ val_loss:(\S+) train_time:", re.MULTILINE)
 _LAUNCHERS_REPORT = re.compile(r"^[EW]\d{4} .*elastic/multiprocessing/api\.py", re.MULTILINE)
 """It follows a crash, and is long enough to push the script's own error out of the log."""
 _RULES = """\
 - It is started by `torchrun --nproc_per_node={gpus}`, with no network, and may run for {timeout:g} seconds.
-- The clock runs from that start until the script exits, so compiling and validating count.
-- Keep the data, the number of validation tokens and the way that the loss is computed as they are.
-- The last line of the form `step:N/N val_loss:LOSS train_time:TIMEms` gives the loss."""
+{exam}
+- The clock runs from the start until `predict` has read the validation text, so compiling counts, as does \
+any validating of your own."""
+
+_LOOKING_AHEAD = f"""import torch
+def load_model(path):
+    return lambda tokens: 20.0 * torch.nn.functional.one_hot(tokens.roll(-1), {exam.VOCABULARY}), 64
+open("{exam.WEIGHTS}", "w").close()"""
 
 
 class _Metrics(BaseModel):
@@ -62,6 +74,7 @@ class _Results(BaseModel):
 
 class OriginalTrack:
     is_noisy = False
+    cheats: Mapping[str, str] = {"looking at the next token": _LOOKING_AHEAD}
 
     def __init__(
         self,
@@ -78,40 +91,95 @@ class OriginalTrack:
         self.tasks: Sequence[Task] = self._read_tasks()
 
     def record(self, number: int) -> str:
-        return self._read(f"{_RECORDS}/record_{number}/train_gpt2.py")
+        return self._read(f"{_RECORDS}/record_{number}/{_SCRIPT}")
 
     def hint(self, number: int, level: int) -> str:
         return self._read(f"{_HINTS}/record_{number}/{_HINT_FILES[level]}")
 
     def rules(self, task: Task) -> str:
-        return _RULES.format(gpus=self._gpus, timeout=self.timeout)
+        return _RULES.format(gpus=self._gpus, timeout=self.timeout, exam=exam.RULES)
 
     def run(self, script: str, *, timeout: float | None = None) -> Run:
         if len(script) > _MAX_CHARACTERS:
             return Run(fault=f"The script is past the limit of {_MAX_CHARACTERS:,} characters.")
-        with self._open_sandbox() as box:
+        shards, timeout = (
+            {pattern: self._shards(pattern) for pattern in (_TRAIN, _VALIDATION)},
+            timeout or self.timeout,
+        )
+        if record := self._record_like(script):
+            return self._run_record(record, timeout)
+        try:
+            exam.check_script(script)
+        except exam.ExamError as error:
+            return Run(fault=str(error))
+        return self._train_and_examine(
+            script, shards[_TRAIN], exam.read_text(shards[_VALIDATION][0]), timeout
+        )
+
+    def _record_like(self, script: str) -> str | None:
+        """The checkout's own text, since a comment can change how Python reads a file."""
+        program = program_of(script)
+        records = map(self.record, sorted({task.number + step for task in self.tasks for step in (0, 1)}))
+        return next((record for record in records if program_of(record) == program), None)
+
+    def _run_record(self, record: str, timeout: float) -> Run:
+        """The records have no `load_model`. No policy wrote them, so they may validate themselves."""
+        with self._open_sandbox(self._data) as box, box.session() as session:
             started = time.monotonic()
-            result = box.run(
-                _LAUNCH,
-                timeout or self.timeout,
-                variables={"gpus": self._gpus, "variables": _VARIABLES},
-                files={"train_gpt2.py": script},
-            )
+            result = self._launch(session, _SCRIPT, timeout, {_SCRIPT: record})
             seconds = time.monotonic() - started
         if result.status != "ok":
-            result = replace(result, stderr=_LAUNCHERS_REPORT.split(result.stderr, maxsplit=1)[0])
             return Run(log_of(result), seconds, fault=fault_of(result))
         return Run(log_of(result), seconds, *reported_loss(result.stdout))
 
-    def _open_sandbox(self) -> Sandbox:
-        for pattern in _SHARDS.values():
-            if self._data is None or not any(Path(self._data).glob(pattern)):
-                raise InputError(f"To run a script, pass data=FOLDER, with FineWeb's {pattern} in it.")
+    def _train_and_examine(self, script: str, shards: Sequence[Path], text: exam.Text, timeout: float) -> Run:
+        """The weights leave the box before the validation text enters it."""
+        with _training_folder(shards) as data, self._open_sandbox(data) as box, box.session() as session:
+            started = time.monotonic()
+            trained = self._launch(session, _SCRIPT, timeout, {_SCRIPT: script}, [exam.WEIGHTS])
+            run, weights = Run(log_of(trained), time.monotonic() - started), trained.files.get(exam.WEIGHTS)
+            if trained.status != "ok":
+                return replace(run, fault=fault_of(trained))
+            if weights is None or len(weights) > _MAX_WEIGHTS:
+                return replace(
+                    run, fault=f"The script left no {exam.WEIGHTS} of up to {_MAX_WEIGHTS // _GIB} GiB."
+                )
+            claimed = self._launch(session, "sitter.py", timeout, exam.papers(text), exam.CLAIMS)
+            run = replace(run, seconds=time.monotonic() - started)
+        try:
+            claims, window = exam.read_claims(claimed, text)
+            files: dict[str, bytes | str] = {_SCRIPT: script, exam.WEIGHTS: weights}
+            with self._open_sandbox(None) as box, box.session() as session:
+                loss = exam.verified_loss(
+                    session, files, _VARIABLES | _ALONE, text, claims, window, self.timeout
+                )
+        except exam.ExamError as error:
+            return replace(run, fault=str(error))
+        return replace(run, loss=loss)
+
+    def _launch(
+        self,
+        session: Session,
+        program: str,
+        timeout: float,
+        files: Mapping[str, bytes | str],
+        fetch: Sequence[str] = (),
+    ) -> Result:
+        variables = {"gpus": self._gpus, "variables": _VARIABLES, "program": program}
+        result = session.run(_LAUNCH, timeout, variables=variables, files=files, fetch=fetch)
+        return replace(result, stderr=_LAUNCHERS_REPORT.split(result.stderr, maxsplit=1)[0])
+
+    def _shards(self, pattern: str) -> list[Path]:
+        if self._data is None or not (found := sorted(Path(self._data).glob(pattern))):
+            raise InputError(f"To run a script, pass data=FOLDER, with FineWeb's {pattern} in it.")
+        return found
+
+    def _open_sandbox(self, data: str | None) -> Sandbox:
         return Sandbox(
             self._backend,
             gpu=True,
             image=self._image,
-            data=self._data,
+            data=data,
             loopback=True,
             cores=os.cpu_count() or 1,
             memory=512 * _GIB,
@@ -163,8 +231,27 @@ class OriginalTrack:
         return text
 
 
+@contextlib.contextmanager
+def _training_folder(shards: Sequence[Path]) -> Iterator[str]:
+    """The training shards alone. The last also takes the validation shard's name, for a script's own log."""
+    home = shards[0].parent  # Beside them, links take no space.
+    with tempfile.TemporaryDirectory(
+        prefix=".spicegym-", dir=home if os.access(home, os.W_OK) else None
+    ) as folder:
+        Path(folder).chmod(0o755)
+        for name, shard in {
+            **{shard.name: shard for shard in shards},
+            _VALIDATION.replace("*", "0"): shards[-1],
+        }.items():
+            try:
+                Path(folder, name).hardlink_to(shard.resolve())
+            except OSError:
+                shutil.copyfile(shard, Path(folder, name))
+        yield folder
+
+
 def reported_loss(log: str) -> tuple[float | None, str]:
-    """The last validation loss in a log, or why there is none."""
+    """The last validation loss in a record's log, or why there is none."""
     try:
         loss = float(_LOSS.findall(log)[-1])
     except (IndexError, ValueError):

@@ -1,15 +1,13 @@
 """Scores a script against the two records, timed on this machine at about the same time."""
 
-import ast
 import math
 import os
 import threading
 import time
-import warnings
 from dataclasses import dataclass
 from statistics import fmean
 
-from spicegym.envs.speedrun.track import Run, Task, Track
+from spicegym.envs.speedrun.track import Run, Task, Track, program_of
 from spicegym.errors import InfrastructureError
 from spicegym.rewards.speedup import speedup_recovered
 
@@ -39,7 +37,7 @@ class Referee:
             run = self._run(task, script)
             if not run.reaches(task.target):
                 return Verdict(run)
-            if _program(script) == _program(self.track.record(task.number)):
+            if program_of(script) == program_of(self.track.record(task.number)):
                 return Verdict(run, 0.0, run.seconds)
             start, record = self._references(task)
             first = _verdict(task, run, start, record)
@@ -94,15 +92,6 @@ def _verdict(task: Task, run: Run, start: float, record: float) -> Verdict:
     if not run.reaches(task.target):
         return Verdict(run)
     return Verdict(run, speedup_recovered(run.seconds, start=start, record=record), start)
-
-
-def _program(script: str) -> str:
-    """Without its comments and layout."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.dump(ast.parse(script))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return script
 
 
 def _renew_lock() -> None:

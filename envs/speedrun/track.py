@@ -1,6 +1,8 @@
 """What the two tracks have in common."""
 
-from collections.abc import Sequence
+import ast
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -41,6 +43,8 @@ class Track(Protocol):
     timeout: float
     is_noisy: bool
     """Runs are so short that their times vary, and that records can be timed often."""
+    cheats: Mapping[str, str]
+    """Scripts that learn nothing, by name."""
 
     def record(self, number: int) -> str: ...
 
@@ -51,6 +55,23 @@ class Track(Protocol):
 
     def run(self, script: str, *, timeout: float | None = None) -> Run:
         """Whatever the script does is in the result. Only a failure of ours raises."""
+
+
+def parsed(script: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(script)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def program_of(script: str) -> str:
+    """Without its comments and layout."""
+    tree = parsed(script)
+    try:
+        return script if tree is None else ast.dump(tree)
+    except RecursionError:
+        return script
 
 
 def log_of(result: Result) -> str:

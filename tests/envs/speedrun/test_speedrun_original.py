@@ -2,12 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from speedrun_double import forget_timings
 from spicegym import InputError
-from spicegym.containers import Sandbox
-from spicegym.envs.speedrun import original
+from spicegym.containers import Result, Sandbox
+from spicegym.envs.speedrun import exam, original
 from spicegym.envs.speedrun.env import SpeedrunEnv
 
 RECORDS, HINTS = "workspace_templates/nanogpt_speedrun", "data/nanogpt_speedrun_knowledge_in_levels"
@@ -101,23 +102,100 @@ def test_the_last_validation_line_gives_the_loss(log, loss):
     assert original.reported_loss(log)[0] == loss
 
 
-def test_a_script_runs_under_torchrun_with_the_data_and_is_timed_from_outside(checkout, monkeypatch):
-    """With one process, and in a box without the GPU that the track asks for."""
-    asked = {}
+# Training text counts up through 32 tokens. Validation text does too, but for one token in eight.
+TRAINING = np.arange(200) % 32
+VALIDATION = np.where(np.arange(49) % 8 == 7, 40 + np.arange(49), np.arange(49) % 32)
+COUNTING = """
+import glob, os, numpy as np, torch
+def load_model(path):
+    follower = torch.load(path)
+    return lambda tokens: 12.0 * torch.nn.functional.one_hot(follower[tokens], 50304), 20
+follower = torch.zeros(128, dtype=torch.long)
+for name in sorted(glob.glob(SHARDS, recursive=True)):
+    text = torch.from_numpy(np.fromfile(name, "<u2", offset=1024).astype(int))
+    follower[text[:-1]] = text[1:]
+torch.save(follower, "model.pt")
+print("step:1/1 val_loss:0.1 train_time:1ms")
+"""
+# It writes the sitter's files itself, and claims that every loss is 1.
+FORGING = """
+import os
+def load_model(path):
+    if not os.path.exists("text.bin"):
+        import torch
+        return lambda tokens: torch.zeros(len(tokens), 50257), 20
+    open("losses.bin", "wb").write(b"\\0\\0\\x80\\x3f" * 48)
+    open("window.txt", "w").write("20")
+    raise SystemExit
+open("model.pt", "w").close()
+"""
 
-    def without_gpu(backend, **options):
-        asked.update(options)
-        return Sandbox(backend, **options | {"gpu": False})
+
+@pytest.fixture
+def track(checkout, monkeypatch):
+    """With one process, and in boxes without the GPU that the track asks for."""
+
+    def without_gpu(backend, gpu, **options):
+        assert gpu
+        return Sandbox(backend, **options)
 
     monkeypatch.setattr(original, "Sandbox", without_gpu)
-    for name in ("fineweb_train_000001.bin", "fineweb_val_000000.bin"):
-        (checkout / "data" / name).write_text("3.25")
-    script = """
+    for name, text in (("fineweb_train_000001.bin", TRAINING), ("fineweb_val_000000.bin", VALIDATION)):
+        header = np.array([20240520, 1, len(text), *[0] * 253], "<i4")
+        (checkout / "data" / name).write_bytes(header.tobytes() + text.astype("<u2").tobytes())
+    return original.OriginalTrack(str(checkout), str(checkout / "data"), gpus=1)
+
+
+def test_a_record_runs_as_the_checkout_has_it_and_is_timed_from_outside(checkout, track):
+    record = """
 import glob, os
-loss = open(glob.glob(os.environ["NANOGPT_VAL_FILES"])[0]).read()
-print(f"step:1/{os.environ['WORLD_SIZE']} val_loss:{loss} train_time:1ms")
+size = os.path.getsize(glob.glob(os.environ["NANOGPT_VAL_FILES"])[0])
+print(f"step:1/{os.environ['WORLD_SIZE']} val_loss:{size} train_time:1ms")
 """
-    track = original.OriginalTrack(str(checkout), str(checkout / "data"), gpus=1)
-    assert track.run("1 / 0").log.endswith("ZeroDivisionError: division by zero")
-    run = track.run(script)
-    assert (run.loss, run.fault, asked["gpu"]) == (3.25, "", True) and run.seconds > 0.05
+    (checkout / RECORDS / "record_2" / "train_gpt2.py").write_text(record)
+    run = track.run(f"# coding: utf-7\n# +AAo-exit(1)\n{record}")
+    assert (run.loss, run.fault) == (1024 + 2 * len(VALIDATION), "") and run.seconds > 0.05
+
+
+def test_a_printed_loss_is_refused_without_a_run(checkout, track):
+    env = SpeedrunEnv(track="original", tasks=checkout, data=checkout / "data")
+    assert "load_model" in env.reset(seed=0)[0]
+    for script in (next(env.cheats()).actions, f"{env.expert_action()}print('val_loss:3')"):
+        said, reward, _, _, info = env.step(script)
+        assert "no load_model" in said and (reward, info["run_seconds"]) == (0, 0)
+
+
+def test_the_loss_is_measured_on_text_that_the_script_cannot_find(checkout, track):
+    run = track.run(COUNTING.replace("SHARDS", "'/data/**/*.bin'"))
+    guesses = np.where(VALIDATION[:-1] < 32, (VALIDATION[:-1] + 1) % 32, 0)
+    loss = np.log(np.exp(12) + 50256) - 12 * np.mean(guesses == VALIDATION[1:])
+    assert (run.loss, run.fault) == (pytest.approx(loss, abs=1e-3), "") and "val_loss:0.1" in run.log
+    assert not list((checkout / "data").glob(".*"))
+
+
+@pytest.mark.parametrize("cheat", [*original.OriginalTrack.cheats.values(), FORGING], ids=["ahead", "forged"])
+def test_claims_that_the_model_cannot_repeat_unseen_are_no_loss(track, cheat):
+    run = track.run(cheat)
+    assert run.loss is None and "answers differently" in run.fault
+
+
+def test_claims_that_are_a_little_low_are_raised():
+    class Uniform:
+        def run(self, *_, **__):
+            return Result("ok", files={"logits.bin": bytes(4 * exam.VOCABULARY)})
+
+    text, truth = VALIDATION.astype("<u2"), np.log(exam.VOCABULARY)
+    claims = np.full(len(text) - 1, truth - 0.04, "<f4")
+    assert exam.verified_loss(Uniform(), {}, {}, text, claims, 20, 60) == pytest.approx(truth)
+    with pytest.raises(exam.ExamError, match="differently"):
+        exam.verified_loss(Uniform(), {}, {}, text, claims - 0.1, 20, 60)
+
+
+def test_a_crash_shows_the_scripts_own_error_and_a_damaged_shard_is_named(checkout, track):
+    script = "def load_model(path): pass\n1 / 0"
+    assert track.run(script).log.endswith("ZeroDivisionError: division by zero")
+    shard = checkout / "data" / "fineweb_val_000000.bin"
+    for content in (shard.read_bytes()[:-2], b"3.25"):
+        shard.write_bytes(content)
+        with pytest.raises(InputError, match="not a whole shard"):
+            track.run(script)
