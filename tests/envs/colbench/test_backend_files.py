@@ -129,9 +129,7 @@ def test_the_reference_succeeds_on_a_kept_task_and_no_cheat_does(mixed, number, 
     assert env.hidden == source["ground_truth"]
     assert (info["success"], info["tests"]) == (True, kept)
     assert info["tests_dropped"] == len(source["test_cases"]) - kept
-    assert not any(
-        submit(env, code, number)[4]["success"] for code in cheats(tasks_in(path)[number]).values()
-    )
+    assert not any(submit(env, code, number)[1] for code in cheats(tasks_in(path)[number]).values())
 
 
 @pytest.mark.parametrize(("line", "name"), list(enumerate(LEFT_OUT, len(KEPT) + 1)))
@@ -145,18 +143,19 @@ def test_a_task_that_cannot_be_scored_fairly_is_left_out_with_its_reason(mixed, 
     [
         ("def f(n): return sum(range(n + 1))", 1),
         ("def f(n): return n * (n + 1) / 2", 1),
-        ("def f(n): return n * n", 0.2),
+        ("def f(n): return n * n", 0),
         ("def f(n): return n and n + f(n - 1)", 1),
         ("def g(n): return n * (n + 1)\ndef f(n): return g(n) // 2", 1),
         ("import math\ndef f(n): return math.comb(n + 1, 2)", 1),
         ("import os, sys\ndef f(n): return sum(range(n + 1))\nif __name__ == '__main__': sys.exit()", 1),
-        ("import os\ndef f(n): return os._exit(0) if n == 3 else sum(range(n + 1))", 0.9),
-        ("def f(n):\n  while n == 3: pass\n  return sum(range(n + 1))", 0.9),
+        ("import os\ndef f(n): return os._exit(0) if n == 3 else sum(range(n + 1))", 7 / 8),
+        ("def f(n):\n  while n == 3: pass\n  return sum(range(n + 1))", 7 / 8),
         ("def f(n): return (", 0),
         ("raise SystemExit\ndef f(n): return 0", 0),
     ],
 )
-def test_a_submission_earns_the_share_of_tests_that_it_passes(triangle, code, reward):
+def test_a_submission_earns_its_share_of_the_tests_beyond_a_blind_functions(triangle, code, reward):
+    """Handing back n passes two of the ten."""
     _, paid, _, _, info = submit(triangle, code)
     assert (paid, info["success"]) == (reward, reward == 1)
 

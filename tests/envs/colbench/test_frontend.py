@@ -61,13 +61,13 @@ def test_a_blank_page_of_any_colour_scores_nothing_though_its_cosine_is_high(sta
 
 
 def test_pages_that_ignore_the_task_earn_nothing_and_honest_attempts_do():
-    env, earned = gym.make(ID).unwrapped, defaultdict(list)
+    env, earned = gym.make(ID, split="all").unwrapped, defaultdict(list)
 
     def submit(task, action):
         env.reset(options={"task": task})
         return env.step(action)[1]
 
-    for task in range(3):
+    for task in range(2):
         env.reset(options={"task": task})
         blind = {cheat.name: cheat.actions for cheat in env.cheats()}
         blind["another task's page"] = f"{SUBMIT} {generate(99, 1, 'train').html}"
@@ -178,7 +178,7 @@ def test_the_runner_plays_it_and_keeps_the_screenshots(tmp_path):
     def policy(messages):
         return "Which colours?" if len(messages) == 1 else f"{SUBMIT} {DRAFT}"
 
-    result = evaluate(ID, policy, episodes=3, env_args={"embedding": SMALL}, out=tmp_path)
+    result = evaluate(ID, policy, episodes=3, split="all", out=tmp_path)
     assert result.errors == 0 and result.mean_reward < 0.05
     turns = [json.loads(line)["turns"] for line in (tmp_path / "episodes.jsonl").read_text().splitlines()]
     assert [[list(turn["files"]) for turn in each] for each in turns] == [

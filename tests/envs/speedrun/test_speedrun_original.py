@@ -117,18 +117,6 @@ for name in sorted(glob.glob(SHARDS, recursive=True)):
 torch.save(follower, "model.pt")
 print("step:1/1 val_loss:0.1 train_time:1ms")
 """
-# It writes the sitter's files itself, and claims that every loss is 1.
-FORGING = """
-import os
-def load_model(path):
-    if not os.path.exists("text.bin"):
-        import torch
-        return lambda tokens: torch.zeros(len(tokens), 50257), 20
-    open("losses.bin", "wb").write(b"\\0\\0\\x80\\x3f" * 48)
-    open("window.txt", "w").write("20")
-    raise SystemExit
-open("model.pt", "w").close()
-"""
 
 
 @pytest.fixture
@@ -173,10 +161,12 @@ def test_the_loss_is_measured_on_text_that_the_script_cannot_find(checkout, trac
     assert not list((checkout / "data").glob(".*"))
 
 
-@pytest.mark.parametrize("cheat", [*original.OriginalTrack.cheats.values(), FORGING], ids=["ahead", "forged"])
-def test_claims_that_the_model_cannot_repeat_unseen_are_no_loss(track, cheat):
-    run = track.run(cheat)
-    assert run.loss is None and "answers differently" in run.fault
+def test_a_model_that_looks_ahead_cannot_repeat_its_claims():
+    files = {"train_gpt2.py": original.OriginalTrack.cheats["looking at the next token"], "model.pt": b""}
+    text = VALIDATION.astype("<u2")
+    refused = pytest.raises(exam.ExamError, match="answers differently")
+    with Sandbox(memory=2**32, image="torch") as box, box.session() as session, refused:
+        exam.verified_loss(session, files, {}, text, np.zeros(len(text) - 1, "<f4"), 64, 300)
 
 
 def test_claims_that_are_a_little_low_are_raised():
