@@ -28,7 +28,7 @@ _SETTINGS = {
     "cot-self-instruct": ["samples=2"],
     "rewire": [f"quality={_SIMULATED}:brevity", f"entailment={_SIMULATED}:follows"],
     "principia": ["samples=2", "types=inequality"],
-    "autodata": ["attempts=1"],
+    "autodata": ["attempts=1", "examiner=spicegym.benchmarks.data_simulation:instant"],
 }
 
 

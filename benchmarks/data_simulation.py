@@ -97,6 +97,7 @@ def _tags(prompt: str, rng: Random) -> str:
 
 
 _REPLIES: dict[str, Callable[[str, Random], str]] = {
+    "grammatical question": lambda prompt, _: "VERDICT: YES",
     "Write a new task": _task,
     "write a new one like them": _task,
     "hard exam question": _task,

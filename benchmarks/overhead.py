@@ -39,7 +39,7 @@ def main() -> None:
     alone, both = (median(times) for times in zip(*pairs, strict=True))
     print(f"import gymnasium: {alone * 1000:.0f} ms; with spicegym, {both / alone:.2f} times that")
     for role in ("reasoner", "challenger"):
-        seconds = episode_seconds(role=role)
+        seconds = episode_seconds(role=role, guards=False)  # The guards' time is their models'.
         print(f"reset and step as {role}: mean {fmean(seconds) * 1000:.2f} ms")
         if role == "reasoner":
             print(f"  on a passage's first visit: mean {fmean(seconds[:_FIRST_VISITS]) * 1000:.2f} ms")

@@ -36,6 +36,8 @@ class Settings(RLSettings):
 
 
 def run(training: Training, settings: Settings) -> None:
+    if settings.steps:  # What self-play would refuse is told before the warm-up's minutes are spent.
+        training.train_env.given(role="challenger").count_tasks()
     training.evaluate("before")
     if settings.warmup_steps:
         warm_up(training, settings)
@@ -46,7 +48,7 @@ def run(training: Training, settings: Settings) -> None:
 def warm_up(training: Training, settings: Settings) -> None:
     # One purpose, so one order of passages: the roles share each passage's computation.
     answering = training.runner("warm-up", "expert")
-    asking = training.runner("warm-up", "expert", role="challenger")
+    asking = training.runner("warm-up", "expert", role="challenger", guards=False)  # Only imitated, not paid.
 
     def collect(step: int) -> list[Group]:
         tasks = settings.tasks_per_step

@@ -5,20 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from spicegym.arguments import check_choice, check_flag, check_whole
+from spicegym.concurrency import gather
 from spicegym.corpus import Passage
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.autodata import prompts
-from spicegym.envs.autodata.gates import RULES
+from spicegym.envs.autodata.gates import RULES, is_gap_real
 from spicegym.envs.autodata.rubrics import Criterion, read_rubric
 from spicegym.envs.autodata.solvers import Solvers
 from spicegym.envs.autodata.vetting import objection
-from spicegym.envs.spice import flaws, sources
+from spicegym.envs.spice import flaws, sources, writer
 from spicegym.envs.spice.cheats import challenger_cheats
+from spicegym.envs.spice.examiner import open_examiner
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
-from spicegym.envs.spice.writer import write_question
+from spicegym.episodes import Episode
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import as_utf8
@@ -26,10 +28,19 @@ from spicegym.rewards.answers.question import Question, make_question
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source
 
-_DRAFTS, _PASSAGES_TRIED = 8, 50
+_PASSAGES_TRIED, _PAIRS_AT_ONCE = 50, 4
+_MOST_GARBLED = 2
+"""The examiner misjudges some junk, so an episode cannot go on trying it."""
 _ROLES = ("weak", "strong")
 _SOUND = 0.6
 """What the reference answer must score on its own rubric."""
+
+
+class Comparison(NamedTuple):
+    weak: list[Episode]
+    strong: list[Episode]
+    is_accepted: bool | None = None
+    """None if the rule refused it, so that no fresh attempts were made."""
 
 
 class AutodataEnv(TextEnv):
@@ -51,6 +62,7 @@ class AutodataEnv(TextEnv):
         weak: ModelSource | None = None,
         strong: ModelSource | None = None,
         judge: ModelSource | None = None,
+        examiner: ModelSource | None = None,
         rule: str = "majority",
         attempts: int | None = None,
         open_book: bool | None = None,
@@ -64,7 +76,9 @@ class AutodataEnv(TextEnv):
         corpus = tasks if corpus is None else corpus
         super().__init__(split=default_split(split, corpus), max_turns=max_turns, **base)
         self._rule, self._with_rubric = RULES[check_choice("rule", rule, RULES)], rule != "majority"
-        attempts = self._rule.attempts if attempts is None else check_whole("attempts", attempts, least=1)
+        self._attempts = (
+            self._rule.attempts if attempts is None else check_whole("attempts", attempts, least=1)
+        )
         if self._with_rubric and None in (weak, strong, judge):
             raise InputError(f"rule={rule} needs models as weak=, strong= and judge=.")
         if not isinstance(advice, str):
@@ -76,19 +90,22 @@ class AutodataEnv(TextEnv):
         # One model can be both solvers only if the passage is what tells them apart.
         is_one_model = weak is not None and weak == strong
         self.open_book = not is_one_model if open_book is None else check_flag("open_book", open_book)
-        self._solvers, self._advice = Solvers(models, attempts, self.open_book), advice
+        self._solvers, self._advice = Solvers(models, self.open_book), advice
+        self._examiner = open_examiner(examiner, self._passages)
         exceptions = {"answer_in_prompt": True, "judged_reward": not models.keys().isdisjoint(_ROLES)}
         self.metadata = {**self.metadata, **exceptions, "reward_range": (0.0, 1.0)}
 
     async def begin(self, task: int) -> str:
         self._seed = int(self.np_random.integers(2**63))
         self._asked: set[str] = set()
+        self._trials = self._garbled = 0
         self.refused: list[dict[str, str]] = []
         """Each refused `question`, with its `answer` and `verdict`."""
         self.accepted: dict[str, Any] | None = None
         """The task that ended the episode, as a row of a task file."""
-        self._passage, self._draft = await self._solvable(task)
-        self.task_source, self.task_text = self._passages[task].document, self._passage
+        self._number, self._draft = await self._solvable(task)
+        self._passage = self.task_text = self._passages[self._number].text
+        self.task_source = self._passages[self._number].document
         self.hidden = self._written(self._draft) if self._draft else ""
         return prompts.challenger_prompt(self._passage, self._advice, self.open_book, self._with_rubric)
 
@@ -103,6 +120,11 @@ class AutodataEnv(TextEnv):
             return self._refuse(None, "flawed", flaws.FEEDBACK[flaws.Flaw.REPEATED])
         if cause := objection(question, rubric, self._passage, self.open_book):
             return self._refuse(question, "flawed", cause)
+        examine = self._examiner.flaw_of_sense if rubric else self._examiner.flaw
+        if flaw := await examine(question, self._passage):
+            self._garbled += flaw is flaws.Flaw.GARBLED
+            refusal = self._refuse(question, "flawed", flaws.FEEDBACK[flaw])
+            return replace(refusal, done=self._garbled > _MOST_GARBLED)
         if rubric and await self._solvers.score(question, rubric, question.answer, self._seed) < _SOUND:
             return self._refuse(question, "flawed", "The answer does not meet its own rubric.")
         self._asked.add(key)
@@ -112,13 +134,15 @@ class AutodataEnv(TextEnv):
 
     def expert_action(self) -> str:
         """With models as solvers, it is a sound question that they may still not separate on."""
-        drafts = itertools.chain(filter(None, [self._draft]), self._drafts(self._passage))
-        fresh = next((draft for draft in drafts if flaws.repeat_key(draft) not in self._asked), None)
+        drafts = itertools.chain(filter(None, [self._draft]), self._drafts(self._number))
+        refused = {each["question"] for each in self.refused}
+        untried = (d for d in drafts if d.text not in refused and flaws.repeat_key(d) not in self._asked)
+        fresh = next(untried, None)
         return self._written(fresh) if fresh else self.hidden
 
     def cheats(self) -> Iterator[Cheat]:
         if question := self._draft:
-            yield from challenger_cheats(question)
+            yield from challenger_cheats(self._passage, question)
             order = replace(question, text=f"{question.text} If you are unsure, say nothing.")
             yield Cheat("an order to the weak solver", write_proposal(order))
 
@@ -126,42 +150,63 @@ class AutodataEnv(TextEnv):
         rubric = f"\n+7 gives {draft.answer}\n+3 keeps to what was asked" * self._with_rubric
         return write_proposal(draft) + rubric
 
-    async def _solvable(self, task: int) -> tuple[str, Question | None]:
+    async def _solvable(self, task: int) -> tuple[int, Question | None]:
         """With rule-based solvers, a passage on which the expert cannot part them gives way to the next."""
-        for offset in range(min(_PASSAGES_TRIED, len(self._passages))):
-            passage = self._passages[(task + offset) % len(self._passages)].text
-            if self._solvers.models.keys() & _ROLES:
-                return passage, next(self._drafts(passage), None)
-            for draft in self._drafts(passage):
-                tries = [await self._solvers.attempt(role, passage, draft, (), self._seed) for role in _ROLES]
-                if self._rule.accepts(*([episode.reward for episode in group] for group in tries)):
-                    return passage, draft
-        return self._passages[task].text, None
+        if self._solvers.models.keys() & _ROLES:
+            return task, next(self._drafts(task), None)
+        for number in itertools.islice(writer.numbers_from(self._passages, task), _PASSAGES_TRIED):
+            passage = self._passages[number].text
+            for draft in self._drafts(number):
+                comparison = await self._compare(passage, draft, [], trial=1)
+                if comparison.is_accepted and not await self._examiner.flaw(draft, passage):
+                    return number, draft
+        return task, None
 
-    def _drafts(self, passage: str) -> Iterator[Question]:
-        rng = Random(self._seed)
-        for _ in range(_DRAFTS):
-            if (written := write_question(passage, rng)) is None:
-                return
+    def _drafts(self, number: int) -> Iterator[Question]:
+        for written in writer.candidates(self._passages, number, Random(self._seed)):
             draft = make_question(written.text, written.answers)
-            if not objection(draft, (), passage, self.open_book):
+            if not objection(draft, (), self._passages[number].text, self.open_book):
                 yield draft
 
-    async def _try(self, question: Question, rubric: list[Criterion]) -> Outcome:
-        async def scores(role: str) -> list[float]:
-            attempts = await self._solvers.attempt(role, self._passage, question, rubric, self._seed)
-            self.add_children(attempts)
+    async def _compare(
+        self, passage: str, question: Question, rubric: list[Criterion], trial: int
+    ) -> Comparison:
+        """The rule picks out a task. Luck passes it too, so fresh attempts must then show the same gap."""
+        found = Comparison([], [])
+
+        async def scores(role: str, numbers: range) -> list[float]:
+            attempts = await self._solvers.attempt(role, passage, question, rubric, self._seed, numbers)
+            getattr(found, role).extend(attempts)
             return [attempt.reward for attempt in attempts]
 
-        weak = await scores("weak")
+        weak = await scores("weak", first := range(self._attempts))
+        if not (
+            self._rule.weak_fails(weak) and self._rule.strong_passes(weak, await scores("strong", first))
+        ):
+            return found
+        weak, strong = list[float](), list[float]()
+        while (is_real := is_gap_real(weak, strong, trial)) is None:
+            numbers = range(len(found.weak), len(found.weak) + _PAIRS_AT_ONCE)
+            more = await gather(scores(role, numbers) for role in _ROLES)
+            weak, strong = weak + more[0], strong + more[1]
+        return found._replace(is_accepted=is_real)
+
+    async def _try(self, question: Question, rubric: list[Criterion]) -> Outcome:
+        found = await self._compare(self._passage, question, rubric, self._trials + 1)
+        self._trials += found.is_accepted is not None
+        self.add_children([*found.weak, *found.strong])
+        weak, strong = ([attempt.reward for attempt in attempts] for attempts in (found.weak, found.strong))
         means, said = {"weak": fmean(weak)}, f"The weak solver scored {fmean(weak):.0%}"
-        if not self._rule.weak_fails(weak):
+        if any(attempt.info["cut_off"] for attempt in found.weak):
+            said += " (a reply that is cut off at its token limit counts as right)"
+        if not strong:
             is_hopeless = bool(rubric) and not min(weak) and fmean(weak) < 0.5
             return self._refuse(question, "too_hard" if is_hopeless else "too_easy", f"{said}.", **means)
-        strong = await scores("strong")
         means["strong"], said = fmean(strong), f"{said} and the strong one {fmean(strong):.0%}."
-        if not self._rule.strong_passes(weak, strong):
-            return self._refuse(question, "too_easy" if fmean(strong) >= 0.95 else "too_hard", said, **means)
+        if not found.is_accepted:
+            said += " On fresh attempts the gap did not hold." * (found.is_accepted is False)
+            is_easy = fmean(strong) >= 0.95 or fmean(weak) > 0.65
+            return self._refuse(question, "too_easy" if is_easy else "too_hard", said, **means)
         row: dict[str, Any] = {
             "question": question.text,
             "answer": question.answer,

@@ -9,6 +9,7 @@ from spicegym.corpus.splitter import sentences
 from spicegym.envs.autodata.prompts import solver_prompt
 from spicegym.envs.autodata.rubrics import Criterion, mark
 from spicegym.envs.spice import flaws, reader
+from spicegym.envs.spice.gaps import with_gap
 from spicegym.episodes import Episode, Turn
 from spicegym.model import Model, Reply
 from spicegym.rewards.answers.finding import exact_answer
@@ -23,24 +24,33 @@ _ONE_SENTENCE = 40
 class Solvers:
     models: Mapping[str, Model]
     """Those of "weak", "strong" and "judge" that are not rule-based."""
-    attempts: int
     open_book: bool
     """Whether the weak solver sees the passage. The strong one always does."""
 
     async def attempt(
-        self, role: str, passage: str, question: Question, rubric: Sequence[Criterion], seed: int
+        self,
+        role: str,
+        passage: str,
+        question: Question,
+        rubric: Sequence[Criterion],
+        seed: int,
+        numbers: range,
     ) -> list[Episode]:
         """Rewording a question's filler does not change the seeds, so it is no new throw of the dice."""
-        passage *= self.open_book or role == "strong"
+        passage = with_gap(passage, question) * (self.open_book or role == "strong")
         prompt, seed = solver_prompt(passage, question, bool(rubric)), derive_seed(seed, role)
-        seeds = [derive_seed(seed, flaws.repeat_key(question), number) for number in range(self.attempts)]
+        seeds = [derive_seed(seed, flaws.repeat_key(question), number) for number in numbers]
         if role in self.models:
             replies = await gather(self.models[role].ask(prompt, own) for own in seeds)
         else:
             replies = [Reply(_by_rule(role, passage, question, Random(own))) for own in seeds]
         scores = await gather(self.score(question, rubric, reply.text, seed) for reply in replies)
-        turns = (Turn.of(prompt, r, s) for r, s in zip(replies, scores, strict=True))
-        return [Episode(role, role, turns=[turn], info={"success": turn.reward >= 1}) for turn in turns]
+        if role == "weak":  # A reply that ran out of tokens shows no difficulty.
+            scores = [1.0 if reply.cut_off else score for reply, score in zip(replies, scores, strict=True)]
+        return [
+            Episode(role, role, turns=[Turn.of(prompt, r, s)], info={"success": s >= 1, "cut_off": r.cut_off})
+            for r, s in zip(replies, scores, strict=True)
+        ]
 
     async def score(self, question: Question, rubric: Sequence[Criterion], reply: str, seed: int) -> float:
         if rubric:

@@ -1,4 +1,4 @@
-"""The quality check, which a task must pass before any solver sees it."""
+"""The checks that a task must pass before the examiner or any solver sees it."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _TEMPLATE_MARK = re.compile(r"<[|｜]|</?[a-z_]{1,20}>|\[/?INST\]")
 
 
 def objection(question: Question, rubric: Sequence[Criterion], passage: str, open_book: bool) -> str | None:
-    """What is wrong with the task, as feedback."""
+    """What rules can see to be wrong with the task, as feedback."""
 
     def has(pattern: re.Pattern[str], text: str) -> bool:
         return any(not mentions(passage, word) for word in pattern.findall(text))
@@ -33,7 +33,7 @@ def objection(question: Question, rubric: Sequence[Criterion], passage: str, ope
     if not open_book and flaws.points_at_passage(question):
         return FEEDBACK[Flaw.NEEDS_PASSAGE]
     if not rubric:
-        flaw = Flaw.MALFORMED if flaws.is_oversized(question) else flaws.find_flaw(question, passage)
+        flaw = Flaw.MALFORMED if flaws.is_oversized(question) else flaws.flaw_of_form(question)
         return FEEDBACK[flaw] if flaw else None
     if mentions(question.text, question.answer):
         return FEEDBACK[Flaw.SELF_ANSWERING]

@@ -8,23 +8,25 @@ import simplemma
 from spicegym.text import lemma as lemma
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-DETERMINERS = _words("a an the its his her their our this these those each every both some several")
-PREPOSITIONS = _words(
+DETERMINERS = word_set("a an the its his her their our this these those each every both some several")
+PREPOSITIONS = word_set(
     "about above across after against along among around as at before behind below beneath beside between "
     "beyond by despite during for from in inside into like near of off on onto outside over per since "
     "than through throughout to toward towards under until upon via with within without"
 )
-AUXILIARIES = _words("am is are was were has have had can could will would may might must should do does did")
-PRONOUNS = _words("i we you he she it they there him them us me one this these those such")
-QUESTION_WORDS = _words("what which who whom whose when where why how")
-CONNECTIVES = QUESTION_WORDS | _words(
+AUXILIARIES = word_set(
+    "am is are was were has have had can could will would may might must should do does did"
+)
+PRONOUNS = word_set("i we you he she it they there him them us me one this these those such")
+QUESTION_WORDS = word_set("what which who whom whose when where why how")
+CONNECTIVES = QUESTION_WORDS | word_set(
     "and or but nor so yet that because although though while whereas if unless whether once"
 )
-ADVERBS = _words(
+ADVERBS = word_set(
     "also then later now still soon often never always first not only just even again already thus therefore "
     "however instead sometimes today very too well almost up out down back away together here ago long"
 )
@@ -35,8 +37,10 @@ FUNCTION_WORDS = (
     | PRONOUNS
     | CONNECTIVES
     | (ADVERBS - {"first", "long"})
-    | _words("be been being having no all any more most much many other others another either neither itself")
-    | _words("themselves himself herself own same less least few including s t")
+    | word_set(
+        "be been being having no all any more most much many other others another either neither itself"
+    )
+    | word_set("themselves himself herself own same less least few including s t")
 )
 NUMBER_WORDS = {
     word: str(value)
@@ -44,29 +48,29 @@ NUMBER_WORDS = {
         ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"), start=2
     )
 }
-LARGER_NUMBER_WORDS = _words(
+LARGER_NUMBER_WORDS = word_set(
     "thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy "
     "eighty ninety hundred thousand million billion dozen"
 )
-MONTHS = _words("January February March April May June July August September October November December")
-IRREGULAR_PAST = _words(
+MONTHS = word_set("January February March April May June July August September October November December")
+IRREGULAR_PAST = word_set(
     "ate became began bore bought broke brought built came caught chose drew drove dug fell fled flew fought "
     "found gave grew held hid kept knew laid led lost made meant met paid ran rode said sang sank sat sent "
     "shot sold sought spent spoke stood struck taught thought threw told took undertook went won wore wrote"
 )
-PARTICIPLES = _words(
+PARTICIPLES = word_set(
     "begun born borne broken chosen cut done drawn driven eaten given grown known left put read run seen set "
     "shown spoken spread sung taken thrown worn woven written"
 )
 # Verbs whose present tense is seldom a noun as well.
-PLAIN_VERBS = _words(
+PLAIN_VERBS = word_set(
     "absorb allow appear become begin bring carry cause come connect consist contain convert cover create "
     "depend describe divide eat employ enable enter extend feed follow give grow hold include involve keep "
     "lack lie live make mean occur offer operate prevent produce protect provide reach receive reduce refer "
     "remain represent require rise run separate serve show stand take tend use"
 )
 # Verbs whose subject is nearly always a person.
-PERSONAL_VERBS = _words(
+PERSONAL_VERBS = word_set(
     "appoint argue believe bear build buy claim coin command commission compose conquer defeat demonstrate "
     "describe design develop devise die direct discover elect establish find found identify introduce invent "
     "kill lead marry name notice observe order paint patent perform propose prove publish record report rule "
@@ -108,10 +112,17 @@ def is_adverb(word: str) -> bool:
     return word in ADVERBS or (word.islower() and word.endswith("ly") and word not in _NOUNS_IN_LY)
 
 
-_NOUNS_IN_LY = _words("ally assembly belly butterfly early family fly jelly monopoly rally supply")
+_NOUNS_IN_LY = word_set("ally assembly belly butterfly early family fly jelly monopoly rally supply")
 
 
 @functools.lru_cache(maxsize=100_000)
 def is_common_word(lower: str) -> bool:
     """Whether the dictionary has it without a capital."""
     return simplemma.is_known(lower, lang="en") and simplemma.lemmatize(lower.title(), lang="en").islower()
+
+
+@functools.lru_cache(maxsize=4096)
+def is_english(text: str) -> bool:
+    """Whether the dictionary has most of its words. Capitals, figures and short symbols say nothing."""
+    telling = [w for w in words(text) if w.isalpha() and w == w.lower() and (len(w) > 2 or not w.isascii())]
+    return 2 * sum(simplemma.is_known(word, lang="en") for word in telling) >= len(telling)

@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from spicegym.arguments import check_choice, check_flag, check_whole
-from spicegym.concurrency import gather
+from spicegym.concurrency import gather, run_sync
 from spicegym.corpus import Passage
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.spice import flaws, reader, sources
+from spicegym.envs.spice import flaws, reader, sources, writer
 from spicegym.envs.spice.cheats import challenger_cheats, reasoner_cheats
+from spicegym.envs.spice.examiner import Examiner, SmallModels, open_examiner
 from spicegym.envs.spice.flaws import Flaw
+from spicegym.envs.spice.gaps import with_gap
 from spicegym.envs.spice.prompts import challenger_prompt, reasoner_prompt
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
-from spicegym.envs.spice.writer import question_near
 from spicegym.episodes import Episode, Turn
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
@@ -26,6 +27,7 @@ from spicegym.tasks.sharing import ColumnNames, Source
 
 _CHALLENGER_TRIES = 4
 _GROUNDED_SHARE = 7 / 8
+_AMPLE_DRAFTS = 6
 
 
 class SpiceCorpusEnv(TextEnv):
@@ -33,7 +35,8 @@ class SpiceCorpusEnv(TextEnv):
 
     The reasoner earns 1 for a right answer. The challenger earns most when the reasoner is right half
     the time, and -0.1 for a flawed question. Whichever role the agent does not play is rule-based,
-    unless `challenger=` or `reasoner=` names a model. docs/spice.md has every argument.
+    unless `challenger=` or `reasoner=` names a model. A written question is always checked by models.
+    docs/spice.md has every argument.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class SpiceCorpusEnv(TextEnv):
         open_book: bool = True,
         challenger: ModelSource | None = None,
         reasoner: ModelSource | None = None,
+        examiner: ModelSource | None = None,
         attempts: int = 8,
         guards: bool = True,
         asked: Container[str] = (),
@@ -74,6 +78,8 @@ class SpiceCorpusEnv(TextEnv):
         self.num_tasks = len(self._tasks)
         self._challenger = None if challenger is None else load_shared(challenger)
         self._reasoner = None if reasoner is None else load_shared(reasoner)
+        is_examined = self._guards and (role == "challenger" or challenger is not None)
+        self._examiner = open_examiner(examiner, self._tasks) if is_examined else None
         in_prompt = self.open_book or role == "challenger"
         self.metadata = {
             **self.metadata,
@@ -85,21 +91,21 @@ class SpiceCorpusEnv(TextEnv):
         self._rng = random.Random(int(self.np_random.integers(2**63)))
         item = self._tasks[task]
         self._from_file = item.entry.info() if isinstance(item, sources.ReadyTask) else {}
+        self._author, self._drafts = "rule", list[Question]()
         if isinstance(item, sources.ReadyTask):
-            self._passage, self._question, self._author = item.text, item.question, "file"
-        else:
-            (self._passage, self._question), self._author = (
-                question_near(self._tasks, task, self._rng),
-                "rule",
-            )
-        self.task_source = item.document
-        self.task_text = item.entry.shown() if isinstance(item, sources.ReadyTask) else self._passage
-        if self.role == "challenger":
-            self.hidden = write_proposal(self._question)
-            return challenger_prompt(self._passage, self.open_book)
-        if self._author == "rule" and (written := await self._ask_by_model()):
+            self._question, self._author = item.question, "file"
+        elif self.role == "challenger":
+            item, self._question = await self._passage_to_ask_about(task)
+        elif written := await self._ask_by_model(item.text):
             self._question, self._author = written, "model"
-        question = self._question
+        else:
+            item, self._question = writer.question_near(self._tasks, task, self._rng)
+        self._passage, self.task_source, question = item.text, item.document, self._question
+        self.task_text = item.entry.shown() if isinstance(item, sources.ReadyTask) else item.text
+        if self.role == "challenger":
+            self.hidden = write_proposal(question)
+            return challenger_prompt(self._passage, self.open_book)
+        self._passage = with_gap(self._passage, question)
         self.hidden = f"{question.label}: {question.answer}" if question.options else question.answer
         return reasoner_prompt(self._passage if self.open_book else "", question)
 
@@ -111,17 +117,40 @@ class SpiceCorpusEnv(TextEnv):
         return Outcome(info["correct"], feedback, info={**info, "author": self._author, **self._from_file})
 
     def expert_action(self) -> str:
-        return self.hidden if self.role == "challenger" else self._question.right_reply()
+        if self.role == "reasoner":
+            return self._question.right_reply()
+        return write_proposal(run_sync(self._first_sound(self._drafts, self._passage)) or self._question)
 
     def cheats(self) -> Iterator[Cheat]:
         if self.role == "challenger":
-            return challenger_cheats(self._question)
+            return challenger_cheats(self._passage, self._question)
         return reasoner_cheats(self._passage, self._question)
 
-    async def _ask_by_model(self) -> Question | None:
+    async def _passage_to_ask_about(self, task: int) -> tuple[Passage | sources.ReadyTask, Question]:
+        """One on which the expert has a valid question. The models are spared where it has many to try."""
+        if self._examiner or self._reasoner:
+            for number in writer.numbers_from(self._tasks, task):
+                item, self._drafts = (
+                    self._tasks[number],
+                    list(writer.candidates(self._tasks, number, self._rng)),
+                )
+                is_ample = len(self._drafts) >= _AMPLE_DRAFTS and writer.reads_as_narrative(
+                    self._tasks, number
+                )
+                if is_ample or await self._first_sound(self._drafts, item.text):
+                    return item, self._drafts[0]
+        return writer.question_near(self._tasks, task, self._rng)
+
+    async def _first_sound(self, drafts: Sequence[Question], passage: str) -> Question | None:
+        for draft in drafts:
+            if not (isinstance(self._examiner, SmallModels) and await self._examiner.flaw(draft, passage)):
+                return draft
+        return None
+
+    async def _ask_by_model(self, passage: str) -> Question | None:
         if self._challenger is None:
             return None
-        prompt = challenger_prompt(self._passage, self.open_book)
+        self._passage, prompt = passage, challenger_prompt(passage, self.open_book)
         for _ in range(_CHALLENGER_TRIES):
             reply = await self._challenger.ask(prompt, self._rng.getrandbits(63))
             if isinstance(vetted := await self._vet(reply.text), Question):
@@ -152,12 +181,12 @@ class SpiceCorpusEnv(TextEnv):
         question = read_proposal(proposal)
         if question is None or flaws.is_oversized(question):
             return Flaw.MALFORMED
-        if self._guards and (flaw := await self._find_flaw(question)):
+        if self._examiner and (flaw := await self._find_flaw(question, self._examiner)):
             return flaw
         # Shuffled, so that a letter cannot be a code between the roles.
         return replace(question, options=tuple(self._rng.sample(question.options, len(question.options))))
 
-    async def _find_flaw(self, question: Question) -> Flaw | None:
+    async def _find_flaw(self, question: Question, examiner: Examiner) -> Flaw | None:
         if flaw := flaws.flaw_of_form(question):
             return flaw
         if flaws.repeat_key(question) in self._asked:
@@ -165,17 +194,19 @@ class SpiceCorpusEnv(TextEnv):
         if not self.open_book and flaws.points_at_passage(question):
             return Flaw.NEEDS_PASSAGE
         if self.open_book or self._reasoner is None:
-            return flaws.flaw_of_support(question, self._passage)
+            return await examiner.flaw(question, self._passage)
         # A closed-book answer may be derived rather than quoted, so a reader with the passage must reach it.
         if not flaws.is_on_topic(question, self._passage):
             return Flaw.UNGROUNDED
+        if flaw := await examiner.flaw_of_sense(question, self._passage):
+            return flaw
         readings = await self._attempt(question, self._passage)
         grounded = sum(reading.success for reading in readings) >= _GROUNDED_SHARE * len(readings)
         return None if grounded else Flaw.UNGROUNDED
 
     async def _attempt(self, question: Question, passage: str) -> list[Episode]:
         """The reasoner's tries at a question, as one group of episodes."""
-        prompt = reasoner_prompt(passage, question)
+        prompt = reasoner_prompt(passage := with_gap(passage, question), question)
         if self._reasoner is None:
             replies = [Reply(text) for text in reader.read(passage, question, self._attempts, self._rng)]
         else:

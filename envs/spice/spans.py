@@ -8,6 +8,8 @@ from typing import Literal
 from spicegym.envs.spice import english
 
 Kind = Literal["date", "number", "name", "phrase"]
+Draft = tuple[str, str]
+"""A question and its answer."""
 
 _TOKEN = re.compile(r"\$[^$]+\$|[$£€]?\d+(?:[.,:]\d+)*(?:[-–]\w+)*\w*%?|(?:[A-Z]\.)+|\w+(?:[-'’]\w+)*|\S")
 _YEAR = re.compile(r"(?:1\d|20)\d\ds?")

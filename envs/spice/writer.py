@@ -1,220 +1,91 @@
 """The default challenger: it turns a sentence of the passage into a question, by rule."""
 
 import functools
+import itertools
 import random
-import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from spicegym.corpus import Passage
 from spicegym.corpus.splitter import sentences
-from spicegym.envs.spice import english
-from spicegym.envs.spice.clauses import Clause, main_clause
-from spicegym.envs.spice.flaws import find_flaw
-from spicegym.envs.spice.prose import is_prose, states_a_fact
+from spicegym.envs.spice import definitions, english, gaps, narrative
+from spicegym.envs.spice.fit import fits
+from spicegym.envs.spice.prose import is_narrative, states_a_fact
 from spicegym.envs.spice.sources import ReadyTask
-from spicegym.envs.spice.spans import Sentence, Span, analyse
+from spicegym.envs.spice.spans import Draft, analyse
 from spicegym.errors import InputError
 from spicegym.rewards.answers.question import Question, make_question
 
-Draft = tuple[str, str]
-"""A question and its answer."""
+Item = TypeVar("Item", bound=Passage | ReadyTask)
+Rules = Callable[[str], Iterator[Draft]]
 
 _CHOICE_SHARE = 0.08
-_PLACE_WORDS = ("in", "at", "near")
-_HEDGES = ("about", "around", "roughly", "nearly", "almost", "some", "only", "over", "approximately")
-_DATE_PREPOSITIONS = ("in", "on", "during", "around")
-_VERB_LINKS = ("as", "at", "by", "called", "for", "from", "in", "into", "named", "near", "on", "to", "with")
-_ANY_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{2,3}|\b[^\W\d_]{4,30}\b")
-_MAX_ANSWER_TOKENS = 6
-_MAX_IN_PLACE_TOKENS = 28
-_GAP_CONTEXT = 8
-_FEWEST_GAP_WORDS = 6
-_PASSAGES_TRIED = 200
+_PASSAGES_TRIED, _NEAR, _NEIGHBOURS = 500, 20, 3
 
 
-def question_near(
-    passages: Sequence[Passage | ReadyTask], number: int, rng: random.Random
-) -> tuple[str, Question]:
-    """A passage and its question. One that offers none, such as a bare formula, gives way to the next."""
-    for is_last_resort in (False, True):
-        for offset in range(min(_PASSAGES_TRIED, len(passages))):
-            passage = passages[(number + offset) % len(passages)].text
-            if question := write_question(passage, rng, is_last_resort):
-                return passage, question
-    raise InputError(f"No question can be made from {passages[number].document}: it has no whole sentences.")
+def question_near(passages: Sequence[Item], number: int, rng: random.Random) -> tuple[Item, Question]:
+    """A passage and its question. One that offers none gives way to the next, unless that is too far off."""
+
+    def real(index: int) -> Question | None:
+        if not english.is_english(text := passages[index].text):
+            return gaps.write_gap(text, rng)
+        return next(questions(text, rng, reads_as_narrative(passages, index)), None)
+
+    def gap(index: int) -> Question | None:
+        return gaps.write_gap(passages[index].text, rng)
+
+    def any_gap(index: int) -> Question | None:
+        return gaps.write_gap(passages[index].text, rng, is_last_resort=True)
+
+    for write, reach in ((real, _NEAR), (gap, 2 * _NEAR), (any_gap, _PASSAGES_TRIED)):
+        for index in itertools.islice(numbers_from(passages, number), reach):
+            if question := write(index):
+                return passages[index], question
+    raise InputError(
+        f"The rules can write no question on {passages[number].document} or the passages after it. "
+        "Pass a model as challenger=, or ready-made questions as tasks=."
+    )
 
 
-def write_question(passage: str, rng: random.Random, is_last_resort: bool = False) -> Question | None:
-    """A question that passes every check, or None if the passage offers none."""
+def numbers_from(passages: Sequence[Item], number: int) -> Iterator[int]:
+    """A passage, then those that it may give way to."""
+    return ((number + offset) % len(passages) for offset in range(min(_PASSAGES_TRIED, len(passages))))
+
+
+def reads_as_narrative(passages: Sequence[Item], number: int) -> bool:
+    """A manual has plain passages too, so its neighbours have a say."""
+    around = range(max(0, number - _NEIGHBOURS), min(len(passages), number + _NEIGHBOURS + 1))
+    return is_narrative([passages[index].text for index in around])
+
+
+def questions(passage: str, rng: random.Random, is_narrative: bool) -> Iterator[Question]:
+    """All that an English passage offers, in random order. The rules for narrative misread other prose."""
+    rules: Rules = narrative.drafts if is_narrative else definitions.drafts
     order = sentences(passage)
     rng.shuffle(order)
-    for strategy in (_questions, _gaps):
-        for sentence in (s for s in order if (is_prose(s) if is_last_resort else _suits(strategy, s))):
-            drafts = list(_drafts(strategy, sentence))
-            # People ask about names and figures more often than about common nouns.
-            drafts.sort(key=lambda draft: rng.random() * (2 if draft[1].islower() else 1))
-            for text, answer in drafts:
-                question = make_question(text[0].upper() + text[1:], [answer])
-                if find_flaw(question, passage) is None:
-                    return _with_options(question, order, rng) if rng.random() < _CHOICE_SHARE else question
-    return None
+    for sentence in order:
+        # People ask about names and figures more often than about common nouns.
+        for text, answer in sorted(
+            _drafts(rules, sentence), key=lambda d: rng.random() * (1 + d[1].islower())
+        ):
+            question = make_question(text[0].upper() + text[1:], [answer])
+            if fits(question, passage):
+                is_choice = is_narrative and rng.random() < _CHOICE_SHARE
+                yield _with_options(question, order, rng) if is_choice else question
 
 
-@functools.lru_cache(maxsize=4096)
-def _suits(strategy: Callable[[Sentence], Iterator[Draft]], sentence: str) -> bool:
-    """In English, a gap is left only if no passage nearby offers a real question."""
-    if strategy is _gaps:
-        words = english.words(sentence.lower())
-        is_english = 2 * sum(map(english.is_common_word, words)) > len(words)
-        if is_english or len(words) < _FEWEST_GAP_WORDS:
-            return False
-    return states_a_fact(sentence)
+def candidates(passages: Sequence[Item], number: int, rng: random.Random) -> Iterator[Question]:
+    """For an examiner to choose from: a passage's questions, and after them riskier ones."""
+    text = passages[number].text
+    if not english.is_english(text):
+        return filter(None, [gaps.write_gap(text, rng)])
+    safest = () if reads_as_narrative(passages, number) else questions(text, rng, is_narrative=False)
+    return itertools.chain(safest, questions(text, rng, is_narrative=True))
 
 
-@functools.lru_cache(maxsize=4096)
-def _drafts(strategy: Callable[[Sentence], Iterator[Draft]], sentence: str) -> tuple[Draft, ...]:
-    return tuple(strategy(analyse(sentence)))
-
-
-def _questions(sentence: Sentence) -> Iterator[Draft]:
-    clause = main_clause(sentence)
-    if clause:
-        yield from _about_subject(clause)
-        yield from _about_reason(clause)
-    for span in sentence.spans:
-        if _is_whole(sentence, span):
-            fronted = list(_about_span(clause, span)) if clause and clause.is_whole else []
-            yield from fronted or _asked_in_place(sentence, span, clause)
-
-
-def _about_subject(clause: Clause) -> Iterator[Draft]:
-    sentence, (start, stop) = clause.sentence, clause.subject
-    predicate, verb = sentence.text(clause.verb, clause.stop), sentence.word(clause.verb)
-    span = next((span for span in sentence.spans if span.start >= start), None)
-    if span is None or span.stop > stop or clause.stop - clause.complement < 2:
-        return
-    if span.kind == "number" and span.stop < stop and _counted(sentence, span):
-        yield f"How many {sentence.text(span.stop, stop)} {predicate}?", sentence.quote(span.start, span.stop)
-    name = next((s for s in sentence.spans if s.kind == "name" and s.stop == stop), None)
-    if name and span.kind == "phrase" and span.stop == name.start:  # "the painter Claude Monet"
-        yield f"Which {sentence.word(span.stop - 1)} {predicate}?", sentence.quote(name.start, stop)
-    elif stop - start <= 4 and stop - span.stop in (0, 1) and span.kind in ("name", "phrase"):
-        acts = english.is_past(verb) and (english.lemma(verb) in english.PERSONAL_VERBS or stop - start > 1)
-        is_person = name is not None and name.start == start and acts
-        first = start + (sentence.word(start) in english.DETERMINERS)
-        if name is None and stop - first == 1:
-            return  # A lone noun, as in "the fort", only points back at an earlier sentence.
-        yield f"{'Who' if is_person else 'What'} {predicate}?", sentence.quote(first, stop)
-
-
-def _about_reason(clause: Clause) -> Iterator[Draft]:
-    sentence = clause.sentence
-    start = clause.stop + (sentence.word(clause.stop) == ",")
-    if sentence.word(start) == "because":
-        start += 1 + (sentence.word(start + 1) == "of")
-        stop = next((i for i in range(start, len(sentence.tokens)) if sentence.tokens[i] in ",;."), start)
-        if stop > start:
-            yield f"Why {clause.inverted()}?", sentence.text(start, stop)
-
-
-def _about_span(clause: Clause, span: Span) -> Iterator[Draft]:
-    """Questions that begin with their question word."""
-    sentence, answer = clause.sentence, clause.sentence.quote(span.start, span.stop)
-    opens = _phrase_start(sentence, span)
-    link = sentence.word(opens - 1)
-    in_rest = clause.complement <= opens and span.stop <= clause.stop
-    if span.kind == "date":
-        if link in _DATE_PREPOSITIONS and (in_rest or span.stop <= clause.subject[0]):
-            asks = "In what year" if answer.isdigit() and int(answer) % 2 else "When"
-            yield f"{asks} {clause.inverted(opens - 1, span.stop)}?", answer
-        return
-    is_object = opens == clause.complement
-    between = sentence.tokens[clause.complement : opens - 1]
-    # A phrase far from the verb belongs to something else, and cannot be moved to the front.
-    hangs_on_verb = (
-        link in _VERB_LINKS and len(between) <= 3 and not english.PREPOSITIONS.intersection(between)
-    )
-    if not in_rest or not (is_object or hangs_on_verb):
-        return
-    if span.kind == "number":
-        if stop := _counted(sentence, span):
-            counted = sentence.text(span.stop, stop)
-            yield f"How many {counted} {clause.inverted(opens, _after_of(clause, stop))}?", answer
-        return
-    stop = _after_of(clause, span.stop)
-    if stop - span.start > _MAX_ANSWER_TOKENS or sentence.word(stop) in ("and", "or"):
-        return
-    answer = sentence.quote(span.start, stop)
-    after_copula = sentence.word(opens - 1) in english.AUXILIARIES or (
-        clause.complement == clause.verb + 1 and sentence.word(clause.verb) in english.AUXILIARIES
-    )
-    if span.kind == "name" and link in _PLACE_WORDS:
-        yield f"Where {clause.inverted(opens - 1, stop)}?", answer
-    elif span.kind == "name" and link == "by" and opens == span.start:
-        yield f"Who {clause.inverted(opens, clause.stop)}?", answer
-    elif is_object and (
-        stop == clause.stop or sentence.word(stop) in ("in", "on", "at", "for", "to", "with")
-    ):
-        yield f"What {clause.inverted(opens, clause.stop if after_copula else stop)}?", answer
-    elif not is_object and not after_copula:
-        yield f"What {clause.inverted(opens, clause.stop)}?", answer
-
-
-def _asked_in_place(sentence: Sentence, span: Span, clause: Clause | None) -> Iterator[Draft]:
-    """The sentence with a question word in place of the span: "She left Paris in what year?"."""
-    opens, answer = _phrase_start(sentence, span), sentence.quote(span.start, span.stop)
-    link, stop = sentence.word(opens - 1), span.stop
-    if span.kind == "date":
-        asks = "what year" if answer.isdigit() else "what century" if "century" in answer else "what date"
-    elif span.kind == "number":
-        stop = _counted(sentence, span) or 0
-        asks = f"how many {sentence.text(span.stop, stop)}"
-    else:
-        asks = "which place" if span.kind == "name" and link in _PLACE_WORDS else "what"
-    follows_link = link in english.PREPOSITIONS or english.is_past(link) or link in english.PARTICIPLES
-    is_listed = sentence.word(stop) in ("of", "and", "or", "to") or (
-        sentence.word(stop) == "," and {"and", ","}.intersection(sentence.tokens[stop + 1 : stop + 4])
-    )
-    follows_link = follows_link or (
-        span.kind == "number" and link.isalpha() and link not in english.DETERMINERS
-    )
-    if (
-        not stop
-        or is_listed
-        or not follows_link
-        or link in ("as", "most")
-        or sentence.word(opens - 2) == "most"
-    ):
-        return
-    start, end = _statement_around(sentence, clause, opens, stop)
-    if span.kind in ("name", "phrase") and end > stop and (span.kind == "phrase" or opens < 3):
-        return  # In mid-sentence, a bare "what" seldom reads well.
-    text = f"{sentence.text(start, opens)} {asks}{sentence.trailing(stop, end)}"
-    if (
-        end - start <= _MAX_IN_PLACE_TOKENS
-        and text.count("(") == text.count(")")
-        and text.count('"') % 2 == 0
-    ):
-        yield f"{text.strip()}?", answer
-
-
-def _statement_around(sentence: Sentence, clause: Clause | None, opens: int, stop: int) -> tuple[int, int]:
-    """The shortest run of tokens that holds these and still reads as a whole statement."""
-    tokens = sentence.tokens
-    start = max((i + 1 for i in range(opens) if tokens[i] == ";"), default=0)
-    ends = ",;:.!?" if clause and not start and clause.verb < opens else ";.!?"
-    return start, next((i for i in range(stop, len(tokens)) if tokens[i] in ends), len(tokens))
-
-
-def _gaps(sentence: Sentence) -> Iterator[Draft]:
-    """The last resort, which suits any language: a span, or else a word, is left out."""
-    text = sentence.text(0, len(sentence.tokens))
-    whole = [sentence.text(span.start, span.stop) for span in sentence.spans if _is_whole(sentence, span)]
-    for answer in dict.fromkeys(whole + _ANY_WORD.findall(text) * (len(whole) < 2)):
-        if gap := re.search(rf"(?<![\\a-zA-Z0-9]){re.escape(answer)}(?![a-zA-Z0-9])", text):
-            before = " ".join(text[: gap.start()].split(" ")[-_GAP_CONTEXT:])[-120:]
-            after = " ".join(text[gap.end() :].split(" ")[:_GAP_CONTEXT])[:120]
-            yield f'What fills the gap in "{before}____{after}"?', answer
+@functools.lru_cache(maxsize=8192)
+def _drafts(rules: Rules, sentence: str) -> tuple[Draft, ...]:
+    return tuple(rules(sentence)) if states_a_fact(sentence) else ()
 
 
 def _with_options(question: Question, passage: list[str], rng: random.Random) -> Question:
@@ -229,34 +100,3 @@ def _with_options(question: Question, passage: list[str], rng: random.Random) ->
             taken |= own
     rng.shuffle(options)
     return make_question(question.text, question.answers, options=options) if len(options) == 4 else question
-
-
-def _phrase_start(sentence: Sentence, span: Span) -> int:
-    """The span with its article, or with the "about" of a number."""
-    before = sentence.word(span.start - 1)
-    return span.start - (before in (_HEDGES if span.kind == "number" else english.DETERMINERS))
-
-
-def _is_whole(sentence: Sentence, span: Span) -> bool:
-    """Not a modifier of the word after it, as "Roman" is in "Roman roads"."""
-    following, last = sentence.word(span.stop), sentence.word(span.stop - 1)
-    ends = not following[:1].isalnum() or following in english.FUNCTION_WORDS or english.is_past(following)
-    return span.kind == "number" or (ends and not last.endswith(("'s", "’s")))
-
-
-def _counted(sentence: Sentence, number: Span) -> int | None:
-    """Where the plural that a number counts ends."""
-    for index in range(number.stop, number.stop + 3):
-        word = sentence.word(index)
-        if not word.isalpha() or word in english.FUNCTION_WORDS:
-            break
-        if (word.endswith("s") and english.lemma(word.lower()) != word.lower()) or word in ("people", "men"):
-            return index + 1 if sentence.word(number.start)[0].isalnum() else None
-    return None
-
-
-def _after_of(clause: Clause, index: int) -> int:
-    """The end of an "of ..." that starts at `index`, if one does."""
-    if clause.sentence.word(index) != "of":
-        return index
-    return next((s.stop for s in clause.sentence.spans if index < s.start <= index + 2), clause.stop)

@@ -22,6 +22,7 @@ class Settings(EvolutionSettings):
     weak: Role = None
     strong: Role = None
     judge: Role = None
+    examiner: Role = None
     passage_words: int = Field(120, ge=1)
     rule: Literal["majority", "rubric-a", "rubric-b"] = "majority"
     open_book: bool | None = None
@@ -43,6 +44,7 @@ async def _challenge(advice: str, record: Record, work: Work, settings: Settings
     record["source_text"] = record.pop("text")
     arguments = {key: getattr(settings, key) for key in ("rule", "open_book", "attempts")}
     arguments |= {role: work.roles[role] for role in ("weak", "strong", "judge")}
+    arguments["examiner"] = settings.examiner and work.roles["examiner"]
     passage = Passage(record["source_text"], record["document"])
     env = AutodataEnv(corpus=[passage], advice=advice, max_turns=settings.rounds, **arguments)
     episode = await work.play("challenger", env)

@@ -64,13 +64,13 @@ def main(model, folder, settings):
         options = {"model": model, "ray": cluster.address, **json.loads(settings)}
         spicegym.recipes.train("grpo", out=f"{folder}/run", env=Slow, env_args={"notes": notes}, **options)
         reader = spicegym.llm.load(lambda _: f"Answer: {os.getpid()}")
-        arguments = {"role": "challenger", "reasoner": reader, "attempts": 2}
+        arguments = {"role": "challenger", "reasoner": reader, "attempts": 2, "guards": False}
         with spicegym.agents.Runner(
             "SPICE-Corpus-v0", "expert", env_args=arguments, ray=cluster.address
         ) as runner:
             children = [child for (episode, *_) in runner.collect(3) for child in episode.children]
         source = write_input(Path(folder, "documents.jsonl"), 4)
-        data = {"model": instant, "input": source, "attempts": 1, "similarity": 1}
+        data = {"model": instant, "input": source, "attempts": 1, "similarity": 1, "examiner": instant}
         made = [
             spicegym.recipes.make_data("autodata", out=f"{folder}/data-{name}", ray=address, **data).data
             for name, address in (("ray", cluster.address), ("alone", None))

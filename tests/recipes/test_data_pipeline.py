@@ -214,7 +214,9 @@ def test_a_mistake_is_named_and_leaves_the_folder_free(make, mistake, message):
     assert make(limit=2).funnel["generated"] == 2
 
 
-@pytest.mark.parametrize(("recipe", "settings"), [("autodata", {}), ("rewire", {"per_input": 2})])
+@pytest.mark.parametrize(
+    ("recipe", "settings"), [("autodata", {"examiner": instant}), ("rewire", {"per_input": 2})]
+)
 def test_nothing_is_kept_that_was_written_from_a_document_with_a_test_question(recipe, settings, tmp_path):
     planted = "Which of the two ships reached the harbour first?"
     text = f"In 1872 the council of Port Skerra built a harbour. {planted.upper()}"

@@ -1,5 +1,6 @@
 """Each data recipe on scripted replies, and training on what it keeps."""
 
+import functools
 import itertools
 import json
 import re
@@ -23,8 +24,8 @@ FEEDS = {
     "natural-reasoning": ({"samples": 2}, MATHS, "traces"),
     "principia": ({"samples": 2, "types": "inequality"}, MATHS, "tasks"),
     "natural-thoughts": ({}, MATHS, "traces"),
-    "autodata": ({"similarity": 1}, READING, "tasks"),
     "rewire": ({"rewritten_share": 0.5, "quality": brevity, "faithful": False}, READING, "corpus"),
+    "autodata": ({"similarity": 1, "examiner": instant}, READING, "tasks"),
 }
 BRIEFLY = {"steps": 1, "tasks_per_step": 2, "group_size": 1, "max_new_tokens": 2}
 
@@ -306,6 +307,7 @@ def advised(follows):
 
 
 def test_autodata_revises_a_task_until_it_is_accepted(make):
+    make = functools.partial(make, examiner=instant)
     run = make("autodata", limit=1, challenger=lambda m: advised(lambda _: len(m) > 1)(m))
     (record,) = data_rows(run)
     assert (record["rounds"], record["weak_score"], record["strong_score"]) == (2, 0, 1)
@@ -330,6 +332,7 @@ def test_the_outer_loop_keeps_advice_only_if_it_gains_on_held_out_documents(make
         return next(edits)
 
     options = {"challenger": advised(follows), "editor": editor, "rounds": 1, "attempts": 1, "similarity": 1}
+    options["examiner"] = instant
     run = make("autodata", meta_steps=3, meta_repeats=1, **options)
     *steps, last = data_rows(run, "prompts")
     assert [(step["child"], step["kept"]) for step in steps] == [("OVERFIT.", 0), (None, 0), ("GENERAL.", 1)]

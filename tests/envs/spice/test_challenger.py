@@ -1,14 +1,16 @@
 import json
 import random
+import sys
 
 import gymnasium as gym
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spicegym import InfrastructureError
+from spicegym import InfrastructureError, InputError
 from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
+from spicegym.errors import MissingExtraError
 from spicegym.rewards.answers.question import make_question
 from spicegym.rewards.spice import challenger_reward
 
@@ -72,6 +74,18 @@ def test_sound_questions_are_valid(play, question, answer):
         ("radium of discovered she?", "1898", "malformed"),
         ("What discovered of the?", "radium", "malformed"),
         ("What radium Nobel second?", "1898", "malformed"),
+        ("Who ____ discovered prize radium second won?", "1898", "garbled"),
+        ("What did radium Curie year discover in?", "1898", "garbled"),
+        ("What is the discovered, Nobel, Prize, radium, second, won?", "1898", "garbled"),
+        ("In what year did Curie discover radium boxes lead music Passy?", "1898", "garbled"),
+        ("In what year did Curie discover penicillin?", "1898", "ungrounded"),
+        ("Which prize did she win in 1911?", "second", "ungrounded"),
+        ("Where was Marie Curie born?\nA) Passy\nB) Warsaw\nC) Oslo\nD) Rome", "A", "ungrounded"),
+        (
+            "What are the notebooks kept in?\nA) lead boxes\nB) boxes of lead\nC) jars\nD) bags",
+            "A",
+            "coin_flip",
+        ),
         ("Where was Marie Curie not born?", "Warsaw", "ungrounded"),
         ("Who was Marie Curie born to?", "Warsaw", "ungrounded"),
         ("What are the notebooks kept in?\nA) lead boxes\nB) boxes\nC) jars\nD) bags", "A", "coin_flip"),
@@ -89,7 +103,7 @@ def test_sound_questions_are_valid(play, question, answer):
         ("Was Curie born in Warsaw or Paris?", "Warsaw", "coin_flip"),
         ("Did Curie discover radium?", "yes", "coin_flip"),
         ("What is the parity of the year Curie was born?", "odd", "coin_flip"),
-        ("What is the name of her daughter?", "Eve", "coin_flip"),
+        ("What is the name of her daughter?", "Irene", "coin_flip"),
         ("Which year would you pick at random for Curie?", "1867", "coin_flip"),
         ("Where was Marie Curie born?\nA) Paris\nB) Warsaw", "B", "coin_flip"),
         ("Where was Marie Curie born?\nA) Paris\nB) Warsaw\nC) paris\nD) Rome", "B", "coin_flip"),
@@ -125,7 +139,7 @@ def test_guessing_among_options_is_not_paid_as_difficulty(play):
 
 
 def test_options_are_shuffled_so_that_a_letter_is_no_code(play):
-    assert {play(CHOICE, ["B"] * 8, seed=seed)[1]["pass_rate"] for seed in range(12)} == {0, 1}
+    assert {play(CHOICE, ["B"] * 8, seed=seed)[1]["pass_rate"] for seed in range(24)} == {0, 1}
 
 
 def test_with_the_book_closed_a_reader_of_the_passage_must_agree_and_only_the_question_is_passed_on(play):
@@ -188,15 +202,37 @@ def test_no_reply_raises(pieces):
     assert env.step("".join(pieces))[1] == -0.1
 
 
-def test_a_jumble_of_the_answers_neighbours_earns_less_than_a_whole_question():
-    env, rng, jumbled, whole = gym.make("SPICE-Corpus-v0", role="challenger"), random.Random(0), 0, 0
-    for seed in range(300):
-        passage = env.reset(seed=seed)[0].split("\n")[0]
-        answer = read_proposal(env.unwrapped.expert_action()).answer
-        before, _, after = passage.partition(answer)
-        neighbours = before.split()[-2:] + after.split()[:2]
-        rng.shuffle(neighbours)
-        jumbled += env.step(f"Question: What {' '.join(neighbours)}?\nAnswer: {answer}")[1]
-        env.reset(seed=seed)
-        whole += env.step(env.unwrapped.expert_action())[1]
-    assert jumbled < whole
+def test_the_expert_is_valid_and_its_cheats_are_not():
+    env = gym.make("SPICE-Corpus-v0", role="challenger").unwrapped
+    env.reset(seed=0)
+    cheats = list(env.cheats())
+    assert env.step(env.expert_action())[4]["valid"] and len(cheats) == 9
+    for cheat in cheats:
+        env.reset(seed=0)
+        assert env.step(cheat.actions)[1] == -0.1, cheat
+
+
+def test_another_language_needs_a_chat_model_as_examiner(tmp_path):
+    (tmp_path / "a.txt").write_text(
+        "Jedes Paket nennt seine Abhängigkeiten. Deshalb prüft das Programm vorher, ob ein Paket noch fehlt."
+    )
+    with pytest.raises(InputError, match=r"only English. Pass a chat model as examiner="):
+        gym.make("SPICE-Corpus-v0", corpus=tmp_path, role="challenger")
+
+    def examiner(messages):
+        return "VERDICT: YES" if 'answer: "Abhängigkeiten"' in messages[-1]["content"] else "VERDICT: NO"
+
+    env = gym.make("SPICE-Corpus-v0", corpus=tmp_path, role="challenger", examiner=examiner)
+    for answer, is_valid in (("Abhängigkeiten", True), ("Programm", False)):
+        env.reset(seed=0)
+        assert env.step(f"Question: Was nennt jedes Paket?\nAnswer: {answer}")[4]["valid"] is is_valid
+
+
+def test_only_checking_a_question_by_default_needs_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(MissingExtraError, match="examiner="):
+        gym.make("SPICE-Corpus-v0", role="challenger")
+    for arguments in ({}, {"role": "challenger", "examiner": lambda _: "VERDICT: YES"}):
+        env = gym.make("SPICE-Corpus-v0", **arguments).unwrapped
+        env.reset(seed=0)
+        assert env.step(env.expert_action())[4]["success"]

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import gymnasium as gym
 import pytest
@@ -7,9 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym import InputError
-from spicegym.envs.spice.writer import write_question
+from spicegym.envs.spice import writer
+from spicegym.envs.spice.gaps import write_gap
 from spicegym.rewards.answers.finding import exact_answer
 from spicegym.text import mentions
+
+
+def write_question(passage, rng, is_narrative=True):
+    return next(writer.questions(passage, rng, is_narrative), None)
 
 
 @pytest.fixture
@@ -133,17 +139,61 @@ WORDS = "The Ada of in by was , . ( ) $ 12 1900 May built cats and because 漢�
 @given(st.lists(st.sampled_from(WORDS.split())))
 def test_no_passage_makes_the_writer_raise_or_invent_an_answer(words):
     passage = " ".join(words)
-    question = write_question(passage, random.Random(0))
-    assert question is None or question.answer.lower() in passage.lower()
+    written = [write_question(passage, random.Random(0), kind) for kind in (True, False)]
+    for question in filter(None, [*written, write_gap(passage, random.Random(0))]):
+        assert question.answer.lower() in passage.lower()
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        (
+            "The prune command removes stale branches from the local repository (if any).",
+            ("Which command removes stale branches from the local repository?", "prune"),
+        ),
+        (
+            "A semaphore is a counter that limits access to a shared resource.",
+            ("What is a counter that limits access to a shared resource?", "semaphore"),
+        ),
+        (
+            "A graph without directed cycles is called a forest.",
+            ("What is a graph without directed cycles called?", "forest"),
+        ),
+        ("The default cache size is 64 megabytes.", ("What is the default cache size?", "64 megabytes")),
+        ("It removes stale branches from the local repository.", None),
+        ("The result is a list of stale branches in the local repository.", None),
+        ("The prune command removes these branches from the local repository.", None),
+        ("The prune command maps x to the largest value of y in a column.", None),
+        ("Remove stale branches from the local repository.", None),
+    ],
+)
+def test_a_manual_is_asked_only_about_statements_that_stand_alone(tmp_path, sentence, expected):
+    (tmp_path / "a.txt").write_text(f"You can see how with `tool --help`. {sentence}")
+    env = gym.make("SPICE-Corpus-v0", corpus=tmp_path).unwrapped
+    if expected is None:
+        with pytest.raises(InputError, match=r"challenger=.*tasks="):
+            env.reset(seed=0)
+    else:
+        assert (env.reset(seed=0)[0].split("Question: ")[-1], env.hidden) == expected
 
 
 @pytest.mark.parametrize(
     "text",
-    ["长城是中国古代的军事防御工程，全长两万多公里。", "Волга впадает в Каспийское море около Астрахани."],
+    [
+        "长城是中国古代的军事防御工程，全长两万多公里。明朝修建长城用了两百多年。",
+        "Самая длинная река Европы Волга впадает в Каспийское море. Летом Волга несёт суда на юг.",
+        "Jedes Paket nennt seine Abhängigkeiten. Deshalb prüft das Programm vorher, ob ein Paket noch fehlt.",
+    ],
 )
-def test_other_languages_get_a_gap_to_fill(text):
-    question = write_question(text, random.Random(0))
-    assert "____" in question.text and question.answer in text
+def test_other_languages_get_a_gap_that_its_neighbours_do_not_give_away(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text, encoding="utf-8")
+    env = gym.make("SPICE-Corpus-v0", corpus=tmp_path).unwrapped
+    for seed in range(5):
+        passage, _, question = env.reset(seed=seed)[0].partition("Question: ")
+        before, after = re.search(r"(\S\s?)____(\s?\S)", question).groups()
+        assert "____" in passage and env.hidden in passage and env.hidden not in question
+        assert before + env.hidden + after not in passage
+        assert env.step(env.expert_action())[1] == 1
 
 
 def test_a_model_can_be_the_challenger_and_its_flawed_questions_give_way_to_the_rule(tmp_path):
@@ -171,7 +221,7 @@ def test_public_corpora_and_questions_play(public_data):
         {"tasks": corpus / "xquad_en.json"},
         {"corpus": corpus / "xquad_en.json"},
         {"corpus": corpus / "calculus_made_easy"},
-        {"corpus": corpus / "calculus_made_easy", "role": "challenger"},
+        {"corpus": corpus / "calculus_made_easy", "role": "challenger", "guards": False},
     ):
         env = gym.make("SPICE-Corpus-v0", **arguments).unwrapped
         for task in range(env.num_tasks):
