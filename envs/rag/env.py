@@ -12,6 +12,7 @@ from spicegym.envs.rag import prompts
 from spicegym.envs.rag.marking import REFUSAL, REWARDS, holds, mark
 from spicegym.envs.retrieval.library import title_of
 from spicegym.envs.retrieval.opening import open_library
+from spicegym.envs.spice.gaps import with_gap
 from spicegym.envs.spice.sources import ARTICLES, ReadyTask, ready_tasks
 from spicegym.envs.spice.writer import question_near
 from spicegym.errors import InputError
@@ -103,7 +104,7 @@ class RagEnv(TextEnv):
         return make_question(question.text, question.answers)  # Options would give a withheld answer away.
 
     def _search(self, question: Question, withholds: bool) -> list[str]:
-        found = map(_shown, self._library.search(question.text))
+        found = (with_gap(_shown(passage), question) for passage in self._library.search(question.text))
         allowed = (text for text in found if not (withholds and holds(text, question)))
         return list(itertools.islice(allowed, self._count))
 

@@ -14,12 +14,13 @@ from spicegym.envs.spice import english
 from spicegym.envs.spice.prose import is_prose, stands_alone, states_a_fact
 from spicegym.envs.spice.spans import analyse
 from spicegym.rewards.answers.question import Question, make_question
+from spicegym.text import UNSPACED
 
 GAP = "____"
 _ASKED = 'What fills the gap in "{}"?'
 _QUOTED = re.compile(r'What fills the gap in "(.+)"\?')
-_UNSPACED = re.compile(r"[\u30a0-\u30ff\u3400-\u9fff]+")
-_WORD = re.compile(r"(?:[^\W\u3040-\u30ff\u3400-\u9fff]|[\u0900-\u0963\u0966-\u0eff-])+")
+_RUN = re.compile(r"[\u30a0-\u30ff\u3400-\u9fff]+")
+_WORD = re.compile(rf"(?:[^\W{UNSPACED}]|[\u0900-\u0963\u0966-\u0eff-])+")
 _CROSS_REFERENCE = re.compile(r"\d\.\d|\b(?:Figure|Table|Chapter|Section) \d")
 _PARTICLES = "一可会将的了是在和与或也都就而被把个这那不有中到为以"
 _FEWEST_WORDS, _LONGEST_SENTENCE = 8, 220
@@ -76,16 +77,16 @@ def _is_fair(term: str, before: str, after: str, passage: str) -> bool:
     rest = passage.replace(before + term + after, " ")
     if term.lower() in (before + after).lower() or term not in rest or not before:
         return False
-    if not _UNSPACED.match(term) and (_WORD.match(before[-1]) or before[-1] in "./\\" or _WORD.match(after)):
+    if not _RUN.match(term) and (_WORD.match(before[-1]) or before[-1] in "./\\" or _WORD.match(after)):
         return False
     left, right = re.split(r"(?<=\s)(?=\S)", before)[-1], re.split(r"(?<=\S)(?=\s)", after)[0]
-    if _UNSPACED.match(term):
+    if _RUN.match(term):
         left, right = left[-1], right[:1]
     return left + term not in rest and term + right not in rest
 
 
 def _shape(term: str) -> tuple[bool, bool]:
-    return term.islower(), bool(_UNSPACED.match(term))
+    return term.islower(), bool(_RUN.match(term))
 
 
 def _english_terms(prose: list[str]) -> list[str]:
@@ -101,7 +102,7 @@ def _terms(text: str) -> list[str]:
     )
     words = [word for word in inner if len(word) >= (_SHORTEST_NOUN if word.istitle() else _SHORTEST_WORD)]
     neighbours = defaultdict[str, list[tuple[str, str]]](list)
-    for run in _UNSPACED.finditer(text):
+    for run in _RUN.finditer(text):
         for start in range(*run.span()):
             for stop in range(start + 2, min(start + _LONGEST_UNSPACED, run.end()) + 1):
                 if text[start] not in _PARTICLES and text[stop - 1] not in _PARTICLES:

@@ -37,7 +37,11 @@ def question_near(passages: Sequence[Item], number: int, rng: random.Random) -> 
     def any_gap(index: int) -> Question | None:
         return gaps.write_gap(passages[index].text, rng, is_last_resort=True)
 
-    for write, reach in ((real, _NEAR), (gap, 2 * _NEAR), (any_gap, _PASSAGES_TRIED)):
+    def any_question(index: int) -> Question | None:
+        return next(questions(passages[index].text, rng, is_narrative=True), None)
+
+    reaches = {real: _NEAR, gap: 2 * _NEAR, any_gap: _PASSAGES_TRIED, any_question: _PASSAGES_TRIED}
+    for write, reach in reaches.items():
         for index in itertools.islice(numbers_from(passages, number), reach):
             if question := write(index):
                 return passages[index], question

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym import InputError
+from spicegym.corpus import Passage
 from spicegym.envs.spice import writer
 from spicegym.envs.spice.gaps import write_gap
 from spicegym.rewards.answers.finding import exact_answer
@@ -167,14 +168,18 @@ def test_no_passage_makes_the_writer_raise_or_invent_an_answer(words):
         ("Remove stale branches from the local repository.", None),
     ],
 )
-def test_a_manual_is_asked_only_about_statements_that_stand_alone(tmp_path, sentence, expected):
-    (tmp_path / "a.txt").write_text(f"You can see how with `tool --help`. {sentence}")
-    env = gym.make("SPICE-Corpus-v0", corpus=tmp_path).unwrapped
-    if expected is None:
-        with pytest.raises(InputError, match=r"challenger=.*tasks="):
-            env.reset(seed=0)
-    else:
-        assert (env.reset(seed=0)[0].split("Question: ")[-1], env.hidden) == expected
+def test_a_manual_is_asked_only_about_statements_that_stand_alone(sentence, expected):
+    passages = [Passage("You can see how with `tool --help`.", "manual"), Passage(sentence, "manual")]
+    question = write_question(sentence, random.Random(0), writer.reads_as_narrative(passages, 1))
+    assert (question and (question.text, question.answer)) == expected
+
+
+def test_a_corpus_is_refused_only_if_no_rule_can_ask_about_it(tmp_path):
+    (tmp_path / "a.txt").write_text("Pianos\n\nA standard piano has 88 keys.")
+    assert "Question: " in gym.make("SPICE-Corpus-v0", corpus=tmp_path / "a.txt").reset(seed=0)[0]
+    (tmp_path / "b.txt").write_text("keys | 88")
+    with pytest.raises(InputError, match=r"challenger=.*tasks="):
+        gym.make("SPICE-Corpus-v0", corpus=tmp_path / "b.txt").reset(seed=0)
 
 
 @pytest.mark.parametrize(
