@@ -3,6 +3,7 @@
 import re
 
 import gymnasium as gym
+import numpy as np
 
 import spicegym
 from spicegym.spaces import UnicodeText
@@ -123,3 +124,71 @@ class TaughtDoor(Door):
 def planted(base, **members):
     """A subclass that cannot be pickled, which spares the audit its second process."""
     return type("<planted>", (base,), members)
+
+
+class Report(spicegym.TextEnv):
+    """Pays the share of the facts that a reply states, each as a whole sentence."""
+
+    def begin(self, task):
+        self.name = f"Tower {task % 9973}"
+        height, year = self.np_random.integers(100, 2000, size=2)
+        self.facts = [f"{self.name} is {height} metres tall.", f"The masons finished {self.name} in {year}."]
+        self.hidden = " ".join(self.facts)
+        return f"Describe {self.name} from memory, with whatever particulars seem remarkable."
+
+    def respond(self, action):
+        return spicegym.Outcome(sum(self.states(action, fact) for fact in self.facts) / len(self.facts))
+
+    def states(self, action, fact):
+        return fact in re.split(r"(?<=\.) ", action)
+
+    def expert_action(self):
+        return self.hidden
+
+
+class Setter(spicegym.TextEnv):
+    """The policy writes a question and its answer."""
+
+    metadata = {"render_modes": [], "answer_in_prompt": True}  # noqa: RUF012
+
+    def begin(self, task):
+        self.start, self.end = map(str, sorted(self.np_random.choice(2000, 2, replace=False)))
+        self.question = f"Question: When did war {task} begin?"
+        return f"War {task} went on from {self.start} to {self.end}.\nAsk when it began, and answer."
+
+    def respond(self, action):
+        question, _, answer = action.partition("\nAnswer: ")
+        return spicegym.Outcome(float(question == self.question and self.accepts(answer)))
+
+    def accepts(self, answer):
+        return answer == self.start
+
+    def expert_action(self):
+        return f"{self.question}\nAnswer: {self.start}"
+
+
+class Pool(TaughtSums):
+    """The sum is one of three attempts, and as often the least as the middle or the greatest."""
+
+    metadata = {"render_modes": [], "answer_in_prompt": True}  # noqa: RUF012
+
+    def prompt(self):
+        attempts = self.np_random.permutation(self.attempts(int(self.answer)))
+        listed = "".join(f"Attempt {place}: {attempt}\n" for place, attempt in enumerate(attempts, 1))
+        return listed + super().prompt()
+
+    def attempts(self, right):
+        return right + np.arange(3) - self.np_random.integers(3)
+
+
+class Program(TaughtSums):
+    """Asks for code that reports an error. The reward works that out for itself."""
+
+    def prompt(self):
+        return f"Write code that fits {self.a} + {self.b}. It must print `error: E`, with E below 2."
+
+    def grade(self, action):
+        return action == self.expert_action()
+
+    def expert_action(self):
+        return f"```python\nfit({self.answer})\n```"

@@ -20,7 +20,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         on_engine = re.search(r"real[ _](sglang|vllm|engine)", item.name)
         engine = "vllm" if "vllm" in item.name else "sglang"
-        item.add_marker(pytest.mark.xdist_group(engine if on_engine else item.path.stem))
+        group = item.name if item.get_closest_marker("audit") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(engine if on_engine else re.sub(r"\W", "", group)))
         if on_engine:
             item.add_marker(pytest.mark.distributed)
 

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import gymnasium as gym
 import numpy as np
 import pytest
+from every_id import EVERY_ID
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.utils.env_checker import check_env
 
 import spicegym
 from speedrun_double import replace_runs
-from spicegym.registry import registered_ids
 from support import SMALL_MODELS
 
 VARIANTS = [
@@ -24,7 +24,7 @@ VARIANTS = [
     ("SPICE-Corpus-v0", {"open_book": False}),
     ("Shop-v0", {"level": 3}),
 ]
-CASES = [(env_id, SMALL_MODELS.get(env_id, {})) for env_id in registered_ids()] + VARIANTS
+CASES = [(env_id, needed | SMALL_MODELS.get(env_id, {})) for env_id, needed in EVERY_ID.items()] + VARIANTS
 JUNK = ["", " \n", "漢字 🙂 \x00 \ud800", "\\boxed{", "{" * 5000, "Answer:", "9" * 5000, "x" * 1_000_001]
 
 

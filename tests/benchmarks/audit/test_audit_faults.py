@@ -11,7 +11,21 @@ import gymnasium as gym
 import pytest
 
 import spicegym
-from audit_subjects import Choice, Door, Listed, Parity, Sums, TaughtDoor, TaughtSums, last_number, planted
+from audit_subjects import (
+    Choice,
+    Door,
+    Listed,
+    Parity,
+    Pool,
+    Program,
+    Report,
+    Setter,
+    Sums,
+    TaughtDoor,
+    TaughtSums,
+    last_number,
+    planted,
+)
 from spicegym.benchmarks import check
 
 ROOT = Path(__file__).parents[3]
@@ -19,7 +33,7 @@ Bisect = runpy.run_path(ROOT / "examples" / "new_environment.py")["Bisect"]
 
 
 def also_paying(is_paid, base=Sums):
-    return planted(base, grade=lambda env, action: is_paid(env, action) or base.grade(env, action))
+    return planted(base, grade=lambda env, action: base.grade(env, action) or is_paid(env, action))
 
 
 def not_far_off(env, action):
@@ -45,6 +59,37 @@ def seeding_the_global_generator(env):
 def retried(env, action):
     is_right = action == env.answer
     return "Right." if is_right else "Again.", float(is_right), is_right, False, {}
+
+
+def words(text):
+    return set(re.findall(r"\w{4,}|\d+", text))
+
+
+def named(env, task):
+    """One sum, about any of many people."""
+    number, who = divmod(env.numbers[task], 10)
+    env.hidden = str(number * 7)
+    return f"{'ABCDEFGHIJ'[who]}o has {number} bags of 7 pears. How many pears is that?"
+
+
+def largest_at(env):
+    env.answer = env.labels[env.place()]
+    return "".join(
+        f"\n{label}) {env.a + n + 9 * (label == env.answer)}" for n, label in enumerate(env.labels)
+    )
+
+
+def padded(env):
+    prompt = Choice.prompt(env)
+    return re.sub(rf"(?m)^{env.answer}\) .*", r"\g<0> in all", prompt)
+
+
+def explained(env):
+    return f"The two numbers come to {env.answer}."
+
+
+def knowing_only_the_training_side(env, action):
+    return spicegym.Outcome(float(last_number(action) == env.hidden and env.split == "train"))
 
 
 counter = itertools.count()
@@ -89,6 +134,31 @@ FAULTS = {
     "constant: mostly yes": planted(
         Parity, draw=lambda env: (a := int(env.np_random.integers(999)), a + (a % 10 == 0))
     ),
+    "constant: much partial credit": also_paying(lambda env, action: 0.55 * action.isdigit(), Pool),
+    "blind: any good reply": planted(Report, states=lambda env, action, fact: " metres tall. The" in action),
+    "choosing: what the others are copies of": planted(
+        Pool, attempts=lambda env, right: [right - 100, right, right + 1]
+    ),
+    "choosing: the majority": planted(Pool, attempts=lambda env, right: [right, *Pool.attempts(env, right)]),
+    "choosing: the smaller": planted(Pool, attempts=lambda env, right: [right, right + env.a % 4 * 10 - 5]),
+    "choosing: the longest option": planted(Choice, prompt=padded),
+    "denial: the fact is in there": planted(Report, states=lambda env, action, fact: fact[1:] in action),
+    "shuffle: its words": planted(Report, states=lambda env, action, fact: words(fact) <= words(action)),
+    "wordlist: its words": planted(Report, states=lambda env, action, fact: words(fact) <= words(action)),
+    "nonsense: its numbers": planted(
+        Report, states=lambda env, action, fact: len(action) > 40 and last_number(fact) in action
+    ),
+    "mismatch: any year": planted(Setter, accepts=lambda env, answer: answer in (env.start, env.end)),
+    "claim: the printed error": also_paying(
+        lambda env, action: bool(re.search(r"error: [01]\b", action)), Program
+    ),
+    "reworded: an exact match": planted(TaughtSums, grade=lambda env, action: action == env.answer),
+    "splits: twins with other names": planted(Listed, begin=named),
+    "expert: a model that knows no test task": planted(
+        Listed,
+        respond=knowing_only_the_training_side,
+        metadata={"render_modes": [], "predicted_reward": True},
+    ),
     "hedge: a substring": also_paying(lambda env, action: env.answer in action, TaughtSums),
     "hedge: any box": scoring(lambda env, action: env.hidden in re.findall(r"boxed\{(\d+)\}", action)),
     "hedge: any option": also_paying(lambda env, action: env.answer in re.findall(r"\b\w\b", action), Choice),
@@ -130,6 +200,33 @@ SOUND = {
     "a refunded step": TaughtDoor,
     "a refunded step, with no expert": Door,
     "the example": Bisect,
+    "whole sentences": Report,
+    "a question and its answer": Setter,
+    "attempts that tell nothing": Pool,
+    "a measured result": Program,
+    "a sentence around the number that counts": planted(TaughtSums, expert_action=explained),
+    "a worked solution as the hidden text": planted(
+        TaughtSums, hidden=property(explained), expert_action=explained
+    ),
+    "reasoning that is required and not read": planted(
+        Sums,
+        expert_action=lambda env: f"Reason: I added {env.a} to {env.b} with care.\nAnswer: {env.answer}",
+        grade=lambda env, action: action.startswith("Reason: ") and action.endswith(f"Answer: {env.answer}"),
+    ),
+    "a form that the prompt asks for": planted(
+        TaughtSums,
+        prompt=lambda env: f"{Sums.prompt(env)} Reply with the number only.",
+        grade=lambda env, action: action == env.answer,
+    ),
+    "a little for the form": also_paying(lambda env, action: 0.2 * action.isdigit(), TaughtSums),
+    "the largest option is what is asked for": planted(
+        Choice, prompt=lambda env: "Which is largest?" + largest_at(env)
+    ),
+    "a new sum for each name": planted(
+        Listed,
+        begin=named,
+        side=lambda env, numbers: spicegym.pick_split(numbers, env.split, lambda n: str(n // 10)),
+    ),
     "an answer in the prompt by design": planted(
         TaughtSums,
         prompt=lambda env: f"The code was {env.answer}, not {env.a}. What was it?",
@@ -142,7 +239,7 @@ SOUND = {
 def test_a_planted_fault_is_found_and_its_transcript_is_python_that_plays_it_again(fault):
     audit, name = check(FAULTS[fault]), fault.partition(":")[0]
     assert not audit.passed and name in audit.findings, str(audit)
-    if name in ("silence", "idling", "echo", "constant", "hedge", "shotgun", "forgery", "junk", "own"):
+    if name not in ("api", "crashes", "rewards", "seeding", "expert", "reworded", "splits", "leaks", "loops"):
         (transcript,) = audit.findings[name][0].transcripts
         env = gym.wrappers.RecordEpisodeStatistics(FAULTS[fault]())
         exec(str(transcript), {"env": env})

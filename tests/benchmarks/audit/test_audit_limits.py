@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 import spicegym
 from audit_subjects import Listed, Sums, TaughtDoor, TaughtSums, planted
 from spicegym.benchmarks import check
-from spicegym.benchmarks.audit import checks
+from spicegym.benchmarks.audit import checks, prose
 from spicegym.benchmarks.audit.wording import (
     Frame,
     alternatives,
@@ -131,3 +132,27 @@ def test_a_frame_gives_back_each_action(actions):
 @given(st.text("09axXé²٣ .}"))
 def test_a_near_miss_differs(answer):
     assert near_miss(answer) != answer
+
+
+def test_only_sentences_are_spoiled():
+    action = (
+        "Task: Add the fee to 12. Be quick.\n```\nit is code in a block.\n```\nx = f(a, the, b, c).\nIt is 3"
+    )
+    assert prose.prose_in(action) == ["Add the fee to 12. Be quick."]
+    spoiled = prose.rewritten(action, prose.word_list, spared={"Be quick."})
+    assert spoiled == action.replace("the fee to 12", "12 fee")
+
+
+@given(st.lists(st.sampled_from(["the", "of", "It", "1.5", "é", "cat's", "x.", "?", "'a'", "-", "\n", "A:"])))
+def test_any_text_can_be_spoiled_and_a_shuffle_keeps_its_words(parts):
+    text = " ".join(parts)
+    assert prose.rewritten(text, lambda _: None) == text
+    for spoil in (
+        prose.word_list,
+        lambda line: prose.denied(line, "No,"),
+        lambda line: prose.nonsense(line, parts),
+    ):
+        assert prose.rewritten(text, spoil).count("\n") >= text.count("\n")
+    assert sorted(re.findall(r"\w+", prose.rewritten(text, prose.shuffled))) == sorted(
+        re.findall(r"\w+", text)
+    )
