@@ -8,6 +8,7 @@ from typing import Any
 from spicegym.arguments import check_flag, check_number, check_whole
 from spicegym.env import Outcome
 from spicegym.envs.composed.attempts import RECORD, Episodes, Recording, open_recording
+from spicegym.envs.composed.format_1 import spoiled_pool
 from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
 from spicegym.envs.composed.pools import Pool, aggregation_prompt, listing, mixed, pools_of, scripted_pool
 from spicegym.envs.composed.relay import Relay
@@ -17,6 +18,7 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 _ANSWERS = 3
 """In a scripted pool. With one easy pool for two hard ones, the commonest is as often right as any other."""
@@ -58,7 +60,7 @@ class AggregateEnv(Relay):
             else inner_of(episodes, env, env_args)
         )
         super().__init__([inner], split=split, **base)
-        self._script = ScriptedAttempts(inner, _ANSWERS)
+        self._script, self._format = ScriptedAttempts(inner, _ANSWERS), run_format.get()
         self._pools: Sequence[Pool] = ()
         if episodes is not None:
             recording = open_recording(episodes)
@@ -69,8 +71,7 @@ class AggregateEnv(Relay):
     def begin(self, task: int) -> str:
         self._pool = self._live_pool() or (self._pools[task] if self._pools else self._scripted_pool(task))
         problem = self._pool.problem
-        prompt = self._enter(self._inner, problem.task, problem.seed, problem.prompt)
-        check_reopened(self._inner, problem, prompt)
+        check_reopened(self._inner, problem, self._enter(self._inner, problem.task, problem.seed))
         self.task_source = self.task_source or problem.prompt  # A problem may have several pools.
         if problem.split == "test":
             self.task_split = "test"
@@ -97,6 +98,8 @@ class AggregateEnv(Relay):
         return pools_of(problems[0], self._size)[0]
 
     def _scripted_pool(self, task: int) -> Pool:
+        if self._format == 1:
+            return spoiled_pool(self._inner, task, self._seed(), self._size, self._easy_per_hard)
         dice = Random(derive_seed("pool", task))
         odds = 1 / (_ANSWERS - 1) if self._easy_per_hard is None else self._easy_per_hard
         is_hard = dice.random() * (1 + odds) < 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from spicegym.env import Outcome, TextEnv
+from spicegym.env import Outcome
 from spicegym.errors import InputError
 from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start, turn_limit
 from spicegym.held_out import split_of
@@ -68,15 +68,13 @@ class Inner:
         """The task and seed to `start` with. Where tasks are generated, the seed is what names one."""
         return (task, seed) if self.num_tasks else (None, task % 2**31)
 
-    def start(self, task: int | None, seed: int, recorded_prompt: str = "") -> str:
+    def start(self, task: int | None, seed: int) -> str:
         """As a runner does, so that a recorded episode's task and seed give that episode again."""
-        options: dict[str, Any] = {"task": task} if self.num_tasks and task is not None else {}
-        if recorded_prompt and isinstance(self.env.unwrapped, TextEnv):
-            options["recorded_prompt"] = recorded_prompt  # That task may since have left its side.
+        options: dict[str, Any] = {"options": {"task": task}} if self.num_tasks and task is not None else {}
         self.exchange: list[str] = []
         """The actions so far, with the observations between them."""
         self._score, self._observation = 0.0, ""
-        return text_start(self.env.reset(seed=seed, **({"options": options} if options else {})))[0]
+        return text_start(self.env.reset(seed=seed, **options))[0]
 
     def step(self, action: str) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(action)

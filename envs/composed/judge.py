@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from random import Random
 from typing import Any, get_args
 
 from spicegym.arguments import check_choice, check_columns, check_flag, check_whole
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.composed.attempts import Episodes, Recording, open_recording
+from spicegym.envs.composed.format_1 import spoiled_pair
 from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
 from spicegym.envs.composed.judgments import Item
 from spicegym.envs.composed.pairs import Pair, pair_of, perturbed_pair, read_pairs
@@ -21,6 +23,7 @@ from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.judges.prompts import Mode
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 _PAIRS_IF_ENDLESS = {"test": 100, "train": 2**20, "all": 2**20}
 
@@ -75,7 +78,8 @@ class JudgeEnv(TextEnv):
         else:
             self._inner = Inner(Questions, None, self.split, tasks, columns)
         if self._inner:
-            self._script = ScriptedAttempts(self._inner, answers=2)
+            script = ScriptedAttempts(self._inner, answers=2).problem
+            self._scripted = partial(spoiled_pair, self._inner) if run_format.get() == 1 else script
         self._writer = None if writer is None else load_shared(writer)
         listed = len(self._pairs) or (self._inner and self._inner.num_tasks)
         total = listed or _PAIRS_IF_ENDLESS[self.split]
@@ -126,14 +130,12 @@ class JudgeEnv(TextEnv):
         if self._writer:
             place = self._inner.place(number, derive_seed("pair", number) >> 32)
             return perturbed_pair(self._writer, self._inner.start(*place))
-        problem = self._script.problem(number)
+        problem = self._scripted(number)
         return Pair(problem.prompt, problem.attempts[0].exchange, problem.attempts[1].exchange)
 
     def _with_reference(self, pair: Pair) -> Pair:
         if self._inner and (problem := pair.problem):
-            check_reopened(
-                self._inner, problem, self._inner.start(problem.task, problem.seed, problem.prompt)
-            )
+            check_reopened(self._inner, problem, self._inner.start(problem.task, problem.seed))
         if not (reference := self._inner.hidden if self._inner else pair.reference):
             raise InputError(f"The task {pair.prompt[:60]!r} has no answer to show. Set reference=false.")
         return replace(pair, reference=reference)

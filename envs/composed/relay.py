@@ -53,8 +53,8 @@ class Relay(TextEnv):
     def _seed(self) -> int:
         return int(self.np_random.integers(2**31))
 
-    def _enter(self, inner: Inner, task: int | None, seed: int, recorded_prompt: str = "") -> str:
-        self._inner, prompt = inner, inner.start(task, seed, recorded_prompt)
+    def _enter(self, inner: Inner, task: int | None, seed: int) -> str:
+        self._inner, prompt = inner, inner.start(task, seed)
         self.hidden, self.tools = inner.hidden, inner.optional("tools", ())
         self.task_split, self.task_source = self._side_of([inner]), source_of(inner.env)
         self.task_text = task_text(inner.env, prompt)

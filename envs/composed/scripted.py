@@ -7,7 +7,7 @@ is then right on one of the tasks that show it, and the candidates alone cannot 
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from spicegym.envs.composed.attempts import Attempt, Problem
@@ -42,12 +42,12 @@ class ScriptedAttempts:
         letter = next(filter(None, map(_unknown, [own, *groups[place].values()])), None)
         rivals = dict.fromkeys(_relettered(rival, letter) for group in nearest for rival in group.values())
         rivals.pop(own)
-        prompt, expert = self._start(number), self._play(None)
+        prompt, expert = self._start(number), play(self._inner, None)
 
         def failures(solutions: Iterable[Solution]) -> Iterator[Attempt]:
             for solution in islice(solutions, _MOST_TRIED):
                 self._start(number)
-                if (attempt := self._play(solution)).reward < expert.reward and not attempt.success:
+                if (attempt := play(self._inner, solution)).reward < expert.reward and not attempt.success:
                     yield attempt
 
         giving_up = (*own[:-1], "I do not know.")
@@ -58,7 +58,7 @@ class ScriptedAttempts:
     @functools.cached_property
     def _is_one_turn(self) -> bool:
         self._start(0)
-        return len(self._play(None).exchange) == 1
+        return len(play(self._inner, None).exchange) == 1
 
     def _grouped(self, numbers: range) -> list[dict[int, Solution]]:
         solutions = {number: self._solution(number) for number in numbers[: self._left_from(numbers.start)]}
@@ -77,7 +77,7 @@ class ScriptedAttempts:
 
     def _solution(self, number: int) -> Solution:
         self._start(number)
-        return (self._inner.expert_action(),) if self._is_one_turn else self._play(None).exchange[::2]
+        return (self._inner.expert_action(),) if self._is_one_turn else play(self._inner, None).exchange[::2]
 
     def _place(self, number: int) -> tuple[int | None, int]:
         return self._inner.place(number, derive_seed("pair", number) >> 32)
@@ -85,15 +85,16 @@ class ScriptedAttempts:
     def _start(self, number: int) -> str:
         return self._inner.start(*self._place(number))
 
-    def _play(self, actions: Solution | None) -> Attempt:
-        """The expert, if there are no `actions`."""
-        outcome = None
-        for action in iter(self._inner.expert_action, None) if actions is None else actions:
-            outcome = self._inner.step(action)
-            if outcome.done or outcome.truncated:
-                break
-        assert outcome is not None
-        return Attempt(tuple(self._inner.exchange), outcome.score, bool(outcome.success))
+
+def play(inner: Inner, actions: Sequence[str] | None) -> Attempt:
+    """The expert, if there are no `actions`."""
+    outcome = None
+    for action in iter(inner.expert_action, None) if actions is None else actions:
+        outcome = inner.step(action)
+        if outcome.done or outcome.truncated:
+            break
+    assert outcome is not None
+    return Attempt(tuple(inner.exchange), outcome.score, bool(outcome.success))
 
 
 def _likeness(solution: Solution) -> tuple[str, list[tuple[int, str]]]:

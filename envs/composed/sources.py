@@ -4,6 +4,7 @@ from spicegym.envs.composed.attempts import Episodes, Problem, recorded_env
 from spicegym.envs.composed.inner import Arguments, Inner
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
+from spicegym.tasks.splits import as_in_format
 
 
 def inner_of(episodes: Episodes, env: EnvSource | None, env_args: Arguments) -> Inner:
@@ -12,7 +13,8 @@ def inner_of(episodes: Episodes, env: EnvSource | None, env_args: Arguments) -> 
         return Inner(env, env_args)
     if (recorded := recorded_env(episodes)) is None:
         raise InputError("Name the environment that these episodes were played on, with env= and env_args=.")
-    return Inner(recorded.source, recorded.arguments | dict(env_args or {}))
+    with as_in_format(recorded.run_format):
+        return Inner(recorded.source, recorded.arguments | dict(env_args or {}))
 
 
 def check_reopened(inner: Inner, problem: Problem, prompt: str) -> None:

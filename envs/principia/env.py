@@ -14,6 +14,7 @@ from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess
 from spicegym.rewards.math.verdict import Verdict
 from spicegym.tasks.sharing import Source
+from spicegym.tasks.splits import run_format
 
 _BOXED = r"Put your final answer in \boxed{}."
 _BRIEF = "Reply with the answer only."
@@ -46,6 +47,7 @@ class PrincipiaMathEnv(TextEnv):
         check_columns(columns, tasks)
         self._level = check_whole("level", 1 if level is None else level, least=LEVELS[0], most=LEVELS[-1])
         self._types = _chosen_types(types)
+        self._keeps_twins = run_format.get() == 1
         self._multi_step = check_flag("multi_step", multi_step)
         self._problems = None if tasks is None else read_problems(tasks, columns, self.split)
         self.num_tasks = None if self._problems is None else len(self._problems)
@@ -55,8 +57,7 @@ class PrincipiaMathEnv(TextEnv):
 
     def begin(self, task: int) -> str:
         if self._problems is None:
-            recorded = self._options.get("recorded_prompt", "")
-            self._problem = generate(task, self._level, self._types, self.split, recorded)
+            self._problem = generate(task, self._level, self._types, self.split, self._keeps_twins)
         else:
             self._problem = self._problems[task]
         self.task_source, self.task_text = self._problem.source, self._problem.question

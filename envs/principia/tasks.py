@@ -28,8 +28,8 @@ KINDS = {
 _SOCRATIC_STEP = re.compile(r"(?m)^([^\n*]+\?) \*\* [^\n]*=(-?[\d.]+)>>[^\n<]*$")
 
 
-def generate(task: int, level: int, types: Sequence[str], split: str, recorded: str = "") -> Problem:
-    """Problem number `task` of one side. `recorded` is the prompt that a stored episode of it has."""
+def generate(task: int, level: int, types: Sequence[str], split: str, keeps_twins: bool = False) -> Problem:
+    """Problem number `task` of one side. Only runs of format 1 train on twins of test problems."""
     kinds = [(name, kind) for name in types for kind in (STARTERS if level == 1 else KINDS)[name]]
     name, kind = kinds[derive_seed("principia", task) % len(kinds)]
 
@@ -41,7 +41,7 @@ def generate(task: int, level: int, types: Sequence[str], split: str, recorded: 
                 yield problem
 
     problem = next(draws(Dice))
-    if split == "train" and has_test_twin(problem, kind) and not recorded.startswith(problem.question):
+    if split == "train" and not keeps_twins and has_test_twin(problem, kind):
         others = draws(WiderDice if level == 1 else Dice)
         problem = next(other for other in others if not has_test_twin(other, kind))
     return replace(problem, type=name, source=kind.__name__.strip("_"))

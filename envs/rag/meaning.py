@@ -10,7 +10,7 @@ from spicegym.llm.entailment import Entailment
 from spicegym.rewards.answers.spans import BOUNDS, HEDGES, SCALES, place_of, words_of
 
 _SURE = 0.9
-_LONGEST_ANSWER = 300
+LONGEST_ANSWER = 300
 _SCALES = SCALES - BOUNDS
 _NEGATIONS = frozenset(("not", "no", "nothing", "none", "unable", "silent", "lack", "insufficient"))
 _ASIDE = re.compile(r"[:;(\n]|[.,] +\w|\b(?:but|except|than)\b")
@@ -22,7 +22,7 @@ _FULL_NAME = re.compile(r"([A-Z][\w.]+)(?: [A-Z][\w.]+)* ((?:(?:de|da|van|von|de
 
 async def means_the_same(model: Entailment, question: str, gold: str, answer: str, passages: str) -> bool:
     """As an answer to the question, each must follow from the other, so neither less nor more is paid."""
-    if len(answer) > _LONGEST_ANSWER or answer.endswith("?"):
+    if len(answer) > LONGEST_ANSWER or answer.endswith("?"):
         return False
     if _exact_words(answer, question) != _exact_words(gold, question):
         return False

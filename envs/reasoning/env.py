@@ -12,7 +12,7 @@ from spicegym.envs.reasoning.library import Problem, shared_library
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.rewards.answers.finding import exact_answer
 from spicegym.seeds import derive_seed
-from spicegym.tasks.splits import cutoff, rank
+from spicegym.tasks.splits import cutoff, rank, run_format
 
 _HOW = "Put your final answer, and nothing else, between <answer> and </answer>."
 _MAX_ANSWER_LENGTH = 100_000
@@ -54,6 +54,7 @@ class ReasoningGymEnv(TextEnv):
         self._library = shared_library(check_choice("sandbox", sandbox, BACKENDS), image)
         self.generators = self._library.names
         self._name = check_choice("generator", generator, self.generators)
+        self._splits_by_content = generator in _REWORDING and run_format.get() > 1
         if generator in _UNSOUND:
             raise InputError(f"{generator} is left out, because {_UNSOUND[generator]}.")
         if refusal := self._library.refusal(self._name, self._config):
@@ -101,7 +102,7 @@ class ReasoningGymEnv(TextEnv):
 
     def _side_of(self, problem: Problem) -> str:
         content = " ".join([*sorted(re.findall(r"\d+", problem.question)), problem.answer])
-        key = content if self._name in _REWORDING else problem.question
+        key = content if self._splits_by_content else problem.question
         return "test" if rank(key) < _TEST_RANKS_END else "train"
 
 

@@ -8,18 +8,21 @@ from typing import Any
 from spicegym.arguments import check_choice, check_columns, check_whole
 from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
+from spicegym.envs.rag.meaning import LONGEST_ANSWER, means_the_same
 from spicegym.envs.reasoning.library import shared_library
 from spicegym.envs.thinking.counting import counter
 from spicegym.envs.thinking.generated import STEPS, bundled
-from spicegym.envs.thinking.grading import by_library, by_rules
+from spicegym.envs.thinking.grading import by_library, by_rules, is_in_words
 from spicegym.envs.thinking.published import read_questions
 from spicegym.errors import InputError, require_extra
+from spicegym.llm.entailment import DEFAULT, Entailment, EntailmentSource, load_entailment
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Model
 from spicegym.rewards import thinking
 from spicegym.rewards.judges.asking import says_yes
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 _log = logging.getLogger("spicegym")
 _INSTRUCTION = r"Put your final answer in \boxed{}."
@@ -50,6 +53,7 @@ class OptimalThinkingEnv(TextEnv):
         tokenizer: Source | None = None,
         instruction: str = _INSTRUCTION,
         judge: ModelSource | None = None,
+        entailment: EntailmentSource = DEFAULT,
         sandbox: str = "auto",
         image: str | None = None,
         **base: Any,
@@ -66,7 +70,9 @@ class OptimalThinkingEnv(TextEnv):
         self._instruction, self._tokens_in = instruction, counter(tokenizer)
         self._counted_by = "estimated" if tokenizer is None else "tokenized"
         self._questions = (
-            bundled(self.split, level) if tasks is None else read_questions(tasks, columns, self.split)
+            bundled(self.split, level, keeps_twins=run_format.get() == 1)
+            if tasks is None
+            else read_questions(tasks, columns, self.split)
         )
         self.num_tasks = len(self._questions)
         check_choice("sandbox", sandbox, BACKENDS)
@@ -75,13 +81,17 @@ class OptimalThinkingEnv(TextEnv):
             require_extra("reasoning-gym", "Scoring the puzzles of the hard half", "reasoning_gym")
         self._library = shared_library(sandbox, image) if has_puzzles else None
         self._judge = None if judge is None else load_shared(judge)
-        self._is_bundled, self._level = tasks is None, level
+        in_words = [question for question in self._questions if is_in_words(question)]
+        if judge is None and run_format.get() > 1 and any(len(q.answer) > LONGEST_ANSWER for q in in_words):
+            raise InputError(
+                f"{tasks} has answers of a paragraph, which only a judge can compare. Name one with judge=."
+            )
+        self._entailment = load_entailment(entailment) if in_words and judge is None else None
+        self._is_bundled = tasks is None
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0), "judged_reward": judge is not None}
 
     def begin(self, task: int) -> str:
-        self._question, recorded = self._questions[task], self._options.get("recorded_prompt")
-        if self._is_bundled and recorded and not recorded.startswith(self._question.text):
-            self._question = bundled(self.split, self._level, keeps_twins=True)[task]
+        self._question = self._questions[task]
         self.task_source, self.task_text = self._question.template, self._question.text
         self.hidden = self._question.answer
         return f"{self._question.text} {self._instruction}".rstrip()
@@ -96,6 +106,8 @@ class OptimalThinkingEnv(TextEnv):
             return self._outcome(action, bool(right), "rules")
         if self._judge:
             return self._referred(self._judge, action, answer)
+        if self._entailment and is_in_words(question):
+            return self._read(self._entailment, action, answer)
         if not self._is_bundled:
             _warn_once()
         return self._outcome(action, False, "nobody")
@@ -119,6 +131,10 @@ class OptimalThinkingEnv(TextEnv):
         return self._outcome(
             action, await says_yes(judge, seed, _IS_SAME, {"submitted": answer}, **given), "judge"
         )
+
+    async def _read(self, model: Entailment, action: str, answer: str) -> Outcome:
+        right = await means_the_same(model, self._question.text, self.hidden, answer, passages="")
+        return self._outcome(action, right, "entailment")
 
     def _outcome(self, action: str, right: bool, decided_by: str) -> Outcome:
         question = self._question

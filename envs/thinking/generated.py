@@ -25,7 +25,7 @@ Step = tuple[str, int]
 def bundled(split: str, level: int, keeps_twins: bool = False) -> Sequence[Question]:
     """Easy and hard questions take turns. No training question has the numbers and answer of a test one.
 
-    `keeps_twins` gives the training list that episodes stored by release 0.1 were played on.
+    `keeps_twins` gives the training list that runs of format 1 go on with.
     """
     if split == "all":
         return [*bundled("train", level, keeps_twins), *bundled("test", level)]

@@ -4,17 +4,27 @@ import functools
 import pickle
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from spicegym.envs.reasoning.library import Library, Problem
 from spicegym.envs.thinking.question import Question
+from spicegym.rewards.answers.choices import listed_choice
 from spicegym.rewards.answers.finding import exact_answer
 from spicegym.rewards.answers.question import make_question
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess
 from spicegym.text import as_number
 
 _LATEX_ESCAPE = re.compile(r"\\([# ])")
+_LOGIC, _VALID = "propositional_logic", 0.25
+"""Its scorer gives a valid conclusion at least this."""
 _PLAIN_NUMBER = re.compile(r"[-+]?\d[\d,.]*")
+
+
+def is_in_words(question: Question) -> bool:
+    """Whether its answer could be put in other words, as no number, option or puzzle's can."""
+    is_open = question.part != "math" and not question.puzzle and as_number(question.answer) is None
+    return is_open and not listed_choice(question.text, question.answer)
 
 
 def by_rules(question: Question, reply: str) -> tuple[bool | None, str]:
@@ -31,15 +41,13 @@ def by_library(library: Library, question: Question, reply: str) -> bool | None:
     """None if the library's scorer does not even accept the reference, as when JSON has lost its types."""
     assert question.puzzle is not None
     name = question.puzzle["source_dataset"]
-    # Written here from plain data, and opened only in the sandbox.
-    entry = pickle.dumps({"question": question.text, "answer": question.answer, "metadata": question.puzzle})
-    problem = Problem(question.text, question.answer, entry.hex())
+    problem = _problem(question)
     if not _accepts_reference(library, name, problem):
         return None
     answer = _LATEX_ESCAPE.sub(r"\1", exact_answer(reply)).strip()
-    if not 0 < len(answer) <= MAX_ANSWER_LENGTH or _repeats_a_premise(answer, question):
+    if not 0 < len(answer) <= MAX_ANSWER_LENGTH or library.score(name, "{}", problem, answer) != 1:
         return False
-    return library.score(name, "{}", problem, answer) == 1
+    return name != _LOGIC or not _restates_premises(library, question, answer)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,13 +55,24 @@ def _accepts_reference(library: Library, name: str, problem: Problem) -> bool:
     return name in library.names and library.score(name, "{}", problem, problem.answer) == 1
 
 
-def _repeats_a_premise(answer: str, question: Question) -> bool:
-    """propositional_logic's scorer would pay for it."""
+def _restates_premises(library: Library, question: Question, answer: str) -> bool:
+    """propositional_logic's scorer pays whatever follows, even from one premise, or by joining two."""
     puzzle: Mapping[str, Any] = question.puzzle or {}
-    bare = functools.partial(re.sub, r"[\s()]", "")
-    return bare(answer) != bare(question.answer) and bare(answer) in map(
-        bare, map(str, puzzle.get("premises") or ())
-    )
+
+    def follows(premise: str, conclusion: str) -> bool:
+        problem = _problem(replace(question, puzzle={**puzzle, "premises": [premise]}))
+        return library.score(_LOGIC, "{}", problem, conclusion) >= _VALID
+
+    if follows(answer, question.answer) and follows(question.answer, answer):
+        return False
+    premises = list(map(str, puzzle["premises"]))
+    return any(follows(p, answer) for p in premises) or sum(follows(answer, p) for p in premises) > 1
+
+
+def _problem(question: Question) -> Problem:
+    # Written here from plain data, and opened only in the sandbox.
+    entry = pickle.dumps({"question": question.text, "answer": question.answer, "metadata": question.puzzle})
+    return Problem(question.text, question.answer, entry.hex())
 
 
 def _is_plain(answer: str) -> bool:

@@ -1,16 +1,13 @@
 import re
 from collections import Counter
-from functools import partial
 from itertools import cycle, product
 
-import gymnasium as gym
 import pytest
 
 from spicegym import Episode, InputError, Turn
 from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate
 from spicegym.envs.composed.aggregate import AggregateEnv
-from spicegym.envs.thinking.generated import bundled
 from spicegym.model import Model, Reply, Usage
 from support import Even, Letters, Plain
 
@@ -94,22 +91,6 @@ def test_no_rule_about_the_candidates_alone_beats_one_in_three_by_much(size):
         for (name, merit), best in product(merits.items(), (min, max)):
             wins[name, best] += best(shown, key=merit) == env.expert_action()
     assert max(wins.values()) < 0.42 * 240
-
-
-@pytest.mark.parametrize("name", ["Principia-Math-v0", "OptimalThinking-v0"])
-def test_recorded_tasks_that_have_left_the_training_side_still_open(name, monkeypatch):
-    with monkeypatch.context() as before:
-        before.setattr("spicegym.envs.principia.tasks.has_test_twin", lambda *_: False)
-        before.setattr("spicegym.envs.thinking.env.bundled", partial(bundled, keeps_twins=True))
-        with Runner(name, "expert") as runner:
-            played = runner.collect(20, 2)
-    today = gym.make(name)
-    prompts = [group[0].turns[0].observation for group in played]
-    options = [{"task": group[0].task} for group in played]
-    assert prompts != [today.reset(options=each)[0] for each in options]
-    env = AggregateEnv(env=name, episodes=played, candidates=2)
-    for task in range(env.num_tasks):
-        assert env.step(candidates(env.reset(options={"task": task})[0])[0])[4]["success"]
 
 
 def test_a_masked_pool_shows_nothing_and_a_live_one_branches():

@@ -129,7 +129,7 @@ def test_the_published_rows_are_graded_by_their_kind(tmp_path):
         published("Halve $\\frac{1}{2}$.", "\\frac{1}{4}", "overthinking-math"),
         published("Find $2^{10} - 1$.", "1023", "underthinking-math"),
     ]
-    env = gym.make(ID, tasks=saved(tmp_path, *rows))
+    env = gym.make(ID, tasks=saved(tmp_path, *rows), entailment=lambda *texts: "air" not in str(texts))
     right = ["A spider has 8 legs.", r"\boxed{B}", r"\boxed{\text{carbon dioxide}}", "0.25", "1,023"]
     wrong = ["6", r"\boxed{Salt}", "", "0.5", r"\boxed{2^{10} - 1}"]
     infos = [play(env, task, reply)[1] for task, reply in enumerate(right)]
@@ -142,7 +142,13 @@ def test_the_published_rows_are_graded_by_their_kind(tmp_path):
     assert [play(env, task, reply)[1]["decided_by"] for task, reply in enumerate(wrong)] == ["rules"] * 5
     assert not any(play(env, task, reply)[0] for task, reply in enumerate(wrong))
     assert play(env, 1, "Answer: iron")[1]["success"] and not play(env, 1, r"\boxed{A or B}")[0]
-    assert play(env, 2, "CO2")[1]["undecided"]
+    assert play(env, 2, "Carbonic gas")[1].items() >= {"success": True, "decided_by": "entailment"}.items()
+    assert not play(env, 2, "Thin air")[0]
+
+
+def test_answers_of_a_paragraph_need_a_judge(tmp_path):
+    with pytest.raises(InputError, match="judge="):
+        gym.make(ID, tasks=saved(tmp_path, published("Why is the sky blue?", "Air scatters light. " * 20)))
 
 
 def test_puzzles_are_scored_by_their_library_in_the_sandbox(tmp_path):
@@ -159,6 +165,9 @@ def test_puzzles_are_scored_by_their_library_in_the_sandbox(tmp_path):
     env = gym.make(ID, tasks=saved(tmp_path, *rows))
     replies = [(0, "6*4*1*1"), (1, "P ∧ Q"), (2, r"\#A\ B\#"), (0, "1*2*3*4"), (1, "P → Q")]
     assert [play(env, task, rf"\boxed{{{text}}}")[0] for task, text in replies] == [1, 1, 1, 0, 0]
+    for restated in ("¬P ∨ Q", "R ∧ P", "(P → Q) ∧ (P ∧ R)"):
+        assert not play(env, 1, rf"\boxed{{{restated}}}")[0]
+    assert play(env, 1, r"\boxed{R ∧ Q}")[0] == 1
     # Without its numbers the scorer would fail every answer.
     assert play(env, 3, "{}")[1].items() >= {"success": True, "decided_by": "rules"}.items()
 
