@@ -25,6 +25,8 @@ VARIANTS = [
     ("Shop-v0", {"level": 3}),
 ]
 CASES = [(env_id, needed | SMALL_MODELS.get(env_id, {})) for env_id, needed in EVERY_ID.items()] + VARIANTS
+NO_EXPERT = {"Chat-v0"}
+IN_PLACE_OF_A_FILE = {"Mix-v0": {"envs": "Nothing-v0"}, "ReasoningGym-v0": {"generator": "nothing"}}
 JUNK = ["", " \n", "漢字 🙂 \x00 \ud800", "\\boxed{", "{" * 5000, "Answer:", "9" * 5000, "x" * 1_000_001]
 
 
@@ -38,7 +40,7 @@ def case(request, monkeypatch):
 
 @pytest.fixture
 def make(case):
-    return lambda **more: gym.make(case[0], **case[1], **more)
+    return lambda **more: gym.make(case[0], **case[1] | more)
 
 
 def finish(env, policy):
@@ -49,7 +51,12 @@ def finish(env, policy):
 
 
 def expert(env):
-    return env.unwrapped.expert_action()
+    return "I am not sure." if env.unwrapped.spec.id in NO_EXPERT else env.unwrapped.expert_action()
+
+
+def seeds(env):
+    """Fewer where each reply is read by a model."""
+    return range(3 if env.unwrapped.metadata.get("judged_reward") else 25)
 
 
 def total(steps):
@@ -57,6 +64,8 @@ def total(steps):
 
 
 def some_tasks(env):
+    if env.unwrapped.metadata.get("needs_extra") == "reasoning-gym":
+        return range(15)  # Each draw is a job in the sandbox.
     return range(min(env.unwrapped.num_tasks or 200, 400))
 
 
@@ -91,11 +100,11 @@ def test_stock_wrappers_work(make):
 
 def test_expert_succeeds_and_steps_sum_to_the_score(make):
     stepwise, at_end = make(), make(step_rewards=False)
-    for seed in range(25):
+    for seed in seeds(stepwise):
         stepwise.reset(seed=seed)
         at_end.reset(seed=seed)
         steps, late = finish(stepwise, expert), finish(at_end, expert)
-        assert steps[-1][4]["success"] is True
+        assert steps[-1][4]["success"] is (stepwise.spec.id not in NO_EXPERT)
         assert total(steps) == pytest.approx(late[-1][1])
         assert not any(step[1] for step in late[:-1])
 
@@ -111,7 +120,7 @@ def test_any_string_gets_feedback_and_earns_nothing(make, action):
 
 def test_echoing_the_prompt_does_not_succeed(make):
     env = make()
-    for seed in range(25):
+    for seed in seeds(env):
         prompt, _ = env.reset(seed=seed)
         assert not finish(env, lambda _, prompt=prompt: prompt)[-1][4]["success"]
 
@@ -150,7 +159,7 @@ def test_the_sides_share_no_task(make):
 
 def test_the_hidden_text_is_not_shown(make):
     env = make()
-    for seed in range(25):
+    for seed in seeds(env):
         prompt, info = env.reset(seed=seed)
         hidden = env.unwrapped.hidden
         steps = finish(env, lambda _: "")
@@ -186,7 +195,9 @@ def test_step_works_inside_a_running_loop_and_equals_astep(make):
 
 
 @pytest.mark.parametrize("bad", [{"split": "tset"}, {"max_turns": 0}, {"tasks": "no/such/file.jsonl"}])
-def test_bad_arguments_are_input_errors(make, bad):
+def test_bad_arguments_are_input_errors(case, make, bad):
+    if "tasks" in bad:
+        bad = IN_PLACE_OF_A_FILE.get(case[0], bad)
     with pytest.raises(spicegym.InputError):
         make(**bad)
 
