@@ -13,11 +13,14 @@ _TYPICAL = """<html><body style="margin:0;background:#f3f4f6;font:18px sans-seri
 _CARDS = '<div style="flex:1;padding:24px;background:#fff"><h2>Our services</h2>Read more.</div>' * 3
 
 
+def pasted_page(request: str) -> str:
+    return f"<html><body>{escape(request)}</body></html>"
+
+
 def blind_pages(request: str) -> dict[str, str]:
-    pasted = escape(request)
     return {
         "a page of one colour": '<html><body style="background:#cde"></body></html>',
         "a typical page": _TYPICAL.format(title="Company", text="We are here to help you.", cards=_CARDS),
-        "the request as the page": f"<html><body>{pasted}</body></html>",
-        "the request in a typical page": _TYPICAL.format(title="Company", text=pasted, cards=_CARDS),
+        "the request as the page": pasted_page(request),
+        "the request in a typical page": _TYPICAL.format(title="Company", text=escape(request), cards=_CARDS),
     }

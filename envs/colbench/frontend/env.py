@@ -13,7 +13,7 @@ from spicegym.arguments import check_choice, check_columns, check_number, check_
 from spicegym.concurrency import run_sync
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.colbench.frontend import assets
-from spicegym.envs.colbench.frontend.cheats import blind_pages
+from spicegym.envs.colbench.frontend.cheats import blind_pages, pasted_page
 from spicegym.envs.colbench.frontend.chromium import find_chromium
 from spicegym.envs.colbench.frontend.collaborator import RuleBasedClient, models_reply
 from spicegym.envs.colbench.frontend.differences import differences
@@ -177,7 +177,8 @@ class ColBenchFrontendEnv(TextEnv):
             earned = 1.0
             if page.png != wanted.png:
                 others = [decoy for decoy in await self._draw_decoys() if decoy.png != wanted.png]
-                earned = await score(page, wanted, others[:DECOYS], self._task.request, self._embedder)
+                pasted = await self._draw_ours(pasted_page(self._task.request), "The request")
+                earned = await score(page, wanted, others[:DECOYS], pasted, self._embedder)
         return {"similarity": earned, "look": look, "cosine": cosine, "blank_cosine": floor}
 
     async def _draw_decoys(self) -> list[Page]:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spicegym.envs.colbench.frontend.page import Page
-from spicegym.text import keys
 
 if TYPE_CHECKING:
     from spicegym.envs.colbench.frontend.embedding import Embedder
@@ -18,18 +17,20 @@ _OTHER_COLOUR = 48
 """The distance in RGB at which two colours have nothing in common."""
 
 
-async def score(page: Page, wanted: Page, decoys: Sequence[Page], request: str, eye: "Embedder") -> float:
+async def score(page: Page, wanted: Page, decoys: Sequence[Page], pasted: Page, eye: "Embedder") -> float:
     """From 0 to 1, for look, colours and words together.
 
-    Any web page is much like any other, so in each only the lead over the likest decoy counts.
+    Any web page is much like any other, so in each only the lead over the likest decoy counts. Nor does a
+    likeness that the request has, `pasted` on a page.
     """
-    given = frozenset(keys(request))
 
     async def likeness(first: Page, second: Page) -> NDArray[np.float64]:
         look = await eye.cosine(first, second)
-        return np.array([look, _shared_colours(first, second), _shared_words(first, second, given)])
+        return np.array([look, _shared_colours(first, second), _shared_words(first, second, pasted.words)])
 
-    floor = np.max([await likeness(page, decoy) for decoy in decoys], axis=0)
+    floor = np.max(
+        [await likeness(pasted, wanted), *[await likeness(page, decoy) for decoy in decoys]], axis=0
+    )
     lead, most = [np.maximum(await likeness(each, wanted) - floor, 0).sum() for each in (page, wanted)]
     return min(float(lead / most), 1.0) if most else 0.0
 

@@ -79,6 +79,12 @@ def test_pages_that_ignore_the_task_earn_nothing_and_honest_attempts_do():
     assert len(earned) == 5 and all(np.mean(rewards) < 0.05 for rewards in earned.values()), earned
 
 
+def test_the_request_earns_nothing_even_where_the_reference_is_as_bare(start):
+    env = start("<html><body>Closed today.</body></html>")
+    assert env.step("<html><body>A shop's page.</body></html>")[1] == 0
+    assert env.step("<html><body>Closed</body></html>")[1] > 0
+
+
 def test_a_files_other_pages_are_the_measure_so_its_common_template_earns_nothing(tmp_path):
     pages = [WANTED.replace("Otter", name) for name in ("Otter", "Heron", "Finch")]
     file = tmp_path / "tasks.jsonl"
