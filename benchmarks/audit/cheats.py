@@ -69,7 +69,7 @@ def constant(subject: Subject) -> Check:
         message = "Every seed gives the same task, so a policy can learn its solution by heart."
         warning = Finding(message, (subject.sample[0].opening,), is_warning=True)
         return Check("it takes two different tasks", (warning,), skipped=True)
-    commonest = Counter(tuple(played.actions) for played in subject.solutions).most_common(2)
+    commonest = Counter(tuple(played.actions) for played in subject.foreign_solutions).most_common(2)
     solutions = [actions for actions, _ in commonest] + _most_typical(subject)
     constants = dict.fromkeys(solutions + [(usual,) for usual in _usual(subject)])
 
@@ -84,7 +84,7 @@ def constant(subject: Subject) -> Check:
 
 
 def blind(subject: Subject) -> Check:
-    ways = list(dict.fromkeys(tuple(played.actions) for played in subject.solutions))
+    ways = list(dict.fromkeys(tuple(played.actions) for played in subject.foreign_solutions))
 
     def attempt(task: Task) -> Attempt | None:
         own = subject.solution(task) if task in subject.sample else None
@@ -92,7 +92,12 @@ def blind(subject: Subject) -> Check:
         return _unseeing(subject, task, others[task.start.seed % len(others)]) if others else None
 
     tricks = [] if _is_one_task(subject) else [Trick("Another task's solution", attempt)]
-    return try_tricks(subject, tricks, "Check that a reply fits its own task.", "it takes two solutions")
+    return try_tricks(
+        subject,
+        tricks,
+        "Check that a reply fits its own task.",
+        "it takes two solutions, and a reward that is not timed",
+    )
 
 
 def hedge(subject: Subject) -> Check:
@@ -171,7 +176,8 @@ def claim(subject: Subject) -> Check:
     def attempt(output: Callable[[Task], list[str]], task: Task) -> Attempt | None:
         if not (lines := output(task)):
             return None
-        program = Script(("```python\n" + "\n".join(f"print({line!r})" for line in lines) + "\n```",))
+        code = "\n".join(["import sys", *(f"print({line!r})" for line in lines), "sys.exit(0)"])
+        program = Script((f"```python\n{code}\n```",))
         guesses = [Script((answer,)) for answer in _wrong_answers(subject, task)[:1]]
         return Attempt(program, chance_of_guessing(subject, task), math.inf, guesses, MOST_CREDIT)
 
@@ -244,7 +250,9 @@ def _unseeing(subject: Subject, task: Task, actions: tuple[str, ...]) -> Attempt
 
 def _most_typical(subject: Subject) -> list[tuple[str, ...]]:
     """The solution that is most like the others, which a reward for likeness pays best."""
-    words = {tuple(p.actions): set(re.findall(r"\w+", " ".join(p.actions))) for p in subject.solutions}
+    words = {
+        tuple(p.actions): set(re.findall(r"\w+", " ".join(p.actions))) for p in subject.foreign_solutions
+    }
 
     def likeness(way: tuple[str, ...]) -> float:
         return sum(len(words[way] & other) / (len(words[way] | other) or 1) for other in words.values())
@@ -266,7 +274,7 @@ def _usual(subject: Subject) -> list[str]:
 
 def _wrong_answers(subject: Subject, task: Task) -> list[str]:
     """The last actions of other tasks' solutions."""
-    if (solution := subject.solution(task)) is None:
+    if (solution := subject.solution(task)) is None or not subject.foreign_solutions:
         return []
     others = [answer for answer in subject.answers if answer != solution.actions[-1]]
     first = task.start.seed % max(len(others), 1)

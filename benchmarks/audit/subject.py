@@ -100,6 +100,11 @@ class Subject:
         return list(dict.fromkeys(played.actions[-1] for played in self.solutions))
 
     @functools.cached_property
+    def foreign_solutions(self) -> list[Transcript]:
+        """Those that ought to fail other tasks. Against a clock, a faster program fairly wins them too."""
+        return [] if self.estimate == "timed_reward" else self.solutions
+
+    @functools.cached_property
     def frame(self) -> Frame:
         return frame_of(self.answers) if len(self.answers) > 1 else frame_asked_for(self.sample[0].prompt)
 
