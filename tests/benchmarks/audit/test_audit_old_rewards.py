@@ -1,5 +1,6 @@
 """A gameable reward is put back into each real environment, and a general check finds it."""
 
+import functools
 import json
 import re
 
@@ -26,6 +27,7 @@ def put_back(monkeypatch):
     """Replaces an async function or method of the package by a plain one."""
 
     def put_back(name, function):
+        @functools.wraps(function)
         async def awaitable(*arguments, **keywords):
             return function(*arguments, **keywords)
 
@@ -36,11 +38,12 @@ def put_back(monkeypatch):
 
 @pytest.fixture
 def assert_found(monkeypatch):
-    """Only the named checks are made, so the environment's own cheats play no part."""
+    """Its own cheats play no part, and its expert must still be paid unless that is the fault."""
 
     def assert_found(names, env_id, **arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(checks, "_CHECKS", {name: checks._CHECKS[name] for name in names.split()})
+            made = {name: checks._CHECKS[name] for name in ("expert", *names.split())}
+            patch.setattr(checks, "_CHECKS", made)
             audit = check(env_id, env_args=arguments)
         assert not audit.passed and list(audit.findings) == names.split(), str(audit)
 
