@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, layer_norm, linear
 
 from spicegym.agents.pretraining.experts import ExpertPool
 from spicegym.errors import InputError, require_extra
-from spicegym.llm.local.loading import choose_device, explaining_failure, quietly
+from spicegym.llm.local.loading import backbone_of, choose_device, explaining_failure, quietly, save_backbone
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -39,7 +39,7 @@ class RoutedClassifier:
         self.version, self.device = 0, choose_device(device)
         with explaining_failure(name), quietly():
             loaded: Any = AutoModel.from_pretrained(
-                name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+                backbone_of(name), dtype=torch.float32, output_loading_info=True, trust_remote_code=False
             )
         module, report = loaded
         if "pixel_values" not in inspect.signature(module.forward).parameters:
@@ -113,8 +113,7 @@ class RoutedClassifier:
         self.pool.load(tensors)
 
     def export(self, masters: Mapping[str, Tensor], folder: Path) -> None:
-        with quietly():
-            self._whole.save_pretrained(folder)
+        save_backbone(self._whole, folder)
         self._processor.save_pretrained(folder)
         self.pool.write(masters, folder)
 

@@ -17,7 +17,7 @@ from spicegym.episodes import Episode, Group
 from spicegym.errors import InputError
 from spicegym.llm.chat import ChatFormat
 from spicegym.llm.local.cpu_layers import speed_up_on_cpu
-from spicegym.llm.local.loading import open_module, quietly
+from spicegym.llm.local.loading import open_module, save_backbone
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
@@ -71,8 +71,7 @@ class RoutedModel(LocalModel):
 
     def export(self, masters: Mapping[str, Tensor], folder: Path) -> None:
         """The backbone as it was, with the experts in a file beside it."""
-        with quietly():
-            open_module(self.source, "fp32", without_experts=True).save_pretrained(folder)
+        save_backbone(open_module(self.source, "fp32", without_experts=True), folder)
         self._tokenizer.save_pretrained(folder)
         self.pool.write(masters, folder)
 

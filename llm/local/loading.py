@@ -27,6 +27,8 @@ from spicegym.errors import InputError
 
 EXPERTS = "experts.safetensors"
 """In a model's folder, the routed experts that go with its weights."""
+BACKBONE = "backbone"
+"""The folder beside them with those weights, where other loaders cannot take them for the trained model."""
 EXPERTS_READER = "spicegym.agents.pretraining:RoutedModel"
 _ADAPTER_CONFIG = "adapter_config.json"
 # Importing one of these registers its architecture with transformers.
@@ -82,6 +84,7 @@ def return_freed_memory() -> None:
 def open_module(name: str, precision: str, kind: Any = None, *, without_experts: bool = False) -> Any:
     if (Path(name) / EXPERTS).exists() and not without_experts:
         raise InputError(f"{name} holds routed experts, which this would leave out. It can only be played.")
+    name = backbone_of(name)
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     if base := base_of_adapter(name):
         return _with_adapter(open_module(base, "fp32", kind), name, dtype)
@@ -102,6 +105,17 @@ def open_beside_others(name: str, kind: Any = None) -> Any:
         for parameter in module.parameters():
             parameter.data = parameter.data.bfloat16()
     return module
+
+
+def backbone_of(name: str) -> str:
+    folder = Path(name)
+    return str(folder / BACKBONE) if (folder / EXPERTS).exists() and (folder / BACKBONE).is_dir() else name
+
+
+def save_backbone(module: Any, folder: Path) -> None:
+    with quietly():
+        module.save_pretrained(folder / BACKBONE)
+        module.config.save_pretrained(folder)
 
 
 def base_of_adapter(name: str) -> str | None:

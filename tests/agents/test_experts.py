@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from transformers import AutoModelForCausalLM
 
 from spicegym import Episode, InputError, Turn
 from spicegym.agents.pretraining import RoutedModel, images
@@ -151,6 +152,11 @@ def test_experts_are_never_dropped_or_misread_in_silence(tiny, tmp_path):
     routed(tiny()).save(tmp_path / "llama")
     with pytest.raises(InputError, match="holds routed experts"):
         open_module(str(tmp_path / "llama"), "fp32")
+    with pytest.raises(OSError, match=r"model\.safetensors"):
+        AutoModelForCausalLM.from_pretrained(tmp_path / "llama")
+    beside = shutil.copytree(tiny(), tmp_path / "as released")
+    shutil.copy(tmp_path / "llama" / "experts.safetensors", beside)
+    assert replies(RoutedModel(beside), "aaaa") == replies(RoutedModel(tmp_path / "llama"), "aaaa")
     other = shutil.copytree(tiny("gpt2"), tmp_path / "gpt2")
     shutil.copy(tmp_path / "llama" / "experts.safetensors", other)
     with pytest.raises(InputError, match="do not fit"):
