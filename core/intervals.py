@@ -18,7 +18,7 @@ _Z = 1.959963984540054
 _ROUNDING = 1e-9
 """What summing an episode's step rewards may add to its score."""
 _SIGN_FLIPS = 20_000
-_DOUBT_FADES = 6
+_DOUBT_FADES, _TAIL_PRIOR = 6, 4
 """Chosen on simulated runs, with another seed than the one that measures coverage."""
 
 
@@ -65,14 +65,20 @@ def unbounded_interval(values: Sequence[float], clusters: Sequence[Hashable]) ->
     if groups == 1:
         return -math.inf, math.inf
     skew = sum((error / spread) ** 3 for error in errors) / 3 if spread else 0.0
+    error = spread * math.sqrt(groups / (groups - 1))
 
-    def bound(quantile: float) -> float:
+    def bound(quantile: float, skew: float) -> float:
         if abs(skew) > _ROUNDING:
             quantile = (math.cbrt(1 + 3 * skew * (quantile - skew / 2)) - 1) / skew
-        return mean - quantile * spread * math.sqrt(groups / (groups - 1))
+        return mean - quantile * error
 
     quantile = _student(groups - 1)
-    return bound(quantile), bound(-quantile)
+    low, high = bound(quantile, skew), bound(-quantile, skew)
+    if min(values) > 0:
+        # A few values seldom show their tail, so the skew leans towards that of a log-normal of this spread.
+        usual = error / mean + groups * (error / mean) ** 3 / 3
+        high = max(high, bound(-quantile, skew + max(usual - skew, 0) * _TAIL_PRIOR / (groups + _TAIL_PRIOR)))
+    return low, high
 
 
 def difference_interval(

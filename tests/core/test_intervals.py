@@ -17,6 +17,7 @@ shares = st.integers(0, 20).map(lambda n: n / 20)
         "Success, 10 tasks × 8, correlation 0.4",
         "Partial credit, 16 tasks",
         "Rewards of either sign, 20 tasks × 4",
+        "Log-normal tokens, 8 tasks",
         "Paired difference, 32 tasks",
     ],
 )
