@@ -26,6 +26,8 @@ from spicegym.runs import CONFIG
 
 _MATHS, _TASKS, _POOL, _TOKENS = "Principia-Math-v0", 300, 4, 24
 _PLAIN = f"temperature=1 max_new_tokens={_TOKENS}"
+_RANKER = "reward_model=cross-encoder/ms-marco-MiniLM-L6-v2"
+"""It ranks search results, and stands in for a reward model."""
 CONTROLS = {
     "dpo-semi-online": ("dpo", "sync_every=5"),
     "dpo-offline": ("dpo", "sync_every=0"),
@@ -45,7 +47,7 @@ class Bench:
 
     def run(self, name: str) -> Path:
         if name not in CONTROLS:
-            return finish(self.folder / name, "train", name)
+            return finish(self.folder / name, "train", name, settings=[_RANKER] * (name == "hero"))
         recipe, changes = CONTROLS[name]
         # The method's own file keeps the defaults that it took for the default model.
         source = recipe if recipe == "grpo" else str(self.run(recipe) / CONFIG)

@@ -18,7 +18,7 @@ DEFAULT_ENV = SHORT_MATHS
 
 
 class Settings(grpo.Settings):
-    reward_model: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    reward_model: str = ""
     alpha: float = 0.1
     beta: float = 0.1
     min_weight: float = 0.5
@@ -29,6 +29,11 @@ class Settings(grpo.Settings):
     def _keep_the_bands(self) -> "Settings":
         if self.normalise_advantages or self.pass_k > 1:
             raise InputError("normalise_advantages and pass_k would undo HERO's bands. Leave them out.")
+        if not self.reward_model:
+            raise InputError(
+                "hero needs a reward model, which alone orders a group that is all wrong. Pass "
+                "--set reward_model=NAME: a sequence classifier that scores replies, or file.py:function."
+            )
         return self
 
 

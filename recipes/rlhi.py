@@ -5,17 +5,20 @@ reads the persona ranks new replies. `personas=shuffled` is the control.
 """
 
 import re
+from collections.abc import Mapping
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from spicegym.agents.curation.work import Record, Rejected
+from spicegym.concurrency import run_sync
 from spicegym.episodes import Group, Turn
 from spicegym.errors import InputError
 from spicegym.recipes.funnel import FILES, CuratingSettings, Funnel
 from spicegym.recipes.training import Training
 from spicegym.rewards.thoughts import without_thinking
+from spicegym.tasks.splits import run_format
 
 ENV = DEFAULT_ENV = "Chat-v0"
 _ANSWERS_THE_FEEDBACK = re.compile(
@@ -41,6 +44,14 @@ class Settings(CuratingSettings):
     max_length_ratio: float = Field(3.0, ge=1)
 
 
+def check_arguments(arguments: Mapping[str, Any]) -> None:
+    if "tasks" in arguments and not arguments.get("reward_model") and run_format.get() > 1:
+        raise InputError(
+            "On a log of yours, rlhi needs a reward model that knows a good reply from a relevant one. Pass "
+            "--arg reward_model=NAME: a sequence classifier that scores replies, or file.py:function."
+        )
+
+
 def run(training: Training, settings: Settings) -> None:
     funnel = Funnel(training, settings)
     training.evaluate("before")
@@ -51,7 +62,7 @@ def run(training: Training, settings: Settings) -> None:
     personas = {own[0].task: donor[0].info["persona"] for own, donor in zip(groups, donors, strict=True)}
 
     def select(group: Group, record: Record) -> Group:
-        exchange, info = funnel.env.exchanges[group[0].task], group[0].info
+        exchange, info = run_sync(funnel.env.exchange_at(group[0].task)), group[0].info
         if flaw := next((episode.info["flaw"] for episode in group if episode.info["flaw"]), ""):
             raise Rejected("malformed", flaw)
         record["method"] = "rewrite" if info["is_feedback"] else "reward"

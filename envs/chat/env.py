@@ -8,7 +8,8 @@ from typing import Any
 
 from spicegym.arguments import check_columns, check_flag
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.chat.exchanges import read_exchanges
+from spicegym.envs.chat.exchanges import Exchange, read_exchanges
+from spicegym.envs.chat.privacy import Masker
 from spicegym.envs.chat.relevance import Relevance
 from spicegym.envs.chat.simulated import Taste, simulated_exchanges
 from spicegym.envs.chat.users import notes_on
@@ -22,6 +23,7 @@ from spicegym.llm.scorers import Scorer, ScorerSource, load_scorer
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 _ON_REWRITING = "(If I ask for a change, give the whole reply again, and do not mention the change.)"
 _shared_scorer = functools.lru_cache(maxsize=2)(load_scorer)
@@ -46,11 +48,15 @@ class ChatEnv(TextEnv):
         writer: ModelSource | None = None,
         reward_model: ScorerSource | None = None,
         persona: bool = True,
+        mask: bool = True,
         **base: Any,
     ) -> None:
         super().__init__(split=default_split(split, tasks), **base)
         check_columns(columns, tasks)
         self._shows_persona = check_flag("persona", persona)
+        # A run of format 1 goes on with the prompts that it began with.
+        masks = check_flag("mask", mask) and tasks is not None and run_format.get() > 1
+        self._masker = Masker() if masks else None
         if tasks is None:
             self.exchanges = simulated_exchanges(self.split)
         else:
@@ -66,9 +72,13 @@ class ChatEnv(TextEnv):
             else load_scorer(reward_model)
         )
 
+    async def exchange_at(self, task: int) -> Exchange:
+        return await self._masker.exchange(self.exchanges[task]) if self._masker else self.exchanges[task]
+
     async def begin(self, task: int) -> str:
-        self._exchange = exchange = self.exchanges[task]
-        self.task_source, self.task_text = f"user {exchange.user}", f"{exchange.context('')} {exchange.reply}"
+        logged = self.exchanges[task]
+        self.task_source, self.task_text = f"user {logged.user}", f"{logged.context('')} {logged.reply}"
+        self._exchange = exchange = await self.exchange_at(task)
         rewrites = bool(self._options.get("rewrite"))
         self._notes = await notes_on(exchange, self._writer, classify=rewrites)
         if self._notes.flaw and not rewrites:  # The recipe that asks for rewrites rejects that one record.

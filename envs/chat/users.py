@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.chat.exchanges import Exchange
+from spicegym.envs.chat.privacy import masked
 from spicegym.model import Model
 from spicegym.rewards.answers.finding import yes_or_no
 from spicegym.rewards.judges.asking import greedy_reply
@@ -30,7 +31,6 @@ _COMPLAINT = re.compile(
     r"|(?:use|i prefer|more|less|no|give me|(?:make|keep|write|put|say) (?:it|that|this))"
     rf" (?:\w+ ){{0,3}}(?:{_STYLE})\b(?! (?:of|about|on|for)\b))"
 )
-_PRIVATE = re.compile(r"\S+@\S+|(?:https?://|www\.)\S+|\+?\d(?:[ ().-]{0,2}\d){5,}|(?=[\w-]*\d)[\w-]{20,}")
 _WISHES, _LONGEST_WISH, _LONGEST_PERSONA = 2, 160, 600
 _MESSAGES_SHOWN, _CHARACTERS_SHOWN = 12, 400
 _DESCRIBE = (
@@ -59,7 +59,8 @@ async def notes_on(exchange: Exchange, writer: Model | None, classify: bool) -> 
     follow_up = exchange.follow_up if classify else ""
     if writer is None:
         return Notes(quoted_wishes(exchange.earlier), bool(_COMPLAINT.search(follow_up[:_CHARACTERS_SHOWN])))
-    return await _shared((id(exchange), writer.name, classify), lambda: _written(exchange, follow_up, writer))
+    key = repr(exchange), writer.name, classify
+    return await _shared(key, lambda: _written(exchange, follow_up, writer))
 
 
 def quoted_wishes(conversations: Sequence[Conversation]) -> str:
@@ -68,11 +69,6 @@ def quoted_wishes(conversations: Sequence[Conversation]) -> str:
     lines = (line for text in follow_ups for line in sentences(text) if len(line) <= _LONGEST_WISH)
     wishes = list(dict.fromkeys(line for line in reversed(list(lines)) if _WISH.search(line)))[:_WISHES]
     return " ".join(["they have said", *(f'"{wish}"' for wish in wishes[::-1])]) if wishes else ""
-
-
-def masked(text: str) -> str:
-    """Without addresses, long numbers and keys. Names stay."""
-    return _PRIVATE.sub("[removed]", text)
 
 
 async def _written(exchange: Exchange, follow_up: str, writer: Model) -> Notes:

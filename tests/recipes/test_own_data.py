@@ -172,8 +172,25 @@ def chats(run):
         return {"user": user, "messages": [{"role": role, "content": text} for role, text in said]}
 
     rows = [row(t, "ann", "Thanks." if t == "Elva" else f"Too long, {t}.") for t in TOWNS]
-    options = {"group_size": 2, "env_args": {"reward_model": f"{__file__}:likes_brevity"}}
+    options = {"group_size": 2, "env_args": {"reward_model": f"{__file__}:likes_brevity", "mask": False}}
     return lambda policy=obliges, **more: run("rlhi", rows, policy, **options | more)
+
+
+def test_no_personal_detail_of_a_log_is_trained_on_or_stored(run, taught):
+    said = [
+        (
+            "user",
+            "My name is Priya Raman, of 12 Elm Street. Write to my landlord Tom Becker, tb@example.org.",
+        ),
+        ("assistant", "Dear Tom, please ring Priya on +44 20 7946 0958 about the rent."),
+        ("user", "Too long, and my brother Arjun will sign it."),
+    ]
+    rows = [{"user": "ann", "messages": [{"role": role, "content": text} for role, text in said]}]
+    arguments = {"reward_model": f"{__file__}:likes_brevity", "split": "all"}
+    result = run("rlhi", rows, obliges, group_size=2, env_args=arguments)
+    stored = [path.read_text() for path in result.path.glob("*.jsonl")]
+    assert "Write to my landlord [name]" in taught[0][0][0]
+    assert not re.search("Priya|Raman|Elm|Tom |Becker|Arjun|example.org|7946", f"{taught} {stored}")
 
 
 def test_rlhi_trains_on_the_persona_without_the_feedback(chats, taught):

@@ -121,6 +121,8 @@ def test_hero_learns_where_every_reply_is_wrong_and_keeps_its_running_spread(res
     ("recipe", "settings", "message"),
     [
         ("hero", {"normalise_advantages": True}, "undo HERO's bands"),
+        ("hero", {}, "needs a reward model"),
+        ("rlhi", {"env": "Chat-v0", "env_args": {"tasks": __file__}}, "needs a reward model"),
         ("grpo", {"pass_k": 4}, "under group_size"),
         ("grpo", {"pass_k": 2, "env": LETTERS}, "0 or 1"),
         ("paragator", {"pass_k": 2, "candidates": 5}, "needs a group_size"),
