@@ -159,9 +159,19 @@ def warn_if_overruled(file: Mapping[str, Any], saved: Mapping[str, Any], given: 
         )
 
 
-def refuse_changes(before: Mapping[str, Any], now: Mapping[str, Any], free: Collection[str] = ()) -> None:
-    """A resumed run keeps every choice that it started with, but for those that are `free`."""
+def refuse_changes(
+    before: Mapping[str, Any],
+    now: Mapping[str, Any],
+    free: Collection[str] = (),
+    pinned: Collection[str] = (),
+) -> None:
+    """A resumed run keeps every choice that it started with, but for those that are `free`.
+
+    A file or folder that is `pinned` by its fingerprint may have moved, since its content is compared.
+    """
     sides = storable(before), storable(now)
+    paths = {*pinned, *named_arguments(dict.fromkeys(pinned))}
+    free = {*free, *(key for key in paths if os.path.exists(str(sides[1].get(key, ""))))}  # noqa: PTH110
     for key in {**before, **now}:
         if key not in free and sides[0].get(key) != sides[1].get(key):
             was, wanted = (repr(side[key]) if key in side else "unset" for side in (before, now))

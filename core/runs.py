@@ -21,6 +21,7 @@ from spicegym.episodes import Episode
 from spicegym.errors import InputError, explaining_write_failure
 from spicegym.fingerprints import changed, fingerprint, named_inputs
 from spicegym.tasks.splits import as_in_format, run_format
+from spicegym.trust import remember_as_own
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -95,6 +96,7 @@ class RunFolder:
         text = tomli_w.dumps(storable({"format": run_format.get(), **config}) | notes)
         with self.replacing(CONFIG) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        remember_as_own(self.path / CONFIG, config)
 
     def write_json(self, name: str, value: object) -> None:
         with self.replacing(name) as draft:

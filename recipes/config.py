@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from spicegym.configs import (
     anchored,
     named_arguments,
     read_config,
+    read_fingerprints,
     refuse_changes,
     refuse_unstored,
     storable,
@@ -25,6 +26,7 @@ from spicegym.llm.settings import TrainableSettings
 from spicegym.llm.specs import is_server, load
 from spicegym.recipes.settings import DEFAULT_MODEL, TrainSettings
 from spicegym.runs import CONFIG, RunFolder
+from spicegym.trust import not_given, refuse_foreign
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 _DEFAULT_ENV = "SPICE-Corpus-v0"
@@ -81,15 +83,17 @@ def configure(
         raise InputError(f"That folder holds a run of {saved['recipe']}, not of {named['recipe']}.")
     for key in ("env", "model"):
         table[key] = getattr(recipe_module(named["recipe"]), f"DEFAULT_{key.upper()}", table[key])
-    if saved:
+    if resumed:
         warn_if_overruled(named, saved, settings)
+        taken = {key: not_given(saved.get(key, {}), given[key]) for key in ("env_args", "settings")}
+        refuse_foreign(resumed.path / CONFIG, taken | {"env": None if env else saved.get("env")})
     for source in (saved or named, given):
         for key, value in source.items():
             if value is not None:
                 table[key] = {**table[key], **value} if key in ("env_args", "settings") else value
     config = _build(table)
-    if saved:
-        _check_unchanged(saved, config)
+    if resumed:
+        _check_unchanged(saved, config, read_fingerprints(resumed.path / CONFIG))
     return config
 
 
@@ -133,6 +137,8 @@ def _build(table: dict[str, Any]) -> Config:
         if key in getattr(module, "OWN_ARGUMENTS", ()):
             raise InputError(f"The {table['recipe']} recipe sets the environment's {key} itself.")
     refuse_unstored(arguments)
+    if hasattr(module, "check_arguments"):
+        module.check_arguments(arguments)
     for value in filter(is_server, [*arguments.values(), *table["settings"].values()]):
         load(value)  # An address that holds a key is refused before config.toml is written.
     if isinstance(env, str) and hasattr(module, "anchored_env"):
@@ -149,7 +155,7 @@ def _settings_class(module: Any, table: dict[str, Any]) -> Any:
     return usual if "tasks" in table["env_args"] else tuned.get((model, env_name(table["env"])), usual)
 
 
-def _check_unchanged(saved: dict[str, Any], config: Config) -> None:
+def _check_unchanged(saved: dict[str, Any], config: Config, pinned: Collection[str]) -> None:
     def choices(table: Mapping[str, Any]) -> dict[str, Any]:
         # A setting that a later version adds is missing from an older run, and takes its default.
         settings = type(config.settings).parse(table.get("settings", {})).model_dump()
@@ -157,4 +163,4 @@ def _check_unchanged(saved: dict[str, Any], config: Config) -> None:
         return outline | named_arguments(table.get("env_args", {})) | settings
 
     now = {**config.as_table(), "settings": config.settings.model_dump()}
-    refuse_changes(choices(saved), choices(now), _MAY_CHANGE_ON_RESUME)
+    refuse_changes(choices(saved), choices(now), _MAY_CHANGE_ON_RESUME, pinned)

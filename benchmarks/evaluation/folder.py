@@ -8,7 +8,7 @@ from typing import Any
 from spicegym.benchmarks.evaluation.plan import LOGISTICS, EvalSettings
 from spicegym.benchmarks.evaluation.replies import Key
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.configs import named_arguments, refuse_changes, storable
+from spicegym.configs import named_arguments, read_fingerprints, refuse_changes, storable
 from spicegym.errors import InputError
 from spicegym.records import read_records
 from spicegym.runs import CONFIG, EPISODES, REPLIES, RunFolder
@@ -78,7 +78,7 @@ def _has_progress(folder: RunFolder) -> bool:
 def _check_unchanged(run: SavedRun, config: Mapping[str, Any]) -> None:
     # An older run did not record its number of tasks.
     saved = {"num_tasks": config.get("num_tasks"), **run.config.model_dump(exclude_none=True)}
-    refuse_changes(_choices(saved), _choices(config))
+    refuse_changes(_choices(saved), _choices(config), pinned=read_fingerprints(run.path / CONFIG))
 
 
 def _choices(config: Mapping[str, Any]) -> dict[str, Any]:

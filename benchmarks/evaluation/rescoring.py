@@ -19,7 +19,8 @@ from spicegym.episodes import Episode
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.model import Model, Reply, Request
-from spicegym.runs import in_format_of
+from spicegym.runs import CONFIG, in_format_of
+from spicegym.trust import not_given, refuse_foreign
 
 _log = logging.getLogger("spicegym")
 
@@ -73,6 +74,8 @@ def _rescore(
     refuse_unstored(arguments)
     if env is None and (config.env.startswith("__main__:") or "<" in config.env):
         raise InputError(f"This run's environment, {config.env}, cannot be imported. Pass it again, as env.")
+    taken = {"env": None if env else config.env, "env_args": not_given(config.env_args, env_args)}
+    refuse_foreign(run.path / CONFIG, taken | {"settings": not_given(config.settings, {"ray": None})})
     factory = EnvFactory(env or config.env, arguments)
     plan = Plan.checked(
         factory, config.episodes, config.samples, {**config.settings, "ray": None, **settings}

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from spicegym.errors import InputError
+from spicegym.tasks.splits import run_format
 
 MAX_LINE = 16_000_000  # characters in one line, row or document
 MAX_FILE = 256_000_000  # size of a JSON or PDF file, which has to be read whole
@@ -83,6 +84,8 @@ def _walk(folder: str, prefix: str, seen: set[str], skipped: Counter[str]) -> It
         try:
             if entry.name.startswith((".", "~$")) or entry.name in ("__MACOSX", "__pycache__"):
                 skipped["hidden"] += 1
+            elif entry.is_dir() and run_format.get() > 1 and _is_run(Path(entry.path)):
+                skipped["run folder"] += 1  # Its report and its replies would be read as documents.
             elif entry.is_dir():
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", seen, skipped)
             elif entry.is_file():
@@ -93,6 +96,11 @@ def _walk(folder: str, prefix: str, seen: set[str], skipped: Counter[str]) -> It
                 skipped["unreadable"] += 1
         except OSError:
             skipped["unreadable"] += 1
+
+
+def _is_run(folder: Path) -> bool:
+    config = folder / "config.toml"
+    return config.is_file() and bool(re.search(rb"(?m)^\[versions\]\s+spicegym = ", config.read_bytes()))
 
 
 def _natural_order(name: str) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from spicegym.held_out import logged_split, refuse_held_out
 from spicegym.records import SavedEpisode, read_records, validated
 from spicegym.runs import CONFIG, EPISODES, in_format_of
 from spicegym.tasks import pick_split
+from spicegym.trust import refuse_foreign
 
 RECORD = "spicegym eval ENV --arg split=train --samples 8 --out RUN"
 
@@ -103,6 +104,7 @@ def recorded_env(source: Episodes) -> EnvFactory | None:
     config = read_config(path)
     if not isinstance(config.get("env"), str) or not isinstance(config.get("env_args", {}), dict):
         raise InputError(f"{path} does not name an environment. Pass env= and env_args=.")
+    refuse_foreign(path, {key: config.get(key) for key in ("env", "env_args")})
     with in_format_of(path.parent):
         factory = EnvFactory(config["env"], config.get("env_args"))
     return factory.given(split=factory.arguments.get("split", "train"))

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,20 @@ from typing import Any
 from spicegym import recipe_names
 from spicegym.agents.curation.settings import MODEL, SCORER, DataSettings
 from spicegym.benchmarks.evaluation.plan import LOGISTICS
-from spicegym.configs import LIVE_OBJECT, anchored, read_config, refuse_changes, storable, warn_if_overruled
+from spicegym.configs import (
+    LIVE_OBJECT,
+    anchored,
+    read_config,
+    read_fingerprints,
+    refuse_changes,
+    storable,
+    warn_if_overruled,
+)
 from spicegym.errors import InputError, unknown_name
 from spicegym.llm.specs import is_server, load
 from spicegym.runs import CONFIG, RunFolder
 from spicegym.tasks.records import source_name
+from spicegym.trust import not_given, refuse_foreign
 
 _TYPES = {"recipe": str, "model": str, "input": str, "settings": dict}
 
@@ -49,6 +58,9 @@ def configure(
     saved = _read(resumed.path / CONFIG) if resumed else {}
     if saved and saved["recipe"] != named["recipe"]:
         raise InputError(f"That folder holds a run of {saved['recipe']}, not of {named['recipe']}.")
+    if resumed:
+        taken = {"model": saved.get("model") if model is None else None}
+        refuse_foreign(resumed.path / CONFIG, taken | not_given(saved.get("settings", {}), settings))
     base: dict[str, Any] = saved or named
     model, source = base.get("model") if model is None else model, source or base.get("input")
     if model is None or source is None:
@@ -62,9 +74,9 @@ def configure(
     roles = dict.fromkeys(kind.roles(MODEL), model) | cast
     roles = {role: anchored(given) for role, given in roles.items()}
     config = Config(base["recipe"], _name("model", model), anchored(source_name(source)), parsed, roles)
-    if saved:
+    if resumed:
         warn_if_overruled(named, saved, settings)
-        _check_unchanged(saved, config)
+        _check_unchanged(saved, config, read_fingerprints(resumed.path / CONFIG))
     return config
 
 
@@ -88,14 +100,14 @@ def _read(path: Path) -> dict[str, Any]:
     return table
 
 
-def _check_unchanged(saved: dict[str, Any], config: Config) -> None:
+def _check_unchanged(saved: dict[str, Any], config: Config, pinned: Collection[str]) -> None:
     kind = type(config.settings)
     free = {*LOGISTICS, "decontaminate", "similarity", *kind.SELECTION}
     before = {key: saved.get(key) for key in ("model", "input")}
     before |= kind.parse(saved.get("settings", {})).model_dump()
     now = {"model": config.model, "input": config.input} | config.settings.model_dump()
     before, now = ({key: _without_address(value) for key, value in side.items()} for side in (before, now))
-    refuse_changes(before, now, free)
+    refuse_changes(before, now, free, pinned)
 
 
 def _without_address(value: Any) -> Any:

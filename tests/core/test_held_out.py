@@ -86,8 +86,8 @@ def test_a_test_runs_logs_are_no_corpus_table_or_seeds(tmp_path, tiny):
     run = recorded(tmp_path / "runs/test")
     copy = shutil.copy(run / "episodes.jsonl", tmp_path / "chats.jsonl")
     for recipe, options in [
-        ("spice", {"env_args": {"corpus": run.parent}}),
-        ("rlhi", {"env_args": {"tasks": copy}}),
+        ("spice", {"env_args": {"corpus": run}}),
+        ("rlhi", {"env_args": {"tasks": copy, "reward_model": "mine"}}),
         ("sft", {"traces": run / "replies.jsonl"}),
     ]:
         with pytest.raises(InputError, match="never trained on"):

@@ -11,6 +11,7 @@ from spicegym.agents import SFT, Runner
 from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.data_simulation import scripted
 from spicegym.benchmarks.evaluation import suites
+from spicegym.corpus import open_corpus
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.llm import load
 from spicegym.recipes import make_data, train
@@ -132,6 +133,33 @@ def test_no_run_resumes_on_one_edited_answer(tiny, tmp_path):
             run()
         questions(tasks)
         run()
+
+
+def test_every_run_resumes_on_a_moved_file_but_not_on_another(tiny, tmp_path):
+    def runs(tasks):
+        same = {"env_args": {"tasks": tasks}, "resume": True}
+        yield lambda: train("sft", model=tiny(), out=tmp_path / "a", **same, **SMALL)
+        yield lambda: evaluate(SPICE, "expert", episodes=2, out=tmp_path / "b", **same)
+        data = {"model": lambda _: "7", "input": tasks, "limit": 1, "similarity": 1}
+        yield lambda: make_data("natural-thoughts", **data, out=tmp_path / "c", resume=True)
+
+    for run in runs(first := questions(tmp_path / "first.jsonl")):
+        run()
+    for run in runs(first.rename(tmp_path / "moved.jsonl")):
+        run()
+    for run in runs(questions(tmp_path / "other.jsonl", last="8")):
+        with pytest.raises(InputError, match=r"other\.jsonl has changed"):
+            run()
+
+
+def test_runs_inside_a_corpus_are_no_part_of_it(tiny, tmp_path):
+    arguments = {"corpus": (notes := corpus(tmp_path / "notes"))}
+    run = train("grpo", model=tiny(), env_args=arguments, out=notes / "runs/a", **SMALL | {"group_size": 2})
+    evaluate(
+        SPICE, run.model, env_args=arguments | {"split": "test"}, out=notes / "runs/b", episodes=1, **BRIEF
+    )
+    train("grpo", out=run.path, resume=True, steps=2)
+    assert {each.document for each in open_corpus(notes).passages("all")} == {"pi.md", "chess.md", "tango.md"}
 
 
 def test_no_run_resumes_on_an_edited_corpus_or_model(tiny, tmp_path):
