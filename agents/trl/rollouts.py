@@ -1,5 +1,6 @@
 """The three things that GRPOTrainer asks for: a data set, a rollout function and a reward function."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -88,6 +89,9 @@ class Rollouts:
         keys = keys_of(episodes) | (set() if self._noted else read_trained_on(trainer.model.name_or_path))
         (folder := Path(trainer.args.output_dir)).mkdir(parents=True, exist_ok=True)
         write_trained_on(folder, keys - self._noted, append=True)
+        if not self._noted:
+            model = trainer.model
+            model.save_pretrained = functools.partial(_save_with_tasks, model.save_pretrained, folder)
         self._noted |= keys
 
     def close(self) -> None:
@@ -98,6 +102,15 @@ class Rollouts:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _save_with_tasks(
+    save: Callable[..., None], output: Path, save_directory: str, *arguments: Any, **options: Any
+) -> None:
+    """The record follows the model into whichever folder it is saved."""
+    save(save_directory, *arguments, **options)
+    if Path(save_directory).resolve() != output.resolve():
+        write_trained_on(Path(save_directory), read_trained_on(output))
 
 
 def _assignment(prompt: object, member: int) -> Assignment:

@@ -252,8 +252,10 @@ def test_the_saved_model_knows_its_tasks_and_the_test_side_is_refused(trainer_fo
     with Rollouts("Principia-Math-v0", env_args={"tasks": tasks}) as rollouts:
         (trainer := trainer_for(rollouts)).train()
         trainer.save_model()
-    with pytest.raises(InputError, match="was trained on 1 of these 2"):
-        evaluate("Principia-Math-v0", tmp_path, env_args={"tasks": tasks})
+        trainer.save_model(str(tmp_path / "elsewhere"))
+    for folder in (tmp_path, tmp_path / "elsewhere"):
+        with pytest.raises(InputError, match="was trained on 1 of these 2"):
+            evaluate("Principia-Math-v0", folder, env_args={"tasks": tasks})
     with (
         Rollouts("Shop-v0", env_args={"split": "test"}) as rollouts,
         pytest.raises(InputError, match="never"),
