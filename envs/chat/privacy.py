@@ -7,7 +7,8 @@ from spicegym.envs.chat.exchanges import Exchange
 from spicegym.llm.hub import ask, open_model, require_torch
 from spicegym.tasks.chats import Conversation
 
-_NAMES = "dslim/distilbert-NER"
+_NAMES = "dslim/bert-base-NER-uncased"
+"""Uncased, since people often type names in lower case."""
 _PRIVATE = re.compile(
     r"(?<!\S)[^\s@]+@\S+|(?:https?://|www\.)\S+|\+?\d(?:[ ()./-]{0,2}\d){5,}"
     r"|(?<![\w-])(?=[\w-]*\d)[\w-]{20,}"

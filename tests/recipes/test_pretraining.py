@@ -307,7 +307,7 @@ def test_igsp_expands_prunes_and_tunes_and_leaves_the_backbone_and_earlier_tasks
     assert list(adapted.evaluations) == ["before", "after 1", "after", "after, task given"]
     assert {"last accuracy", "forgetting", "transfer"} <= adapted.figures.keys()
     assert 14 <= adapted.figures["experts"].mean < 2 * 2 * 14
-    assert same_tensors(weights_of(adapted.model), weights_of(tiny()))
+    assert same_tensors(weights_of(f"{adapted.model}/backbone"), weights_of(tiny()))
     assert same_tensors(experts_of(adapted, ":0"), experts_of(igsp(env=LETTERS, eval_episodes=0), ":0"))
     model = spicegym.llm.load(adapted.model)
     assert [model.route(text) for text in ("Task 2, variant 10: write letters.", "Guess.", "?")] == [

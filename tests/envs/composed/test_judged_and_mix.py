@@ -209,7 +209,7 @@ def test_a_wrapper_passes_on_legal_actions_and_the_conversation_so_far(tmp_path)
     def remembering(reply):
         return lambda messages: seen.append(str(messages)) or reply
 
-    arguments = {"tasks": tmp_path / "log.jsonl", "reward_model": lambda prompt, reply: 0.0}
+    arguments = {"tasks": tmp_path / "log.jsonl", "reward_model": lambda prompt, reply: 0.0, "mask": False}
     arguments = {"env": "Chat-v0", "env_args": arguments, "judge": remembering("[[RIGHT]]")}
     with Runner(Judged, remembering("Madrid."), env_args=arguments) as runner:
         runner.collect(2)
