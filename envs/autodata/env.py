@@ -28,7 +28,7 @@ from spicegym.rewards.answers.question import Question, make_question
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source
 
-_PASSAGES_TRIED, _PAIRS_AT_ONCE = 50, 4
+_PASSAGES_TRIED, _OPENINGS_KEPT, _PAIRS_AT_ONCE = 50, 256, 4
 _MOST_GARBLED = 2
 """The examiner misjudges some junk, so an episode cannot go on trying it."""
 _ROLES = ("weak", "strong")
@@ -91,6 +91,7 @@ class AutodataEnv(TextEnv):
         is_one_model = weak is not None and weak == strong
         self.open_book = not is_one_model if open_book is None else check_flag("open_book", open_book)
         self._solvers, self._advice = Solvers(models, self.open_book), advice
+        self._openings: dict[tuple[int, int], tuple[int, Question | None]] = {}
         self._examiner = open_examiner(examiner, self._passages)
         exceptions = {"answer_in_prompt": True, "judged_reward": not models.keys().isdisjoint(_ROLES)}
         self.metadata = {**self.metadata, **exceptions, "reward_range": (0.0, 1.0)}
@@ -103,7 +104,11 @@ class AutodataEnv(TextEnv):
         """Each refused `question`, with its `answer` and `verdict`."""
         self.accepted: dict[str, Any] | None = None
         """The task that ended the episode, as a row of a task file."""
-        self._number, self._draft = await self._solvable(task)
+        if (start := (task, self._seed)) not in self._openings:  # A group plays one start many times.
+            self._openings[start] = await self._solvable(task)
+        self._number, self._draft = self._openings[start]
+        if len(self._openings) > _OPENINGS_KEPT:
+            del self._openings[next(iter(self._openings))]
         self._passage = self.task_text = self._passages[self._number].text
         self.task_source = self._passages[self._number].document
         self.hidden = self._written(self._draft) if self._draft else ""

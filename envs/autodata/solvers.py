@@ -44,7 +44,9 @@ class Solvers:
             replies = await gather(self.models[role].ask(prompt, own) for own in seeds)
         else:
             replies = [Reply(_by_rule(role, passage, question, Random(own))) for own in seeds]
-        scores = await gather(self.score(question, rubric, reply.text, seed) for reply in replies)
+        texts = dict.fromkeys(reply.text for reply in replies)
+        marks = await gather(self.score(question, rubric, text, seed) for text in texts)
+        scores = [marks[list(texts).index(reply.text)] for reply in replies]
         if role == "weak":  # A reply that ran out of tokens shows no difficulty.
             scores = [1.0 if reply.cut_off else score for reply, score in zip(replies, scores, strict=True)]
         return [
