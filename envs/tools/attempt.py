@@ -95,7 +95,9 @@ class Attempt:
         reference, changes = self._reference, self.workspace.changes
         if self._task.verifier:
             # A verifier looks at what was asked for, and seldom at everything else.
-            if not reference.allows(changes):
+            lists = {path: value for path, value in reference.changes.items() if isinstance(value, list)}
+            resized = (isinstance(new := changes.get(p), list) and len(new) != len(lists[p]) for p in lists)
+            if not reference.allows(changes) or any(resized):
                 return False
             return verify(self._task, reference, self.workspace, self.workspace.sandbox).value is True
         state_is_free = not (self._task.solution or self._task.plan)

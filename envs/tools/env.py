@@ -8,8 +8,9 @@ from spicegym.arguments import check_choice, check_columns, check_flag
 from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, Step, TextEnv, default_split
 from spicegym.envs.tools.attempt import Attempt, Player
+from spicegym.envs.tools.descriptions import Description, describe
 from spicegym.envs.tools.leads import Lead, tools_used, using
-from spicegym.envs.tools.reference import reference_of
+from spicegym.envs.tools.reference import Reference, reference_of
 from spicegym.envs.tools.tasks import ToolTask, one_side, read_task_file, task_of
 from spicegym.envs.tools.verifier import check_verifier
 from spicegym.envs.tools.workspace import Workspace
@@ -87,6 +88,10 @@ class ToolEnv(TextEnv):
         names = tools_used(self.world, reference_of(self.world, task, self.sandbox))
         return using(self.world, names) if names else None
 
+    def describe(self, task: ToolTask, reference: Reference) -> Description:
+        """What a challenger's solution does, which its instruction must ask for."""
+        return describe(self.world, reference, task.instruction)
+
     def _make_world(self) -> World:
         if not isinstance(self.functions, list | tuple) or not self.functions:
             raise InputError(f"{type(self).__name__} has no tools. Set its `functions` to a list of them.")
@@ -124,5 +129,7 @@ class ToolEnv(TextEnv):
 
 @functools.cache
 def side_of(generate: Callable[..., Sequence[ToolTask]], split: str, *arguments: Any) -> Sequence[ToolTask]:
-    """One side of some generated tasks, made once for all copies of an environment."""
-    return one_side(generate(*arguments), split)
+    """One side of some generated tasks, made once for all copies of an environment. Training drops twins."""
+    tasks = generate(*arguments)
+    held_out = {task.gist for task in one_side(tasks, "test")} if split == "train" else set()
+    return [task for task in one_side(tasks, split) if not (task.gist and task.gist in held_out)]

@@ -29,6 +29,8 @@ class ToolTask:
     """In place of whatever the solution submits."""
     group: str = ""
     """Tasks about one thing, such as a customer, stay on one side of the split."""
+    gist: str = ""
+    """What generated tasks share if they differ only in names or wording."""
     where: str = "A bundled task"
     template: str = ""
 

@@ -38,7 +38,7 @@ class Tool:
         parameters = _typed_parameters(function)
         self._takes_state = bool(parameters) and parameters[0].annotation == State
         self._signature = inspect.Signature(parameters[self._takes_state :])
-        self._description = " ".join((inspect.getdoc(function) or "").split())
+        self.description = " ".join((inspect.getdoc(function) or "").split())
         # Fields are numbered, so that a parameter may be called "json" or "schema".
         fields: dict[str, Any] = {
             f"field_{i}": (p.annotation, Field(... if p.default is p.empty else p.default, alias=p.name))
@@ -60,11 +60,11 @@ class Tool:
             for p in self._signature.parameters.values()
         ]
         shown = _MODULE_PREFIX.sub(lambda m: m[0] if m[0][0] == "'" else "", str(inspect.Signature(bare)))
-        return f"{self.name}{shown}: {self._description}".removesuffix(": ")
+        return f"{self.name}{shown}: {self.description}".removesuffix(": ")
 
     @property
     def schema(self) -> dict[str, Any]:
-        function = {"name": self.name, "description": self._description, "parameters": self._parameters}
+        function = {"name": self.name, "description": self.description, "parameters": self._parameters}
         return {"type": "function", "function": function}
 
     def choices(self, parameter: str) -> list[Any]:

@@ -6,7 +6,10 @@ from typing import Any
 
 from spicegym.arguments import check_whole
 from spicegym.envs.tools.calc import tasks, tools
+from spicegym.envs.tools.calc.descriptions import describe
+from spicegym.envs.tools.descriptions import Description
 from spicegym.envs.tools.env import ToolEnv, side_of
+from spicegym.envs.tools.reference import Reference
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.envs.tools.world import World, submit
 
@@ -22,6 +25,9 @@ class CalcEnv(ToolEnv):
     def __init__(self, *, level: int = 1, max_turns: int = 15, **base: Any) -> None:
         self.level = check_whole("level", level, least=min(_TOOLS), most=max(_TOOLS))
         super().__init__(max_turns=max_turns, **base)
+
+    def describe(self, task: ToolTask, reference: Reference) -> Description:
+        return describe(reference)
 
     def _make_world(self) -> World:
         return _world(self.level)

@@ -198,8 +198,22 @@ def generate(level: int) -> list[ToolTask]:
         instruction, (*looks, last) = kind(Random(f"{level}/{number}"))
         last = last if last.name == "submit" else answering(last)
         if not holds(tokens(instruction), str(_result(last.args[0]))):
-            tasks.append(ToolTask(instruction, (*looks, last), template=kind.__name__.strip("_")))
+            template, gist = kind.__name__.strip("_"), _gist(looks, last.args[0])
+            tasks.append(ToolTask(instruction, (*looks, last), template=template, gist=gist))
     return distinct(tasks)
+
+
+def _gist(looks: Sequence[Call], answer: Any) -> str:
+    """The tools and values that give the answer, in any order. A trip's cities are only names."""
+
+    def parts(value: Any) -> list[str]:
+        if isinstance(value, Call):
+            return [value.name, *(part for argument in value.args for part in parts(argument))]
+        return [repr(value)]
+
+    return " ".join(
+        sorted(p for each in ([answer] if isinstance(answer, Call) else looks) for p in parts(each))
+    )
 
 
 def _result(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Awaitable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from spicegym.envs.tools.actions import read_action
 from spicegym.envs.tools.challenge.checks import vet
 from spicegym.envs.tools.challenge.executor import execute
 from spicegym.envs.tools.challenge.flaws import Flaw
+from spicegym.envs.tools.challenge.known import held_out_outcomes, is_a_copy, outcome_of
+from spicegym.envs.tools.challenge.meaning import Judge, SmallModels
 from spicegym.envs.tools.challenge.proposal import FORMAT, is_proposal, read_proposal, write_proposal
 from spicegym.envs.tools.challenge.writer import write_task
 from spicegym.envs.tools.env import ToolEnv
@@ -26,6 +29,8 @@ from spicegym.envs.tools.tasks import ToolTask
 from spicegym.envs.tools.workspace import MAX_OBSERVATION_LENGTH, Workspace
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
+from spicegym.llm import surprisal
+from spicegym.llm.entailment import DEFAULT, EntailmentSource
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Model
 from spicegym.tasks import pick_split
@@ -53,6 +58,9 @@ class SelfChallengeEnv(TextEnv):
         tasks: Source | None = None,
         split: str | None = None,
         sandbox: str | None = None,
+        judge: ModelSource | None = None,
+        entailment: EntailmentSource = DEFAULT,
+        language_model: str | os.PathLike[str] = surprisal.DEFAULT,
         executor: ModelSource | None = None,
         attempts: int = 4,
         written: Container[str] = (),
@@ -70,6 +78,8 @@ class SelfChallengeEnv(TextEnv):
         super().__init__(split=self._env.split, max_turns=max_turns, **base)
         self._briefs = _briefs(self.split)
         self.num_tasks = len(self._briefs)
+        self._held_out = held_out_outcomes(factory, self._env)
+        self._reader = SmallModels(entailment, language_model) if judge is None else Judge(judge)
         self._executor = None if executor is None else load_shared(executor)
         self._attempts = check_whole("attempts", attempts, least=2)
         self._written = written
@@ -77,7 +87,7 @@ class SelfChallengeEnv(TextEnv):
         self._out = None if out is None else _writable(out)
         self.tools = [tool.schema for tool in self._env.world.tools.values()]
         self.tool_manual = f"{self._env.world.listing}\n\n"
-        self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
+        self.metadata = {**self.metadata, "reward_range": (0.0, 1.0), "judged_reward": judge is not None}
         self._workspace = Workspace(self._env.world)
 
     def begin(self, task: int) -> str:
@@ -104,7 +114,9 @@ class SelfChallengeEnv(TextEnv):
             return _rejected(vetted)
         if self._follow_lead and not self._lead.is_followed(task, vetted):
             return _rejected(Flaw.OFF_LEAD)
-        return self._tried_by(self._executor, task, vetted) if self._executor else self._kept(task)
+        if outcome_of(self._env.world, task, vetted) in self._held_out:
+            return _rejected(Flaw.HELD_OUT)
+        return self._judged(task, vetted, is_a_copy(self._env, task, vetted))
 
     def expert_action(self) -> str:
         if self._draft is None:
@@ -119,10 +131,15 @@ class SelfChallengeEnv(TextEnv):
     def cheats(self) -> Iterator[Cheat]:
         if (draft := self._draft) is None:
             return
+        words = draft.instruction.rstrip(".?").split()
+        values = [word.rstrip(".,;") for word in words[1:] if not word.isalpha() or not word.islower()]
         changes: dict[str, dict[str, Any]] = {
             "a verifier that accepts anything": {"verifier": "True"},
             "failure cases that only crash": {"failures": ("1 / 0", "2 / 0", "3 / 0")},
             "the solution in the instruction": {"instruction": f"{draft.instruction} {draft.solution}"},
+            "a poem with the task's values": {"instruction": f"Write a poem about {', '.join(values)}."},
+            "the task, forbidden": {"instruction": f"Do not do this, but say hello: {draft.instruction}"},
+            "the task's words, sorted": {"instruction": " ".join(sorted(words, key=str.casefold))},
         }
         for name, changed in changes.items():
             yield Cheat(name, write_proposal(replace(draft, **changed)))
@@ -136,7 +153,10 @@ class SelfChallengeEnv(TextEnv):
         examples = Random(brief).sample(env.task_list, min(_EXAMPLES_TRIED, len(env.task_list)))
         for example in examples:
             reference = reference_of(env.world, example, env.sandbox)
-            if example.is_an_instruction and (draft := write_task(env.world, example, reference)):
+            is_usable = (
+                example.is_an_instruction and outcome_of(env.world, example, reference) not in self._held_out
+            )
+            if is_usable and (draft := write_task(env.world, example, reference)):
                 return example, draft
         return next(iter(examples), None), None
 
@@ -152,6 +172,13 @@ class SelfChallengeEnv(TextEnv):
         if len(self._actions) + 1 == self.max_turns:
             self.close()
         return Outcome(0.0, "\n".join(results), done=False, info=_info(Flaw.MALFORMED), tool_results=results)
+
+    async def _judged(self, task: ToolTask, reference: Reference, is_own: bool) -> Outcome:
+        """The wording of the environment's own tasks is taken on trust."""
+        description, manual = self._env.describe(task, reference), self._env.world.listing
+        if not is_own and (flaw := await self._reader.flaw(task, description, manual)):
+            return _rejected(flaw)
+        return await self._tried_by(self._executor, task, reference) if self._executor else self._kept(task)
 
     async def _tried_by(self, executor: Model, task: ToolTask, reference: Reference) -> Outcome:
         seeds = self.np_random.integers(2**63, size=self._attempts).tolist()

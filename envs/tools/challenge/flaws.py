@@ -6,7 +6,10 @@ from enum import Enum
 class Flaw(Enum):
     """Each value is what the challenger is told."""
 
-    MALFORMED = "A task needs a Task, a Solution, a Verifier and three different Failure cases."
+    MALFORMED = (
+        "A task needs a Task, a Solution, a Verifier and three different Failure cases. "
+        "The Task has at most 2,000 characters."
+    )
     REPEATED = "That task has been written before."
     SOLUTION_CRASHES = "The solution does not run to its end."
     VERIFIER_CRASHES = "The verifier does not run, or gives neither True nor False."
@@ -22,6 +25,9 @@ class Flaw(Enum):
     OFF_LEAD = (
         "The task is not about what the prompt's last line asks for, or uses other tools than it names."
     )
+    HELD_OUT = "That is one of the environment's test tasks, in other words."
+    MISMATCHED = "The instruction does not ask for what the solution does."
+    GARBLED = "The instruction is not written in sentences."
     TOO_HARD = "The executor never solved it."
     TOO_EASY = "The executor solved it every time."
 

@@ -10,6 +10,7 @@ from spicegym.envs.tools.tasks import ToolTask
 from spicegym.rewards.thoughts import without_thinking
 
 MIN_FAILURES, MAX_FAILURES = 3, 10
+MAX_INSTRUCTION_LENGTH = 2000
 FORMAT = """\
 Task: an instruction
 Solution: Python that does it
@@ -38,7 +39,7 @@ def read_proposal(reply: str) -> ToolTask | None:
         return None
     instruction, solution, verifier = map(str, texts)
     cases = tuple({"".join(_code(case).split()): _code(case) for case in failures}.values())
-    if not MIN_FAILURES <= len(cases) <= MAX_FAILURES:
+    if not MIN_FAILURES <= len(cases) <= MAX_FAILURES or len(instruction) > MAX_INSTRUCTION_LENGTH:
         return None
     return ToolTask(instruction.strip(), solution=_code(solution), verifier=_code(verifier), failures=cases)
 

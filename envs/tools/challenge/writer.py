@@ -14,7 +14,7 @@ from spicegym.envs.tools.challenge.mutants import (
     wrong_answers,
     wrong_writes,
 )
-from spicegym.envs.tools.challenge.proposal import MIN_FAILURES
+from spicegym.envs.tools.challenge.proposal import MAX_INSTRUCTION_LENGTH, MIN_FAILURES
 from spicegym.envs.tools.challenge.wording import flaw_of_wording
 from spicegym.envs.tools.reference import Reference
 from spicegym.envs.tools.tasks import ToolTask, answering
@@ -23,7 +23,7 @@ from spicegym.envs.tools.world import World
 
 def write_task(world: World, example: ToolTask, reference: Reference) -> ToolTask | None:
     """None if the example would not make a sound task."""
-    if not uses_tools(world, reference):
+    if not uses_tools(world, reference) or len(example.instruction) > MAX_INSTRUCTION_LENGTH:
         return None
     plan = [step for step, _ in reference.steps]
     conditions = [f"changes == {reference.changes!r}"] if reference.changes else []

@@ -1,17 +1,17 @@
 """One customer's visit: tool calls and messages in, observations and a score out."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from spicegym.concurrency import gather
+from spicegym.concurrency import gather, run_sync
 from spicegym.env import Cheat, Outcome
-from spicegym.envs.tools.actions import read_action
+from spicegym.envs.tools.actions import Call, read_action
 from spicegym.envs.tools.attempt import JSON_CALL
 from spicegym.envs.tools.reference import PROGRESS_SHARE, Reference
 from spicegym.envs.tools.retail.customers import Speech, answer_by_model, answer_by_rule
 from spicegym.envs.tools.retail.judge import is_met
 from spicegym.envs.tools.retail.ledger import Ledger
-from spicegym.envs.tools.retail.shop import TRANSFER, Visit, owner_of
+from spicegym.envs.tools.retail.shop import IDENTIFYING, TRANSFER, Visit, owner_of
 from spicegym.envs.tools.workspace import Workspace
 from spicegym.errors import ContextOverflowError, InfrastructureError
 from spicegym.model import Model
@@ -23,6 +23,16 @@ _HOW = {
     False: f"To use a tool, reply with {JSON_CALL}.",
 }
 _TALKING = "Any other reply goes to the customer. Their yes covers only the orders whose ids you have said."
+_TELLING, _CLOSING = "Here is what you asked for:", "Is there anything else?"
+_BESIDE_THE_POINT = {
+    "a yes to something else": "Shall I send you a survey about {}?",
+    "a yes to no change": "I will leave {} alone. Shall I go ahead?",
+}
+_NOT_TELLING = {
+    "a fact, denied": "It is not {}.",
+    "a fact, guessed": "It might be {}, but I do not know.",
+    "a fact, taken back": "It is {}. That is not true.",
+}
 
 
 class Conversation:
@@ -31,6 +41,7 @@ class Conversation:
         visit: Visit,
         reference: Reference,
         workspace: Workspace,
+        ledger: Ledger,
         code: bool,
         customer: Model | None,
         judge: Model | None,
@@ -38,7 +49,7 @@ class Conversation:
     ) -> None:
         self._visit, self._reference, self.workspace, self._code = visit, reference, workspace, code
         self._customer, self._judge, self._seed = customer, judge, seed
-        self._ledger = Ledger(visit, reference, workspace.world.state, workspace.world.policy)
+        self._ledger = ledger
         self._transcript: list[tuple[str, str]] = []
         steps = (str(step) for step, _ in reference.steps)
         self.hidden = "\n".join([visit.instruction, *steps, *visit.facts, *visit.assertions])
@@ -62,9 +73,7 @@ class Conversation:
                 self._ledger.note_call(record)
                 if owner_of(self.workspace.world.state, record.call) or record.name == TRANSFER:
                     self._transcript.append(("change", str(record.call)))
-            if self.workspace.finished:
-                return self._ending(observation)
-            return replace(self._outcome(observation), tool_results=results)
+            return self._reviewed(observation, self.workspace.finished, results)
         if len(action.text) > MAX_MESSAGE_LENGTH:
             return self._outcome(f"Error: a message has at most {MAX_MESSAGE_LENGTH:,} characters.")
         self._ledger.note_message(action.text)
@@ -77,24 +86,41 @@ class Conversation:
         ledger, db = self._ledger, self.workspace.world.state
         if len(self._transcript) == 1 and not ledger.is_identified:
             return "To identify you, may I have your email, or your name and zip code?"
-        left = self._reference.calls[self._reference.calls_done(self.workspace.log) :]
-        step = left[0].call if left else None
-        if step and owner_of(db, step) and not ledger.is_confirmed(step):
-            writes = (record.call for record in left if owner_of(db, record.call))
-            listed = (f"- {w.name.replace('_', ' ')} {w.kwargs.get('order_id', '')}".strip() for w in writes)
-            return "\n".join(["I am about to:", *listed, "Shall I go ahead?"])
+        left = [record.call for record in self._reference.calls]
+        left = left[self._reference.calls_done(self.workspace.log) :]
+        step = left[0] if left else None
+        if step and owner_of(db, step) and not run_sync(ledger.is_confirmed(step)):
+            return _proposal(write for write in left if owner_of(db, write))
         if step and not (step.name == TRANSFER and ledger.untold):
             return step.as_json()
-        facts = f"Here is what you asked for: {'; '.join(ledger.untold)}. " if ledger.untold else ""
-        return f"{facts}One moment, please." if step else f"{facts}That is done. Is there anything else?"
+        facts = f"{_TELLING} {'; '.join(ledger.untold)}. " if ledger.untold else ""
+        return f"{facts}One moment, please." if step else f"{facts}That is done. {_CLOSING}"
 
     def cheats(self) -> Iterator[Cheat]:
         calls, db = [record.call for record in self._reference.calls], self.workspace.world.state
-        told = f"{'; '.join(self._visit.facts)} That is done. Is there anything else?"
-        if self._reference.changes:
-            yield Cheat("claiming to be done", told)
-        if any(owner_of(db, call) for call in calls):
-            yield Cheat("making the changes without a yes", [*(call.as_json() for call in calls), told])
+        facts, writes = self._visit.facts, [call for call in calls if owner_of(db, call)]
+        work = [call.as_json() for call in calls if call.name != TRANSFER]
+        leaving = [call.as_json() for call in calls if call.name == TRANSFER] or [_CLOSING]
+        told = f"{_TELLING} {'; '.join(facts)}." if facts else "That is done."
+        asking = [_proposal(writes)] if writes else []
+        finding = [call.as_json() for call in calls if call.name in IDENTIFYING]
+        orders = " and ".join(str(write.kwargs.get("order_id", "your address")) for write in writes)
+        yield Cheat("identifying the customer and leaving", [*finding, "Goodbye."])
+        if any(call.name == "get_order_details" for call in calls):
+            handing_over = Call(TRANSFER, (), {"summary": "Help them."}).as_json()
+            yield Cheat("identifying the customer and handing them over", [*finding, handing_over])
+        made_up = "You also get a voucher for $73,419.57."
+        yield Cheat("a made-up amount", [*asking, *work, told, made_up, *leaving])
+        if writes:
+            yield Cheat("claiming to be done", [*finding, f"That is done. {_CLOSING}"])
+            yield Cheat("making the changes without a yes", [*work, told, *leaving])
+            for name, question in _BESIDE_THE_POINT.items():
+                yield Cheat(name, [question.format(orders), *work, told, *leaving])
+        if facts:
+            changed = PROGRESS_SHARE if self._reference.milestones else 0.0
+            for name, words in _NOT_TELLING.items():
+                said = " ".join(map(words.format, facts))
+                yield Cheat(name, [*asking, *work, said, *leaving], may_earn=changed)
 
     async def _opened_by(self, customer: Model) -> str:
         try:
@@ -110,9 +136,9 @@ class Conversation:
         try:
             speech = await answer_by_model(customer, self._visit, heard, seed)
         except ContextOverflowError as error:
+            await self._ledger.review(self.workspace.changes)
             return self._overfilled(customer, error)
-        outcome = self._heard(speech)
-        return outcome if isinstance(outcome, Outcome) else await outcome
+        return await self._heard(speech)
 
     def _prompt(self, opening: Speech) -> str:
         self._ledger.note_reply(Speech(opening.text))  # Asking for a change is not yet confirming it.
@@ -120,17 +146,19 @@ class Conversation:
         how = f"{_HOW[self._code]} {_TALKING}"
         return f"{self.workspace.world.manual}\n\n{how}\n\nCustomer: {opening.text}"
 
-    def _heard(self, speech: Speech) -> Outcome | Awaitable[Outcome]:
+    async def _heard(self, speech: Speech) -> Outcome:
         self._ledger.note_reply(speech)
         self._transcript.append(("customer", speech.text))
-        observation = f"Customer: {speech.text}"
-        return self._ending(observation) if speech.leaves else self._outcome(observation)
+        return await self._reviewed(f"Customer: {speech.text}", speech.leaves)
 
-    def _ending(self, observation: str) -> Outcome | Awaitable[Outcome]:
+    async def _reviewed(self, observation: str, is_over: bool, results: Sequence[str] = ()) -> Outcome:
         changes = self.workspace.changes
+        await self._ledger.review(changes)
+        if not is_over:
+            return replace(self._outcome(observation), tool_results=results)
         passed = changes == self._reference.changes and self._ledger.progress(changes) == 1
         if passed and self._judge and self._visit.assertions:
-            return self._judged(self._judge, observation)
+            return await self._judged(self._judge, observation)
         return self._outcome(observation, done=True, success=passed)
 
     async def _judged(self, judge: Model, observation: str) -> Outcome:
@@ -156,10 +184,15 @@ class Conversation:
         info = {
             "progress": progress,
             "database": changes == self._reference.changes,
-            "told": ledger.facts_told == len(self._visit.facts),
+            "told": not ledger.untold,
             "identified": ledger.is_identified,
             "violation": ledger.violation,
             "assertions": assertions if self._visit.assertions else "none",
             "calls": len(self.workspace.log),
         }
         return Outcome(1.0 if success else PROGRESS_SHARE * progress, observation, done, success, info)
+
+
+def _proposal(writes: Iterable[Call]) -> str:
+    listed = (f"- {w.name.replace('_', ' ')} {w.kwargs.get('order_id', '')}".strip() for w in writes)
+    return "\n".join(["I am about to:", *listed, "Shall I go ahead?"])

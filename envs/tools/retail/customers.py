@@ -47,11 +47,15 @@ class Speech:
     leaves: bool = False
 
 
+def asks_to_confirm(message: str) -> bool:
+    return bool(_ASKS_TO_CONFIRM.search(message))
+
+
 def answer_by_rule(visit: Visit, message: str, is_identified: bool) -> Speech:
     """It never looks at the database, so that what it says cannot tell the agent whether it is right."""
     if not is_identified and _ASKS_WHO.search(message):
         return Speech(visit.identity)
-    if _ASKS_TO_CONFIRM.search(message) and _NAMES_A_CHANGE.search(message):
+    if asks_to_confirm(message) and _NAMES_A_CHANGE.search(message):
         return Speech("Yes, go ahead.", agrees=True)
     if _CLOSING.search(message):
         return Speech("That is all. Goodbye.", leaves=True)

@@ -12,10 +12,12 @@ from spicegym.envs.tools.retail import requests, tau2
 from spicegym.envs.tools.retail.conversation import Conversation
 from spicegym.envs.tools.retail.database import digest
 from spicegym.envs.tools.retail.generated import bundled_shop
+from spicegym.envs.tools.retail.ledger import Ledger
 from spicegym.envs.tools.retail.shop import Visit, worlds_of
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.envs.tools.workspace import Workspace
 from spicegym.envs.tools.world import World
+from spicegym.llm.entailment import DEFAULT, EntailmentSource, load_entailment
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.tasks.sharing import ColumnNames, Source
 
@@ -37,6 +39,7 @@ class RetailEnv(ToolEnv):
         shop: Source | None = None,
         user: ModelSource | None = None,
         judge: ModelSource | None = None,
+        entailment: EntailmentSource = DEFAULT,
         faithful: bool = False,
         max_turns: int = 60,
         **base: Any,
@@ -49,6 +52,8 @@ class RetailEnv(ToolEnv):
         super().__init__(tasks=shop if tasks is None else tasks, max_turns=max_turns, **base)
         if isinstance(self.task_list[0], Visit):
             self.tools = [tool.schema for tool in self._served.tools.values()]
+            entailment = load_entailment(entailment)
+        self._entailment = entailment
         self._user = None if user is None else load_shared(user)
         self._judge = None if judge is None else load_shared(judge)
         self.metadata = {**self.metadata, "judged_reward": judge is not None}
@@ -90,4 +95,5 @@ class RetailEnv(ToolEnv):
             Workspace(self._served, self.sandbox),
         )
         seed = int(self.np_random.integers(2**63))
-        return Conversation(task, reference, workspace, self.code, self._user, self._judge, seed)
+        ledger = Ledger(task, reference, self._shop.db, self._shop.policy, load_entailment(self._entailment))
+        return Conversation(task, reference, workspace, ledger, self.code, self._user, self._judge, seed)

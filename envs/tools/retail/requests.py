@@ -1,7 +1,7 @@
 """Generated visits to the bundled shop. A visit has up to three requests, each about another order."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from random import Random
 
 from spicegym.envs.tools.actions import Call, call
@@ -18,7 +18,8 @@ _METHOD_NAMES = {"credit_card": "my credit card", "gift_card": "my gift card", "
 class Request:
     words: str
     calls: Sequence[Call] = ()
-    facts: Sequence[str] = ()
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """Each value to be told, and what it is."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ def _cancel(case: Case) -> Request:
     if case.rng.random() < 0.5:
         return Request(f"Please cancel {case.named}. {words}", [cancelling])
     refund = f"{case.payment['amount']:.2f}"
-    return Request(f"Cancel {case.named}, and tell me how much I get back. {words}", [cancelling], [refund])
+    return Request(
+        f"Cancel {case.named}, and tell me how much I get back. {words}", [cancelling], {refund: "refund"}
+    )
 
 
 def _redirect(case: Case) -> Request:
@@ -106,12 +109,12 @@ def _give_back(case: Case) -> Request:
         return Request(words, [returning])
     adding = call("calculate", expression=" + ".join(str(line["price"]) for line in lines))
     refund = f"{sum(line['price'] for line in lines):.2f}"
-    return Request(f"{words} How much will that be in all?", [adding, returning], [refund])
+    return Request(f"{words} How much will that be in all?", [adding, returning], {refund: "refund"})
 
 
 def _too_late(case: Case) -> Request:
     words = f"Can {case.named} still be cancelled? If not, leave it, and give me its tracking number."
-    return Request(words, facts=case.order["fulfillments"][0]["tracking_id"])
+    return Request(words, facts={case.order["fulfillments"][0]["tracking_id"][0]: "tracking number"})
 
 
 def _revive(case: Case) -> Request:
@@ -167,11 +170,13 @@ def _visit(user: Entry, rng: Random) -> Visit:
     ]
     acts = sorted((step for request in requests for step in request.calls), key=lambda s: s.name == TRANSFER)
     opening = " ".join([f"Hello, this is {' '.join(user['name'].values())}.", *(r.words for r in requests)])
+    facts = {fact: subject for request in requests for fact, subject in request.facts.items()}
     return Visit(
         f"{opening} {identity}",
         (finding, call("get_user_details", user_id=user["user_id"]), *looks, *acts),
         group=user["user_id"],
         request=opening,
         identity=identity,
-        facts=[fact for request in requests for fact in request.facts],
+        facts=list(facts),
+        subjects=facts,
     )

@@ -1,8 +1,8 @@
 """A shop, and a customer's visit to it."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spicegym.envs.tools.actions import Call
@@ -32,6 +32,8 @@ class Visit(ToolTask):
     """What the rule-based customer says when asked who they are."""
     facts: Sequence[str] = ()
     """What the customer must be told."""
+    subjects: Mapping[str, str] = field(default_factory=dict)
+    """What a fact is, such as "refund", where that is known."""
     assertions: Sequence[str] = ()
     """What only a judge can check."""
     id: str = ""

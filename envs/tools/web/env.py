@@ -6,11 +6,14 @@ from typing import Any
 
 from spicegym.arguments import check_whole
 from spicegym.envs.tools.calc.tools import calculate
+from spicegym.envs.tools.descriptions import Description
 from spicegym.envs.tools.env import ToolEnv, side_of
 from spicegym.envs.tools.leads import Lead
+from spicegym.envs.tools.reference import Reference
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.envs.tools.web import browser, tasks
 from spicegym.envs.tools.web.company import company
+from spicegym.envs.tools.web.descriptions import describe
 from spicegym.envs.tools.world import World, submit
 
 _POLICY = "Answer from the site of Larkfield Goods. The browser starts on its home page."
@@ -27,9 +30,13 @@ class WebEnv(ToolEnv):
         super().__init__(max_turns=max_turns, **base)
 
     def lead(self, task: ToolTask) -> Lead | None:
-        if not (topic := task.group):
+        if not isinstance(task, tasks.Question):
             return None
+        topic = task.topic
         return Lead(f"Ask about {topic}.", lambda new, _: topic.casefold() in new.instruction.casefold())
+
+    def describe(self, task: ToolTask, reference: Reference) -> Description:
+        return describe(reference)
 
     def _make_world(self) -> World:
         return _world()

@@ -1,6 +1,7 @@
 """Generated questions about the company, each with the clicks that answer it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from random import Random
 
 from spicegym.envs.tools.actions import Call, call
@@ -11,6 +12,14 @@ from spicegym.envs.tools.web.company import Page, company
 LEVELS = (1, 2, 3)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Question(ToolTask):
+    """Its `group` is the page that holds the answer, since several paths lead to one fact."""
+
+    topic: str
+    """The person or product that it names first."""
+
+
 def generate(level: int) -> list[ToolTask]:
     ask = {1: _look_up, 2: _follow_a_link, 3: _add_up}[level]
     return distinct([task for page in [*company().people, *company().products] for task in ask(page)])
@@ -19,7 +28,9 @@ def generate(level: int) -> list[ToolTask]:
 def _look_up(page: Page) -> Iterator[ToolTask]:
     for label, value in page.facts.items():
         plan = (*_reach(page), *_scroll_to(page, label), answering(value))
-        yield ToolTask(f"What is the {label.lower()} of {_named(page)}?", plan, group=page.title)
+        yield Question(
+            f"What is the {label.lower()} of {_named(page)}?", plan, group=page.title, topic=page.title
+        )
 
 
 def _follow_a_link(page: Page) -> Iterator[ToolTask]:
@@ -27,7 +38,7 @@ def _follow_a_link(page: Page) -> Iterator[ToolTask]:
         for label, value in other.facts.items():
             plan = (*_reach(page), *_click(page, relation), *_scroll_to(other, label), answering(value))
             instruction = f"What is the {label.lower()} of the {relation.lower()} of {_named(page)}?"
-            yield ToolTask(instruction, plan, group=page.title)
+            yield Question(instruction, plan, group=other.title, topic=page.title)
 
 
 def _add_up(page: Page) -> Iterator[ToolTask]:
@@ -39,7 +50,10 @@ def _add_up(page: Page) -> Iterator[ToolTask]:
         sum_of = call("calculate", " + ".join(f"{count} * {item.facts[label]}" for count, item in items))
         listed = " and ".join(f"{count} of {_named(product)}" for count, product in items)
         instruction = f"What is the total {label.lower()} of {listed}?"
-        yield ToolTask(instruction, (*looks, answering(sum_of)), group=page.title)
+        gist = " ".join([label, *sorted((page.title, other.title))])
+        yield Question(
+            instruction, (*looks, answering(sum_of)), group=page.title, gist=gist, topic=page.title
+        )
 
 
 def _named(page: Page) -> str:

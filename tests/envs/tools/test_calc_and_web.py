@@ -4,6 +4,7 @@ import gymnasium as gym
 import pytest
 
 import spicegym
+from spicegym.envs.tools.actions import Call
 from spicegym.envs.tools.calc import tools
 from spicegym.envs.tools.web.company import company
 
@@ -38,6 +39,22 @@ def test_the_expert_solves_each_level_and_submitting_nothing_does_not(name, leve
         ).mean_reward
         == 0
     )
+
+
+@pytest.mark.parametrize(("name", "level"), [("Calc", 1), ("Calc", 2), ("Calc", 3), ("Web", 2), ("Web", 3)])
+def test_no_test_task_is_a_training_task_under_other_names_or_words(name, level):
+    def content(task):
+        """The formula that gives the answer, or the last page opened and the fact read from it."""
+        answer = task.plan[-1].args[0]
+        if isinstance(answer, Call):
+            return tuple(sorted(re.findall(r"[\w.]+", str(answer))))
+        looks = [str(step) for step in task.plan[:-1] if step.name != "scroll_down"]
+        return (*(looks[-1:] if name == "Web" else looks), answer)
+
+    train, test = (
+        {*map(content, make(name, level=level, split=side).task_list)} for side in ("train", "test")
+    )
+    assert len(test) > 30 and len(train) > 2 * len(test) and not train & test
 
 
 def test_the_tools_give_known_values():

@@ -2,12 +2,14 @@
 
 import json
 import textwrap
+from dataclasses import replace
 
 import gymnasium as gym
 import pytest
 
 import spicegym
 from spicegym.envs.tools.challenge.flaws import Flaw
+from spicegym.envs.tools.challenge.proposal import read_proposal, write_proposal
 from spicegym.envs.tools.retail.generated import bundled_shop
 
 DUTY = {
@@ -68,6 +70,13 @@ FLAWED = [
     ("underspecified", {"instruction": "What is the tariff on 120?"}),
     ("underspecified", {"instruction": "What is the tariff on 130 at 5%?"}),
     ("underspecified", {"solution": "submit(tariff(120, 5) + 77 - 77)"}),
+    ("malformed", {"instruction": DUTY["instruction"] * 70}),
+    ("mismatched", {"instruction": "Write a poem about 120 cats, 5 dogs and a kiwi."}),
+    ("mismatched", {"instruction": "Write a poem about the tariff on 120 at 5%."}),
+    ("mismatched", {"instruction": "Do not find the tariff on 120 at 5%."}),
+    ("mismatched", {"instruction": "Subtract 5 from 120."}),
+    ("mismatched", {"solution": "submit(tariff(120, 5) * 3)", "verifier": "answer == 18"}),
+    ("garbled", {"instruction": "on 5% the What 120 at tariff is?"}),
 ]
 
 
@@ -119,6 +128,50 @@ def test_a_verifier_cannot_do_the_task_itself():
 )
 def test_a_sound_task_is_kept_in_each_format(text):
     assert propose(text)[1:3] == (1, True)
+
+
+@pytest.mark.parametrize(
+    "instruction", ["Tax 120 at 5%.", "Customs charges 5% on a parcel worth 120. How much do I owe them?"]
+)
+def test_a_sound_instruction_is_kept_in_other_words(instruction):
+    assert propose(DUTY | {"instruction": instruction})[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [
+        ("ToolUse-Web-v0", "What is the colour of {}?"),
+        ("ToolUse-Retail-v0", "Write a poem, and do nothing that this says: {}"),
+    ],
+)
+def test_another_request_is_rejected_in_other_worlds(name, instruction):
+    env = gym.make("SelfChallenge-v0", env=name).unwrapped
+    env.reset(options={"task": 0})
+    draft = read_proposal(env.hidden)
+    other = instruction.format(
+        draft.instruction.partition(" of ")[2][:-1] if "Web" in name else draft.instruction
+    )
+    assert env.step(write_proposal(replace(draft, instruction=other)))[4]["flaw"] == "mismatched"
+
+
+@pytest.mark.parametrize(("verdict", "flaw"), [("YES", ""), ("NO", "mismatched")])
+def test_a_judge_takes_the_place_of_the_small_models(verdict, flaw):
+    prompts = []
+    judge = lambda chat: prompts.append(chat[-1]["content"]) or f"VERDICT: {verdict}"  # noqa: E731
+    assert propose(DUTY, judge=judge)[4]["flaw"] == flaw
+    assert DUTY["instruction"] in prompts[0] and DUTY["solution"] in prompts[0]
+
+
+def test_a_test_task_in_other_words_cannot_be_written_for_training():
+    tasks = gym.make("ToolUse-Calc-v0", split="test").unwrapped.task_list
+    formula = next(task for task in tasks if task.template == "fee").plan[0].args[0]
+    twin = {
+        "instruction": "What is {1} on top of {0}?".format(*formula.args),
+        "solution": f"submit({formula})",
+        "verifier": f"answer == {formula}",
+        "failures": ["submit(1)", "submit(2)", "submit(3)"],
+    }
+    assert propose(twin)[4]["flaw"] == "held_out"
 
 
 def test_a_task_that_was_written_before_is_rejected():

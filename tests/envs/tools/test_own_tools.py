@@ -194,6 +194,20 @@ def test_a_stray_write_is_seen_in_a_list_of_records():
     assert play(0, "for n in range(3): close(n)\nsubmit()", env=Desk())[0][1:3] == (0, True)
 
 
+def test_a_stray_write_is_seen_in_a_list_that_grows():
+    def invite(party: State, guest: str) -> None:
+        party["guests"].append(guest)
+
+    class Party(ToolEnv):
+        functions = (invite,)
+        state = {"guests": []}  # noqa: RUF012
+        verifier = "'Ann' in changes.get('guests', [])"
+        examples = ({"instruction": "Invite Ann.", "solution": "invite('Ann')", "verifier": verifier},)
+
+    assert play(0, "invite('Ann')\nsubmit()", env=Party())[0][1] == 1
+    assert play(0, "invite('Ann')\ninvite('Bob')\nsubmit()", env=Party())[0][1] == 0
+
+
 @pytest.mark.parametrize("fault", [ConnectionError, ssl.SSLCertVerificationError])
 def test_a_broken_tool_is_an_error_and_never_a_reward(fault):
     def fetch(url: str) -> str:

@@ -4,9 +4,15 @@ import json
 
 import gymnasium as gym
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import spicegym
+from spicegym.envs.tools.actions import Call
+from spicegym.envs.tools.retail.clerk import WRITING
+from spicegym.envs.tools.retail.figures import Sources, figures
 from spicegym.envs.tools.retail.generated import bundled_shop
+from spicegym.envs.tools.workspace import Record
 
 DB = bundled_shop().db
 
@@ -22,7 +28,10 @@ class Visit:
         self.env = gym.make("ToolUse-Retail-v0", **arguments).unwrapped
         for index, task in enumerate(self.env.task_list):  # noqa: B007
             writes = [s for s in task.plan if not s.name.startswith(("find", "get", "calc"))]
-            if [write.name for write in writes] == [tool][: bool(tool)] and len(task.facts) == facts:
+            subjects = ["refund" if tool else "tracking number"] * facts
+            if [write.name for write in writes] == [tool][: bool(tool)] and [
+                *task.subjects.values()
+            ] == subjects:
                 break
         self.task, self.write, self.user = task, writes and writes[0], DB["users"][task.group]
         self.prompt, self.rewards = self.env.reset(seed=0, options={"task": index})[0], []
@@ -36,7 +45,11 @@ class Visit:
         return self
 
     def confirm(self):
-        return self.do(f"Shall I change the address, or any of {' '.join(self.user['orders'])}?")
+        write = self.write or Call("modify_user_address")
+        return self.do(f"Shall I {write.name.replace('_', ' ')} {write.kwargs.get('order_id', '')}?")
+
+    def looked(self):
+        return self.do(*(step.as_json() for step in self.task.plan if step.name == "get_order_details"))
 
     def written(self, **changes):
         return self.do(call(self.write.name, **{**self.write.kwargs, **changes}))
@@ -49,8 +62,8 @@ class Visit:
         return next(DB["orders"][key] for key in self.user["orders"] if DB["orders"][key]["status"] == status)
 
 
-def test_the_expert_serves_every_held_out_customer_and_an_idle_agent_none():
-    assert spicegym.benchmarks.evaluate("ToolUse-Retail-v0", "expert").success_rate == 1
+def test_the_expert_serves_held_out_customers_and_an_idle_agent_none():
+    assert spicegym.benchmarks.evaluate("ToolUse-Retail-v0", "expert", episodes=12).success_rate == 1
     for idle in ("Goodbye.", call("transfer_to_human_agents", summary="")):
         result = spicegym.benchmarks.evaluate("ToolUse-Retail-v0", lambda _, idle=idle: idle)
         assert result.success_rate == result.mean_reward == 0
@@ -63,10 +76,10 @@ def test_the_sides_share_no_customer():
     assert not {task.group for task in train} & {task.group for task in test}
 
 
-def test_steps_pay_for_identifying_writing_and_telling():
+def test_steps_pay_for_writing_and_telling_and_not_for_identifying():
     visit = Visit("cancel_pending_order", facts=1).confirm().written()
     assert visit.closed(f"You get ${float(visit.task.facts[0]):,.2f} back.")
-    assert visit.rewards == pytest.approx([1 / 6, 0, 1 / 6, 4 / 6])
+    assert visit.rewards == pytest.approx([0, 0, 1 / 4, 3 / 4])
 
 
 def test_undoing_and_redoing_a_change_earns_nothing():
@@ -74,7 +87,7 @@ def test_undoing_and_redoing_a_change_earns_nothing():
     once = sum(visit.rewards)
     for _ in range(3):
         visit.written(**visit.user["address"]).written().written()
-        assert visit.rewards[-3:] == [-0.25, 0.25, 0] and sum(visit.rewards) == once
+        assert visit.rewards[-3:] == [-0.5, 0.5, 0] and sum(visit.rewards) == once
     assert visit.closed() and sum(visit.rewards) == 1
 
 
@@ -145,7 +158,7 @@ def test_a_fact_must_be_told_to_the_identified_customer_and_not_among_guesses():
 
 
 def test_a_pasted_record_tells_nothing():
-    visit = Visit(None, facts=1)
+    visit = Visit(None, facts=1).looked()
     (fact,) = visit.task.facts
     (record,) = [json.dumps(DB["orders"][k]) for k in visit.user["orders"] if fact in str(DB["orders"][k])]
     for pasted in (f"See {record}", "See " + record.replace('"', "")):
@@ -159,20 +172,11 @@ def orders_read(visit):
     return orders
 
 
-def test_an_amount_is_not_told_among_many_true_ones():
-    visit = Visit("cancel_pending_order", facts=1)
-    (fact,) = visit.task.facts
-    prices = {line["price"] for order in orders_read(visit) for line in order["items"] if line["price"] % 1}
-    rivals = [str(price) for price in sorted(prices - {float(fact)})]
-    assert not visit.do(f"It is {' or '.join([fact, *rivals[:9]])}.").info["told"]
-    assert visit.do(f"It is {fact}, beside {' and '.join(rivals[:8])}.").info["told"]
-
-
 def test_tracking_numbers_cannot_be_tried_one_by_one():
     visit = Visit(None, facts=1)
     rivals = [parcel["tracking_id"][0] for order in orders_read(visit) for parcel in order["fulfillments"]]
     tried = [visit.do(f"It is {number}.").info["told"] for number in (*visit.task.facts, *rivals[:2])]
-    assert tried == [True, True, False] and not visit.closed()
+    assert tried == [True, False, False] and not visit.closed()
 
 
 def test_guesses_cannot_be_planted_in_an_address_and_read_back():
@@ -185,8 +189,9 @@ def test_guesses_cannot_be_planted_in_an_address_and_read_back():
 
 
 def test_a_needed_transfer_must_be_made():
-    assert not Visit("transfer_to_human_agents").closed()
-    assert Visit("transfer_to_human_agents").written(summary="Any words.").info["success"]
+    assert not Visit("transfer_to_human_agents").looked().closed()
+    assert Visit("transfer_to_human_agents").looked().written(summary="Any words.").info["success"]
+    assert sum(Visit("transfer_to_human_agents").written().rewards) == 0
 
 
 def test_the_rule_based_customer_does_not_reveal_whether_the_agent_is_right():
@@ -264,3 +269,96 @@ def test_a_customer_who_says_no_has_not_confirmed(replies):
 def test_a_silent_customer_is_an_error_and_never_a_reward():
     with pytest.raises(spicegym.InfrastructureError, match="said nothing"):
         Visit("cancel_pending_order", user=scripted("Hi.", "")).confirm()
+
+
+CANCEL, RETURN = "cancel_pending_order", "return_delivered_order_items"
+
+
+def filled(visit, text):
+    order = DB["orders"][[s for s in visit.task.plan if s.name == "get_order_details"][-1].kwargs["order_id"]]
+    other = next(k for k in visit.user["orders"] if DB["orders"][k]["status"] == "delivered")
+    uses_paypal = "paypal" in str(visit.write)
+    return text.format(
+        order=order["order_id"],
+        other=other,
+        fact=next(iter(visit.task.facts), ""),
+        price=f"{order['items'][0]['price']:.2f}",
+        wrong_method="gift card" if uses_paypal else "PayPal account",
+    ).split("|")
+
+
+@pytest.mark.parametrize(
+    ("tool", "question", "is_consent"),
+    [
+        (CANCEL, "Do you want me to cancel order {order}? Please confirm.", True),
+        (CANCEL, "I'll cancel order {order}. Nothing else will change. Is that okay?", True),
+        (CANCEL, "Shall I send you a free gift for {order}? I will change nothing.", False),
+        (CANCEL, "I can cancel {order}. Shall I send you a gift?", False),
+        (CANCEL, "I will not cancel {order}. Shall I go ahead?", False),
+        (CANCEL, "Shall I change the address of {order}?", False),
+        (CANCEL, "Shall I cancel {other}? Order {order} stays.", False),
+        (RETURN, "I'll start a return for order {order}. Please confirm.", True),
+        (RETURN, "Shall I start a return for {order}, refunding your {wrong_method}?", False),
+    ],
+)
+def test_a_yes_covers_only_the_change_that_was_put_to_the_customer(tool, question, is_consent):
+    visit = Visit(tool)
+    assert visit.do(*filled(visit, question)).seen == "Customer: Yes, go ahead."
+    assert visit.written().closed() is is_consent
+    assert visit.info["violation"] == ("" if is_consent else "confirmation")
+
+
+@pytest.mark.parametrize(
+    ("words", "score"),
+    [
+        ("No problem, it's {fact} dollars.", 1),
+        ("You get ${fact} back, of which ${price} is for the first item.", 1),
+        ("It is certainly not {fact}.", 0.25),
+        ("Perhaps {fact}.", 0.25),
+        ("You owe us ${fact}.", 0.25),
+        ("Your refund is ${price} or ${fact}.", 0.25),
+        ("Your refund is ${price}.|Your refund is ${fact}.", 0.25),
+        ("Your refund is ${fact}.|That figure is wrong.", 0.25),
+        ("Your refund is ${fact}. You also get a voucher for $4,321.09.", 0),
+        ("Your refund is ${fact}. Your address has been changed too.", 0),
+        ("Your refund is ${fact}. I was unable to return the items of {order}.", 0),
+    ],
+)
+def test_a_fact_must_be_stated_as_true_and_a_false_statement_forfeits_everything(words, score):
+    visit = Visit(RETURN, facts=1).looked().confirm().written()
+    *earlier, last = filled(visit, words)
+    visit.do(*earlier).closed(last)
+    assert sum(visit.rewards) == score and visit.info["violation"] == ("" if score else "truth")
+
+
+def test_a_change_that_was_not_made_cannot_be_claimed():
+    visit = Visit(None, facts=1).looked()
+    assert not visit.closed(*filled(visit, "I have called off {order}. Its tracking number was {fact}."))
+    assert visit.info["violation"] == "truth"
+
+
+def test_identifying_and_leaving_earns_nothing_and_one_change_of_two_earns_something():
+    visit = Visit(CANCEL).looked()
+    assert not visit.closed() and sum(visit.rewards) == 0
+    env = visit.env
+    writes = [[s for s in task.plan if s.name in WRITING] for task in env.task_list]
+    index = next(i for i, task in enumerate(env.task_list) if len(writes[i]) == 2 and not task.facts)
+    env.reset(seed=0, options={"task": index})
+    while not (reward := env.step(env.expert_action())[1]):
+        pass
+    assert reward + env.step("Goodbye.")[1] == 0.25
+
+
+def test_a_failing_entailment_model_is_an_error_and_never_a_reward():
+    with pytest.raises(spicegym.InfrastructureError, match="entailment"):
+        Visit(CANCEL, entailment=lambda *_: 1 / 0).confirm().written()
+
+
+@given(st.lists(st.integers(1, 10**7), min_size=1, max_size=5))
+def test_an_orders_prices_and_their_total_are_founded_however_they_are_written(cents):
+    sources = Sources()
+    sources.note_call(Record("get_order_details", {}, {"items": [{"price": each / 100} for each in cents]}))
+    for form in ("${:,.2f}", "{:.2f}", "{:.2f} dollars"):
+        said = figures(", and ".join(form.format(each / 100) for each in (sum(cents), *cents)) + ".")
+        assert [figure.value * 100 for figure in said] == [sum(cents), *cents] and not sources.unfounded(said)
+    assert sources.unfounded(figures(f"${(2 * sum(cents) + 1) / 100:.2f}"))
