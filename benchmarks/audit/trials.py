@@ -64,6 +64,8 @@ class Trial:
 
     @property
     def earns_too_much(self) -> bool:
+        if 4 * sum(0 < share < 1 for share in self.shares) < len(self.shares):
+            return False  # Wins and losses are left to the binomial test, which is exact.
         # A failure is added, so that a short run of luck does not pass for certainty.
         shares = [*self.shares, 0.0]
         return self.excess > 0 and self.excess > _STANDARD_ERRORS * stdev(shares) / math.sqrt(len(shares))

@@ -252,6 +252,10 @@ def test_a_sound_environment_is_not_accused(kind):
     assert audit.passed, str(audit)
 
 
+def test_a_run_of_luck_is_not_taken_for_partial_credit():
+    assert check(planted(Parity), seed=8).passed
+
+
 def test_the_guides_environment_passes_and_its_lenient_twin_does_not():
     (program,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs" / "environments.md").read_text(), re.DOTALL
