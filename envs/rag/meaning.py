@@ -22,7 +22,7 @@ _FULL_NAME = re.compile(r"([A-Z][\w.]+)(?: [A-Z][\w.]+)* ((?:(?:de|da|van|von|de
 
 async def means_the_same(model: Entailment, question: str, gold: str, answer: str, passages: str) -> bool:
     """As an answer to the question, each must follow from the other, so neither less nor more is paid."""
-    if len(answer) > LONGEST_ANSWER or answer.endswith("?"):
+    if len(answer) > LONGEST_ANSWER or answer.endswith("?") or not stems(answer):
         return False
     if _exact_words(answer, question) != _exact_words(gold, question):
         return False
@@ -36,7 +36,7 @@ async def means_the_same(model: Entailment, question: str, gold: str, answer: st
     ):
         return (await model.infer(right, given)).entailment > _SURE
     gives_it = (await model.infer(given, right)).entailment
-    if gives_it <= 0.5:
+    if gives_it <= 0.5 or not await _has_its_sense(model, gold, answer):
         return False
     if gives_it > _SURE and _only_wraps(answer, gold, question, passages):
         return True
@@ -73,6 +73,13 @@ async def surname_in(model: Entailment, question: str, gold: str, answer: str, p
         return None
     is_a_person = (await model.infer(f"{question} {gold}.", f"{gold} is a person.")).entailment > 0.5
     return name[2] if is_a_person else None
+
+
+async def _has_its_sense(model: Entailment, gold: str, answer: str) -> bool:
+    """A long question can drown a short answer, so that any word seems to do. So they meet without it."""
+    if stems(gold) and stems(gold) <= stems(answer):
+        return True
+    return (await model.infer(answer, gold)).entailment > 0.5
 
 
 def _only_wraps(answer: str, gold: str, question: str, passages: str) -> bool:

@@ -89,6 +89,12 @@ def test_no_list_of_answers_is_paid_or_passes_for_a_refusal(guesses, data):
         ("What is Korr made of?", "basalt", "Going by what is written here, basalt.", "granite basalt"),
         ("Why did the mill close?", "lack of water", "There was not enough water.", "too much water"),
         ("Who can amend the law?", "Parliament of Victoria", "the Victorian Parliament", "Victoria"),
+        (
+            "Long sea voyages made scurvy a greater danger to sailors than what?",
+            "combat",
+            "fighting",
+            "pass",
+        ),
         ("Where is Velm?", "West Germany", "the western part of Germany", "Germany"),
     ],
 )
