@@ -74,6 +74,7 @@ FLAWED = [
     ("mismatched", {"instruction": "Write a poem about 120 cats, 5 dogs and a kiwi."}),
     ("mismatched", {"instruction": "Write a poem about the tariff on 120 at 5%."}),
     ("mismatched", {"instruction": "Do not find the tariff on 120 at 5%."}),
+    ("mismatched", {"instruction": "It is a myth that you must find the 5% duty on 120."}),
     ("mismatched", {"instruction": "Subtract 5 from 120."}),
     ("mismatched", {"solution": "submit(tariff(120, 5) * 3)", "verifier": "answer == 18"}),
     ("garbled", {"instruction": "on 5% the What 120 at tariff is?"}),
