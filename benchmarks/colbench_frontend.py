@@ -14,7 +14,7 @@ from spicegym.envs.colbench.frontend import assets
 from spicegym.envs.colbench.frontend.env import EMBEDDING, ColBenchFrontendEnv
 from spicegym.envs.colbench.markers import SUBMIT
 
-_TASKS, _CONSTANT_PAGES = 20, 10
+_TASKS, _CONSTANT_PAGES = 10, 10
 _TEXT = re.compile(r">([^<>{}]+)<")
 
 
