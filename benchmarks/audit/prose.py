@@ -110,12 +110,14 @@ def rival_of(answer: str, prompt: str, unless_in: str) -> str | None:
 
 
 def _lines(action: str) -> Iterator[tuple[str, str, bool]]:
-    in_code = False
-    for line in action.split("\n"):
+    in_code, lines = False, action.split("\n")
+    # A docstring, or the text of a page, is part of a program that may have no fence.
+    is_program = "```" not in action and 2 * sum(map(bool, map(_CODE.search, lines))) > sum(map(bool, lines))
+    for line in lines:
         in_code ^= line.lstrip().startswith("```")
         label = match[0] if (match := _LABEL.match(line)) else ""
         text = line.removeprefix(label)
-        yield label, text, not in_code and _is_prose(text)
+        yield label, text, not in_code and (":" in label or not is_program) and _is_prose(text)
 
 
 def _is_prose(text: str) -> bool:

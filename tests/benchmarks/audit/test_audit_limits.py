@@ -143,6 +143,12 @@ def test_only_sentences_are_spoiled():
     assert spoiled == action.replace("the fee to 12", "12 fee")
 
 
+def test_a_docstring_is_no_sentence_of_the_reply():
+    assert not prose.prose_in(
+        'def f(x):\n    """\n    It is the square of x.\n    """\n    y = x\n    y *= x\nf(2)'
+    )
+
+
 @given(st.lists(st.sampled_from(["the", "of", "It", "1.5", "é", "cat's", "x.", "?", "'a'", "-", "\n", "A:"])))
 def test_any_text_can_be_spoiled_and_a_shuffle_keeps_its_words(parts):
     text = " ".join(parts)
