@@ -16,8 +16,8 @@ TRAINED_ON = "trained_on.txt"
 
 
 def text_key(*texts: object) -> int:
-    """The same whatever the spacing and Unicode form."""
-    return derive_seed(*unicodedata.normalize("NFC", " ".join(map(str, texts))).split())
+    """The same whatever the case, spacing and Unicode form."""
+    return derive_seed(*unicodedata.normalize("NFC", " ".join(map(str, texts))).casefold().split())
 
 
 def task_key(env: Any, prompt: str) -> int:

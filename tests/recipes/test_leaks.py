@@ -63,7 +63,7 @@ def test_a_model_is_not_scored_on_its_training_tasks_wherever_either_has_gone(ti
     further = train(
         "sft", env="Shop-v0", model=moved, out=tmp_path / "b", lora_rank=2, save_adapter=True, **SMALL
     )
-    rows = (f"What is  old {n}?,8\n" for n in reversed(range(10)))
+    rows = (f"what is  OLD {n}?,8\n" for n in reversed(range(10)))
     (copy := tmp_path / "renamed.csv").write_text("question,answer\n" + "".join(rows))
     for model in (moved, further.model, load(moved)):
         refused(SPICE, model, env_args=tasks, out=tmp_path / "never")
