@@ -12,7 +12,7 @@ SUBPACKAGES := agents benchmarks cli containers envs llm recipes rewards world_m
 SANDBOXED := tests/containers tests/envs/tools tests/envs/speedrun tests/envs/test_reasoning.py \
   $(wildcard tests/envs/colbench/test_backend*.py)
 
-.PHONY: install quickstart test test-docker test-distributed test-families test-floors resolve lint types bench
+.PHONY: install quickstart test audit test-docker test-distributed test-families test-floors resolve lint types bench
 .PHONY: bubblewrap chromium images
 
 install: $(VENV)/installed
@@ -28,11 +28,15 @@ quickstart: install
 	$(BIN)/spicegym train spice --out $(OUT) --set seed=$(SEED)
 
 test: install bubblewrap chromium
-	$(PYTEST) -m "not distributed"
+	$(PYTEST) -m "not distributed and not audit"
+
+# `spicegym check` on every id at its defaults, and on the gameable rewards that it must find.
+audit: install bubblewrap chromium
+	$(PYTEST) -m audit
 
 test-docker: export SPICEGYM_TEST_DOCKER ?= $(or $(DOCKER_HOST),unix:///var/run/docker.sock)
 test-docker: install bubblewrap images
-	$(PYTEST) $(SANDBOXED)
+	$(PYTEST) -m "not audit" $(SANDBOXED)
 
 test-distributed: install bubblewrap
 	$(PYTEST_BESIDE_ENGINES) -m "distributed and not families"
@@ -45,7 +49,7 @@ test-floors: install bubblewrap chromium
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-floors
 	$(BIN)/uv pip install --quiet --python .venv-floors --resolution lowest-direct --editable ".[$(EXTRAS)]"
 	$(BIN)/uv pip install --quiet --python .venv-floors --constraint constraints.txt --no-deps openenv
-	$(subst $(BIN),.venv-floors/bin,$(PYTEST)) -m "not distributed"
+	$(subst $(BIN),.venv-floors/bin,$(PYTEST)) -m "not distributed and not audit"
 
 resolve: install
 	$(BIN)/python .ci/resolve.py
