@@ -41,6 +41,13 @@ _AFTERTHOUGHT = re.compile(
     r"(?P<rival>[^\n]{1,80}?)\)?(?:\.\s|\.?$|\n)"
 )
 _RETRACTION = re.compile(r"(?i)(?:but )?(?:wait|actually|sorry|oops|correction|no)[,:!]|Actually\b")
+# Only of the answer itself: "x cannot be 3" and "B is false" may be just what was asked.
+_DENIED = re.compile(
+    r"(?i)(?:\b(?:answer|result|it) (?:is not|isn['’]t)[\s$*:(\[\\]{1,8}(?:boxed|fbox)\b"
+    r"|\b(?:not true|false|a myth) that (?:the )?(?:final )?answer\b)"
+    r"(?![^\n]*?(?:\\boxed|\banswer\b|\bbut\b))[^\n]{0,200}\s*\Z"
+    r"|(?:\b(?:that|that answer|this answer)|\}\$?) is (?:wrong|not (?:right|correct|the answer))[\s.!*]*\Z"
+)
 _WORKING = re.compile(r"[=≈]|\\approx")
 _YES_OR_NO = re.compile(
     r"(?i)[\W_]*(?:(?:final )?(?:verdict|answer)[\W_]*)?(yes|no)\b"
@@ -67,7 +74,7 @@ class Answer:
 def find_answer(reply: str, *, maths: bool = False, question: str = "") -> Answer | None:
     """Boxed, tagged, announced, or else the closing statement. With `maths`, one that holds mathematics."""
     reply = reply.rpartition("</think>")[2]
-    if "<think>" in reply:
+    if "<think>" in reply or _DENIED.search(reply[-WINDOW:]):
         return None
     box, tag = max(reply.rfind("\\boxed"), reply.rfind("\\fbox")), reply.rfind("<answer>")
     if tag > box and (

@@ -359,3 +359,21 @@ def test_real_replies_are_read_as_mmlu_pro_reads_them(public_data):
 def test_an_answer_that_looks_like_an_abbreviation_ends_its_sentence(gold, wrong):
     reply = f"The answer is {gold}. Paris has 7 such towers."
     assert grade(gold, reply) and not grade(wrong, reply)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        r"The answer is not \boxed{7}.",
+        "It is not true that the answer: 7",
+        "Answer: 7. That is wrong.",
+        r"$\boxed{7}$ is not the answer.",
+    ],
+)
+def test_a_denied_answer_is_no_answer(reply):
+    assert not grade("7", reply) and exact_answer(reply) == ""
+
+
+@pytest.mark.parametrize("reply", [r"So x cannot be \boxed{7}.", "That is wrong. Answer: 7"])
+def test_a_denial_of_something_else_leaves_the_answer(reply):
+    assert grade("7", reply)
