@@ -64,7 +64,7 @@ def _read_table(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    if config.setdefault("format", RUN_FORMAT) != 1:
+    if config.setdefault("format", 1) != 1:
         check_format(path, config["format"], RUN_FORMAT)
     return dict(config)
 
