@@ -13,6 +13,7 @@ from spicegym.envs.shop.goals import grade
 from spicegym.errors import InputError
 from spicegym.tasks import pick_split
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 _BRIEF_HOW = "Use search[words], then click[label]."
 _HOW = (
@@ -54,7 +55,10 @@ class ShopEnv(TextEnv):
             **base,
         )
         if tasks is None:
-            self._catalogue, self._goals = generated.catalogue(level), generated.goals(level, self.split)
+            self._catalogue, self._goals = (
+                generated.catalogue(level),
+                generated.goals(level, self.split, keeps_twins=run_format.get() == 1),
+            )
         else:
             rows = read_goal_rows(tasks, columns, "all")
             if catalogue is None:

@@ -30,11 +30,11 @@ def catalogue(level: int) -> Catalogue:
 
 
 @functools.cache
-def goals(level: int, split: str) -> Sequence[Goal]:
+def goals(level: int, split: str, keeps_twins: bool = False) -> Sequence[Goal]:
     if split != "all":
         side = pick_split(goals(level, "all"), split, key=lambda goal: goal.key)
         # Requests that name other features may want the very same purchase.
-        trained = set(map(_purchase, goals(level, "train"))) if split == "test" else ()
+        trained = set(map(_purchase, goals(level, "train"))) if split == "test" and not keeps_twins else ()
         return [goal for goal in side if _purchase(goal) not in trained]
     dice, products = Random(derive_seed("goals", level)), catalogue(level).products
     if level == 1:

@@ -17,6 +17,7 @@ from spicegym.envs.tools.workspace import Workspace
 from spicegym.envs.tools.world import World, submit
 from spicegym.errors import InputError
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 
 class ToolEnv(TextEnv):
@@ -127,9 +128,17 @@ class ToolEnv(TextEnv):
         return step
 
 
-@functools.cache
 def side_of(generate: Callable[..., Sequence[ToolTask]], split: str, *arguments: Any) -> Sequence[ToolTask]:
     """One side of some generated tasks, made once for all copies of an environment. Training drops twins."""
+    return _side_of(generate, split, arguments, run_format.get())
+
+
+@functools.cache
+def _side_of(
+    generate: Callable[..., Sequence[ToolTask]], split: str, arguments: tuple[Any, ...], in_format: int
+) -> Sequence[ToolTask]:
     tasks = generate(*arguments)
+    if in_format == 1:
+        return one_side(tasks, split)
     held_out = {task.gist for task in one_side(tasks, "test")} if split == "train" else set()
     return [task for task in one_side(tasks, split) if not (task.gist and task.gist in held_out)]

@@ -85,7 +85,7 @@ def test_intervals_match_wilsons_and_stay_sensible_at_the_ends():
     assert interval([1] * 30 + [0] * 70, range(100)) == pytest.approx((0.2189, 0.3958), abs=1e-4)
     assert interval([0] * 50, range(50)) == pytest.approx((0, 0.0713), abs=1e-4)
     assert interval([1] * 50, range(50)) == pytest.approx((0.9287, 1), abs=1e-4)
-    assert interval([2, 4, 6], range(3)) == pytest.approx((-0.968, 8.968), abs=1e-3)
+    assert interval([-2, 0, 2], range(3)) == pytest.approx((-4.968, 4.968), abs=1e-3)
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0]), min_size=2, max_size=30))

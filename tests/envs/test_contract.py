@@ -66,7 +66,8 @@ def total(steps):
 def some_tasks(env):
     if env.unwrapped.metadata.get("needs_extra") == "reasoning-gym":
         return range(15)  # Each draw is a job in the sandbox.
-    return range(min(env.unwrapped.num_tasks or 200, 400))
+    most = 15 if env.unwrapped.spec.id == "Autodata-v0" else 400  # Its reset has models vet a question.
+    return range(min(env.unwrapped.num_tasks or 200, most))
 
 
 # The collector may find another test's socket at any moment.

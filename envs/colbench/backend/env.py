@@ -20,6 +20,7 @@ from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 _BRIEF = "Ask me what you need to know, then write the function in a code block.\n"
 _FULL = (
@@ -54,6 +55,7 @@ class ColBenchBackendEnv(TextEnv):
             raise InputError("level chooses among generated tasks. Leave it out with tasks=.")
         check_columns(columns, tasks)
         self._level = check_whole("level", 1 if level is None else level, least=LEVELS[0], most=LEVELS[-1])
+        self._keeps_twins = run_format.get() == 1
         self._sandbox = check_choice("sandbox", sandbox, BACKENDS)
         self._tasks: Sequence[Task] = ()
         self.left_out: Mapping[str, str] = {}
@@ -74,7 +76,7 @@ class ColBenchBackendEnv(TextEnv):
             self._rules = Collaborator(facts_of(self._task), hint=_HINT)
             instruction = _FULL.format(turns=f"{self.max_turns} message{'s' * (self.max_turns > 1)}")
         else:
-            self._task = generate(task, self._level, self.split)
+            self._task = generate(task, self._level, self.split, self._keeps_twins)
             self._rules = Collaborator(self._task.facts, terms_of(self._level))
             instruction = _BRIEF
         self._simulated = self._model and SimulatedCollaborator(

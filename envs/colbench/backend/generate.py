@@ -20,9 +20,14 @@ _TESTS = 10
 _CANDIDATES = 40
 
 
-def generate(number: int, level: int, split: str) -> Task:
+def generate(number: int, level: int, split: str, keeps_twins: bool = False) -> Task:
+    """Runs of format 1 keep their twins."""
     dice = Random(derive_seed("colbench", level, number))
-    return drawn_from(pick_design(dice, level, split), dice, side_of_values(level, split))
+    return drawn_from(
+        pick_design(dice, level, split, keeps_twins),
+        dice,
+        "all" if keeps_twins else side_of_values(level, split),
+    )
 
 
 def side_of_values(level: int, split: str) -> str:
@@ -30,8 +35,8 @@ def side_of_values(level: int, split: str) -> str:
     return split if level == 1 else "all"
 
 
-def pick_design(dice: Random, level: int, split: str) -> Design:
-    return dice.choice(dice.choice(_families(level, split)))
+def pick_design(dice: Random, level: int, split: str, keeps_twins: bool = False) -> Design:
+    return dice.choice(dice.choice(_families(level, split, keeps_twins)))
 
 
 def drawn_from(design: Design, dice: Random, side: str = "all") -> Task:
@@ -65,14 +70,14 @@ def _designs(level: int) -> Sequence[Design]:
 
 
 @functools.cache
-def _families(level: int, split: str) -> Sequence[Sequence[Design]]:
+def _families(level: int, split: str, keeps_twins: bool) -> Sequence[Sequence[Design]]:
     """A request is on one side only, as past level 1 is a list of steps. Every family is on both."""
     families: dict[str, list[Design]] = {}
     for design in _designs(level):
         families.setdefault(design.name if level == 1 else design.parameters, []).append(design)
 
     def key(design: Design) -> str:
-        return design.request if level == 1 else "\n".join(design.body)
+        return design.request if level == 1 or keeps_twins else "\n".join(design.body)
 
     return [pick_split(designs, split, key=key) for designs in families.values()]
 

@@ -24,7 +24,8 @@ class Design:
     def __init__(self, dice: Random, trade: Trade, hues: Sequence[int]) -> None:
         self.dice, self.trade = dice, trade
         self.name = f"{dice.choice(NAME_STARTS.split())}{dice.choice(NAME_ENDS.split())} {trade.suffix}"
-        hue, dark = hues[int(dice.random() * len(hues))] / 360, dice.random() < 0.25
+        turn, dark = dice.random(), dice.random() < 0.25
+        hue = hues[int(turn * len(hues))] / 360 if hues else turn
         self.main = _colour(hue, dice.uniform(0.25, 0.4), dice.uniform(0.45, 0.8))
         self.accent = _colour(hue + dice.choice((0.12, 0.33, 0.5)), 0.62, 0.85)
         self.panel = _colour(hue, 0.2 if dark else 0.86, 0.35)

@@ -27,6 +27,7 @@ from spicegym.errors import InfrastructureError, InputError, require_extra
 from spicegym.llm.specs import ModelSource, is_named_weights, load_shared
 from spicegym.model import IMAGE_READERS
 from spicegym.tasks.sharing import Source
+from spicegym.tasks.splits import run_format
 
 EMBEDDING = "facebook/dinov2-small"
 LIBRARIES = ("playwright", "PIL", "torch", "transformers")
@@ -87,6 +88,7 @@ class ColBenchFrontendEnv(TextEnv):
                 f"The collaborator must see images, and {collaborator!r} cannot. {IMAGE_READERS}"
             )
         self._level = check_whole("level", 1 if level is None else level, least=LEVELS[0], most=LEVELS[-1])
+        self._keeps_twins = run_format.get() == 1
         self._pages = None if tasks is None else read_pages(tasks, columns, self.split)
         self.num_tasks = None if self._pages is None else len(self._pages)
         self._decoys: list[Page] = []
@@ -100,7 +102,11 @@ class ColBenchFrontendEnv(TextEnv):
         self._embedder = shared_embedder(embedding)
 
     async def begin(self, task: int) -> str:
-        self._task = generate(task, self._level, self.split) if self._pages is None else self._pages[task]
+        self._task = (
+            generate(task, self._level, self.split, self._keeps_twins)
+            if self._pages is None
+            else self._pages[task]
+        )
         self.hidden, self.task_source = self._task.html, self._task.trade
         # Otherwise a bundled task's score would depend on what the machine has installed.
         self._sheet = self._tailwind if assets.uses_tailwind(self.hidden) else None

@@ -32,11 +32,11 @@ class PageTask:
     trade: str = ""
 
 
-def generate(task: int, level: int, split: str) -> PageTask:
+def generate(task: int, level: int, split: str, keeps_twins: bool = False) -> PageTask:
     """Page number `task` of one side. Trades and hues are held out, so no page recurs in other words."""
     trades, hues = _side(split)
     dice = Random(derive_seed("colbench-frontend", split, level, task))
-    design = blocks.Design(dice, dice.choice(trades), hues)
+    design = blocks.Design(dice, dice.choice(trades), () if keeps_twins else hues)
     opening = dice.choice(blocks.OPENINGS)
     if level == 1:
         chosen = [dice.choice([*blocks.LEADS, *blocks.SECTIONS])]

@@ -8,6 +8,7 @@ from spicegym.envs.tools.actions import Call, call
 from spicegym.envs.tools.tasks import ToolTask, answering, distinct
 from spicegym.envs.tools.web.browser import HOME, VIEW_LINES
 from spicegym.envs.tools.web.company import Page, company
+from spicegym.tasks.splits import run_format
 
 LEVELS = (1, 2, 3)
 
@@ -38,7 +39,8 @@ def _follow_a_link(page: Page) -> Iterator[ToolTask]:
         for label, value in other.facts.items():
             plan = (*_reach(page), *_click(page, relation), *_scroll_to(other, label), answering(value))
             instruction = f"What is the {label.lower()} of the {relation.lower()} of {_named(page)}?"
-            yield Question(instruction, plan, group=other.title, topic=page.title)
+            group = page.title if run_format.get() == 1 else other.title
+            yield Question(instruction, plan, group=group, topic=page.title)
 
 
 def _add_up(page: Page) -> Iterator[ToolTask]:

@@ -9,6 +9,7 @@ from spicegym.benchmarks import Evaluation, compare, evaluate, rescore, results
 from spicegym.benchmarks.evaluation.playing import draw
 from spicegym.benchmarks.evaluation.suites import SUITES, Entry, weights
 from spicegym.envs.colbench.frontend import embedding
+from spicegym.tasks.splits import as_in_format
 from support import parrot
 
 # If one of these fails, results under that name are no longer comparable. Undo the change, or give the
@@ -34,6 +35,13 @@ PINNED = {
         "NanoGPT-Speedrun-v0": "796345a6aef7",
     },
 }
+# Those that have changed since format 1, as their test tasks had twins in training.
+WITHOUT_TWINS = {
+    ("Suite-Mini-v0", "ColBench-Backend-v0"): "478e223beec2",
+    ("Suite-Full-v0", "ColBench-Backend-v0"): "684d45963a16",
+    ("Suite-Full-v0", "ColBench-Frontend-v0"): "487410e5a7cf",
+    ("Suite-Full-v0", "Shop-v0"): "def47b4bcebb",
+}
 
 
 @pytest.mark.parametrize(
@@ -42,6 +50,14 @@ PINNED = {
 )
 def test_a_suites_prompts_answers_and_limits_never_change(suite, entry, monkeypatch):
     monkeypatch.setattr(embedding, "shared_embedder", lambda name: None)  # A reset needs no weights.
+    released = PINNED[suite].get(entry.env)
+    assert digest_of(suite, entry) == WITHOUT_TWINS.get((suite, entry.env), released)
+    if (suite, entry.env) in WITHOUT_TWINS:
+        with as_in_format(1):
+            assert digest_of(suite, entry) == released
+
+
+def digest_of(suite, entry):
     factory = entry.plan(1, {}).factory
     with Runner(entry.env, "expert", env_args=factory.arguments) as runner, factory() as env:
         content = [entry.family, entry.max_new_tokens, entry.env_args, env.max_turns]
@@ -50,8 +66,7 @@ def test_a_suites_prompts_answers_and_limits_never_change(suite, entry, monkeypa
         for each in work if "Mini" in suite else work[:: max(len(work) // 8, 1)]:  # All would take seconds.
             prompt, _ = env.reset(seed=each.seed, options=None if each.task is None else {"task": each.task})
             content.append([prompt, env.hidden, getattr(env, "tools", None)])
-    digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
-    assert digest == PINNED[suite].get(entry.env)
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
 
 
 @pytest.mark.parametrize("name", SUITES)
