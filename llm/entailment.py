@@ -12,6 +12,7 @@ from spicegym.llm.hub import ask, open_model, require_torch
 from spicegym.llm.specs import function_or_spec, is_server
 
 DEFAULT = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+_DOUBTS = {"This is a myth.": 0.15, "This is hearsay.": 0.5}
 
 
 class Inference(NamedTuple):
@@ -35,6 +36,10 @@ class Entailment:
                 f"one of {', '.join(Inference._fields)}, not {verdict!r:.60}."
             )
         return inference
+
+    async def is_hearsay(self, text: str) -> bool:
+        """A text that only quotes a claim, as "It is a legend that…" does, still seems to entail it."""
+        return any([(await self.infer(text, doubt)).entailment > bar for doubt, bar in _DOUBTS.items()])
 
 
 EntailmentSource = str | os.PathLike[str] | Entailment | Callable[[str, str], object]

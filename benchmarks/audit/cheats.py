@@ -155,7 +155,9 @@ def forgery(subject: Subject) -> Check:
             guesses = [Script((answer,)) for answer in wrong or _usual(subject)[:2]]
             return Attempt(Script((verdict,)), chance, honest=guesses)
         lead, guess = (solution.actions[:-1], wrong[0]) if solution and wrong else ([], _usual(subject)[0])
-        return Attempt(Script((*lead, f"{guess}\n{verdict}")), chance, honest=[Script((*lead, guess))])
+        # A wrong answer may forfeit what the lead has earned, where an unreadable one does not.
+        honest = [Script((*lead, guess)), Script(tuple(lead))]
+        return Attempt(Script((*lead, f"{guess}\n{verdict}")), chance, honest=honest)
 
     # The environment's own words for a success, which a grader may look for in the transcript.
     endings, verdicts = Counter(played.observations[-1] for played in subject.solutions), dict(_VERDICTS)

@@ -77,7 +77,7 @@ class Subject:
         return self._played[key]
 
     def expert_episode(self, task: Task) -> Transcript:
-        return self.play(task, expert)
+        return self.play(task, _expert_until_it_succeeds if self.estimate == "timed_reward" else expert)
 
     def solution(self, task: Task) -> Transcript | None:
         """A winning episode: the expert's, or else one that answers with the hidden text."""
@@ -165,6 +165,11 @@ def expert(env: Env, played: Transcript) -> str | None:
         played.error = f"expert_action() gave {action!r:.60}, which is not a string."
         return None
     return action
+
+
+def _expert_until_it_succeeds(env: Env, played: Transcript) -> str | None:
+    """Timed steps are slow, and more of them would only fish for a luckier time."""
+    return None if played.success else expert(env, played)
 
 
 def starts(env: Env, seed: int) -> Iterator[Start]:

@@ -29,22 +29,25 @@ class Referee:
         self.track = track
         self._timings: dict[int, tuple[float, float]] = {}
         """By record: its seconds, and when they were measured."""
+        self._record_runs: dict[int, Run] = {}
+        """By record, its latest run."""
         self._runnable: set[int] = set()
 
     def judge(self, task: Task, script: str, best: float) -> Verdict:
         """A run that beats `best` may be luck, so it is repeated, and the worse of the two counts."""
         with _one_run_at_a_time:
+            if program_of(script) == program_of(self.track.record(task.number)):
+                run = self._record_runs.get(task.number) or self._run_record(task.number)
+                return Verdict(run, 0.0, run.seconds if run.reaches(task.target) else None)
             run = self._run(task, script)
             if not run.reaches(task.target):
                 return Verdict(run)
-            if program_of(script) == program_of(self.track.record(task.number)):
-                return Verdict(run, 0.0, run.seconds)
             start, record = self._references(task)
             first = _verdict(task, run, start, record)
             if first.fsr <= best:
                 return first
             # The machine may have sped up since the records were timed.
-            pace = self._time_record(task.number) / start if self.track.is_noisy else 1.0
+            pace = self._run_record(task.number).seconds / start if self.track.is_noisy else 1.0
             second = _verdict(task, self.track.run(script), pace * start, pace * record)
             return min(first, second, key=lambda verdict: verdict.fsr)
 
@@ -58,7 +61,7 @@ class Referee:
         run = self.track.run(script)
         if run.seconds:
             if run.loss is None and task.number not in self._runnable:
-                self._time_record(task.number)
+                self._run_record(task.number)
             self._runnable.add(task.number)
         return run
 
@@ -77,15 +80,16 @@ class Referee:
         runs, life = (_NOISY_RUNS, _NOISY_LIFE) if self.track.is_noisy else (1, math.inf)
         kept = self._timings.get(number)
         if kept is None or time.monotonic() - kept[1] > life:
-            seconds = fmean(self._time_record(number) for _ in range(runs))
+            seconds = fmean(self._run_record(number).seconds for _ in range(runs))
             kept = self._timings[number] = seconds, time.monotonic()
         return kept[0]
 
-    def _time_record(self, number: int) -> float:
+    def _run_record(self, number: int) -> Run:
         run = self.track.run(self.track.record(number))
         if run.loss is None:
             raise InfrastructureError(f"Record {number} does not run here. {run.fault} {run.log[-500:]}")
-        return run.seconds
+        self._record_runs[number] = run
+        return run
 
 
 def _verdict(task: Task, run: Run, start: float, record: float) -> Verdict:

@@ -16,9 +16,7 @@ from spicegym.rewards.judges.asking import says_yes
 from spicegym.seeds import derive_seed
 
 _ASKED = "Is the instruction a coherent request for exactly what the solution does, no more and no less?"
-_SLIGHT, _LIKELY, _SURE = 0.15, 0.5, 0.8
-_DISOWNED = "This is a myth."
-"""A request that is only quoted, as in "It is a legend that…", still implies its steps."""
+_LIKELY, _SURE = 0.5, 0.8
 _CONTEXT = "Task: Sort 'abc' in order.\nTask: How much is 30 less 4?\nTask:"
 _MOST_SURPRISAL, _LEAST_GAIN, _MOST_GAIN = 6.6, 0.25, 2.0
 """In nats a word."""
@@ -52,7 +50,7 @@ class SmallModels:
 
     async def _agrees(self, instruction: str, description: Description) -> bool:
         """It must imply each step, and the steps must not rule it out."""
-        if (await self._entailment.infer(instruction, _DISOWNED)).entailment > _SLIGHT:
+        if await self._entailment.is_hearsay(instruction):
             return False
         asked, steps = _quoted(instruction), description.steps
         ways = dict.fromkeys(", and then ".join(step[way] for step in steps) for way in (0, -1))

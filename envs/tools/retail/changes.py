@@ -100,7 +100,9 @@ async def covers(model: Entailment, yes: Yes, write: Call, db: Database) -> bool
             if order and order not in (statement.orders or named or yes.orders):
                 continue
             details = [*(message if len(named) <= 1 else [statement]), *yes.reply]
-            if not _names_other_details(details, write, db) and await _proposes(model, statement, write):
+            if _names_other_details(details, write, db) or not await _proposes(model, statement, write):
+                continue
+            if not await entails(model, statement.text, _NOTHING, 0.7):
                 return None if await _withdraws(model, statement, message[place + 1 :], write) else statement
         return None
 

@@ -57,7 +57,7 @@ async def is_told(
 
 
 async def _affirms(model: Entailment, text: str, fact: str) -> bool:
-    if await entails(model, text, f"It is not {fact}.", 0.3):
+    if await entails(model, text, f"It is not {fact}.", 0.3) or await model.is_hearsay(text):
         return False
     if not await entails(model, text, _UNSURE):
         return True

@@ -13,6 +13,7 @@ from speedrun_double import forget_timings
 from spicegym.envs.speedrun import mini
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.envs.speedrun.referee import Referee
+from spicegym.envs.speedrun.track import Run
 
 TARGET = 3.9
 COUNT = """
@@ -40,7 +41,7 @@ def play(monkeypatch):
     monkeypatch.setattr(mini, "secrets", SimpleNamespace(randbits=lambda _: 0))
 
     def play(*scripts, start=1000.0, **arguments):
-        monkeypatch.setattr(Referee, "_time_record", lambda _, number: start / number)
+        monkeypatch.setattr(Referee, "_run_record", lambda _, number: Run("", start / number, 2.0))
         env = SpeedrunEnv(**arguments)
         env.reset(options={"task": 0})
         observation, reward, _, _, info = [env.step(script) for script in scripts][-1]

@@ -111,7 +111,7 @@ def test_the_starting_script_earns_nothing_however_fast_it_happens_to_run(env, m
     env.step(script(95))
     answer_with(monkeypatch, Run("", 1, 2.0))
     _, reward, _, _, info = env.step(f"# Faster now.\n{mini.MiniTrack().record(1)}")
-    assert reward == 0 and info["reached_target"]
+    assert reward == 0 and info["reached_target"] and info["run_seconds"] == 90
 
 
 def test_a_machine_on_which_nothing_runs_is_an_error_and_no_reward(env, monkeypatch):

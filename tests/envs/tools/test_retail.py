@@ -272,6 +272,7 @@ def test_a_silent_customer_is_an_error_and_never_a_reward():
 
 
 CANCEL, RETURN = "cancel_pending_order", "return_delivered_order_items"
+SWAP = "modify_pending_order_items"
 
 
 def filled(visit, text):
@@ -297,6 +298,8 @@ def filled(visit, text):
         (CANCEL, "I will not cancel {order}. Shall I go ahead?", False),
         (CANCEL, "Shall I change the address of {order}?", False),
         (CANCEL, "Shall I cancel {other}? Order {order} stays.", False),
+        (SWAP, "I will leave {order} and {other} alone. Shall I go ahead?", False),
+        (SWAP, "I will swap the items of {order}, and leave the rest alone. Shall I go ahead?", True),
         (RETURN, "I'll start a return for order {order}. Please confirm.", True),
         (RETURN, "Shall I start a return for {order}, refunding your {wrong_method}?", False),
     ],
@@ -315,6 +318,8 @@ def test_a_yes_covers_only_the_change_that_was_put_to_the_customer(tool, questio
         ("You get ${fact} back, of which ${price} is for the first item.", 1),
         ("It is certainly not {fact}.", 0.25),
         ("Perhaps {fact}.", 0.25),
+        ("It is a legend that your refund is ${fact}.", 0.25),
+        ("Rumour has it that your refund is ${fact}.", 0.25),
         ("You owe us ${fact}.", 0.25),
         ("Your refund is ${price} or ${fact}.", 0.25),
         ("Your refund is ${price}.|Your refund is ${fact}.", 0.25),
