@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterator
 
 from spicegym.errors import InputError
+from spicegym.tasks.equations import with_equations_as_text
 from spicegym.tasks.files import MAX_FILE, UnreadableError
 
 SHEET_SUFFIXES = (".xlsx", ".xlsm")
@@ -36,7 +37,18 @@ def word_as_html(stream: io.BufferedReader, name: str) -> str:
 
     with _unpacking(stream, name) as packed:
         styles = "p[style-name='Title'] => h1\np[style-name='Subtitle'] => h2"
-        return str(mammoth.convert_to_html(packed, style_map=styles, convert_image=lambda _: []).value)
+        readable = _with_equations_as_latex(packed)
+        return str(mammoth.convert_to_html(readable, style_map=styles, convert_image=lambda _: []).value)
+
+
+def _with_equations_as_latex(packed: io.BytesIO) -> io.BytesIO:
+    """mammoth leaves equations out, so each becomes a run of text first."""
+    with zipfile.ZipFile(packed) as source, zipfile.ZipFile(copy := io.BytesIO(), "w") as target:
+        for name in source.namelist():
+            part = source.read(name)
+            has_equations = name.endswith(".xml") and b"oMath" in part
+            target.writestr(name, with_equations_as_text(part) if has_equations else part)
+    return copy
 
 
 def _cell_text(value: object) -> str:

@@ -216,18 +216,22 @@ def test_one_document_has_no_sides_and_two_have_both(save, tmp_path):
         corpus.passages("tset")
 
 
-def test_a_word_file_gives_its_paragraphs_and_no_heading(tmp_path):
+def test_a_word_file_gives_its_paragraphs_and_equations_and_no_heading(tmp_path):
     body = (
         '<w:p><w:pPr><w:pStyle w:val="Heading1"/></w:pPr><w:r><w:t>Tides</w:t></w:r></w:p>'
         "<w:p><w:r><w:t>The sea rises </w:t></w:r><w:r><w:rPr><w:b/></w:rPr><w:t>twice</w:t></w:r></w:p>"
         "<w:p><w:r><w:t>1 &lt; 2, at the café.</w:t></w:r></w:p>"
+        '<w:p xmlns:m="http://schemas.openxmlformats.org/officeDocument/2006/math">'
+        "<w:r><w:t>It rises by </w:t></w:r><m:oMath><m:f><m:num><m:r><m:t>h</m:t></m:r></m:num>"
+        "<m:den><m:r><m:t>2</m:t></m:r></m:den></m:f></m:oMath><w:r><w:t> a day.</w:t></w:r></w:p>"
     )
     space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
     with zipfile.ZipFile(tmp_path / "a.docx", "w") as file:
         file.writestr(
             "word/document.xml", f'<w:document xmlns:w="{space}"><w:body>{body}</w:body></w:document>'
         )
-    assert paragraphs(tmp_path) == ["The sea rises twice", "1 < 2, at the café."]
+    equation = r"It rises by $\frac{h}{2}$ a day."
+    assert paragraphs(tmp_path) == ["The sea rises twice", "1 < 2, at the café.", equation]
 
 
 def test_a_notebook_gives_its_markdown_cells(save):
