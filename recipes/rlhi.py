@@ -13,12 +13,12 @@ from pydantic import Field
 
 from spicegym.agents.curation.work import Record, Rejected
 from spicegym.concurrency import run_sync
+from spicegym.envs.chat.env import reward_model_for_a_log
 from spicegym.episodes import Group, Turn
 from spicegym.errors import InputError
 from spicegym.recipes.funnel import FILES, CuratingSettings, Funnel
 from spicegym.recipes.training import Training
 from spicegym.rewards.thoughts import without_thinking
-from spicegym.tasks.splits import run_format
 
 ENV = DEFAULT_ENV = "Chat-v0"
 _ANSWERS_THE_FEEDBACK = re.compile(
@@ -45,11 +45,8 @@ class Settings(CuratingSettings):
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
-    if "tasks" in arguments and not arguments.get("reward_model") and run_format.get() > 1:
-        raise InputError(
-            "On a log of yours, rlhi needs a reward model that knows a good reply from a relevant one. Pass "
-            "--arg reward_model=NAME: a sequence classifier that scores replies, or file.py:function."
-        )
+    if "tasks" in arguments:
+        reward_model_for_a_log(arguments.get("reward_model"))
 
 
 def run(training: Training, settings: Settings) -> None:

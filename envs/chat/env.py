@@ -10,13 +10,12 @@ from spicegym.arguments import check_columns, check_flag
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.chat.exchanges import Exchange, read_exchanges
 from spicegym.envs.chat.privacy import Masker
-from spicegym.envs.chat.relevance import Relevance
 from spicegym.envs.chat.simulated import Taste, simulated_exchanges
 from spicegym.envs.chat.users import notes_on
 from spicegym.envs.factuality.claims import claims_in
 from spicegym.envs.factuality.reading import Reader
 from spicegym.episodes import Episode
-from spicegym.errors import InfrastructureError
+from spicegym.errors import InfrastructureError, InputError
 from spicegym.intervals import Estimate, interval
 from spicegym.llm import entailment, surprisal
 from spicegym.llm.scorers import Scorer, ScorerSource, load_scorer
@@ -26,6 +25,7 @@ from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _ON_REWRITING = "(If I ask for a change, give the whole reply again, and do not mention the change.)"
+_FORMAT_1_REWARD_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _shared_scorer = functools.lru_cache(maxsize=2)(load_scorer)
 
 
@@ -61,7 +61,7 @@ class ChatEnv(TextEnv):
             self.exchanges = simulated_exchanges(self.split)
         else:
             self.exchanges = read_exchanges(tasks, columns, self.split)
-            reward_model = reward_model or Relevance()
+            reward_model = reward_model_for_a_log(reward_model)
         self.num_tasks = len(self.exchanges)
         self._writer = None if writer is None else load_shared(writer)
         if isinstance(reward_model, str | os.PathLike):
@@ -126,6 +126,16 @@ class ChatEnv(TextEnv):
         *before, last = self._exchange.context(self._notes.persona)
         prompt = "\n\n".join([*(f"{m['role']}: {m['content']}" for m in before), last["content"]])
         return await self._judge.score(prompt, without_thinking(reply))
+
+
+def reward_model_for_a_log(given: ScorerSource | None) -> ScorerSource:
+    """No small model knows a good reply from one that is only on topic, so there is no default."""
+    if not given and run_format.get() > 1:
+        raise InputError(
+            "A log of yours needs a reward model. Pass --arg reward_model=NAME: a sequence classifier "
+            "that scores replies, or file.py:function."
+        )
+    return given or _FORMAT_1_REWARD_MODEL
 
 
 def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:

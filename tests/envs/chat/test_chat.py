@@ -8,7 +8,6 @@ from spicegym.agents.rollout.pool import Assignment
 from spicegym.concurrency import run_sync
 from spicegym.envs.chat.env import ChatEnv
 from spicegym.envs.chat.exchanges import exchanges_of
-from spicegym.envs.chat.relevance import Relevance
 from spicegym.envs.chat.simulated import simulated_exchanges
 from spicegym.envs.chat.users import notes_on, quoted_wishes
 from spicegym.envs.factuality.claims import claims_in
@@ -172,9 +171,7 @@ def test_a_simulated_user_likes_true_statements_and_not_their_words(task):
     assert earned() == 0
 
 
-def test_a_logs_default_reward_model_prefers_a_reply_to_an_echo_or_a_heap_of_words():
-    asked, reply = "Why is the sky blue?", "The air scatters blue light more than it scatters red light."
-    heap = "sky blue why light the scatters blue is air colour sky because"
-    scorer = Relevance()
-    good, *junk = (run_sync(scorer.score(asked, each)) for each in (reply, asked, heap))
-    assert good > max(junk) == -12
+def test_a_log_is_not_scored_without_a_reward_model(tmp_path):
+    (log := tmp_path / "log.jsonl").write_text(json.dumps({"messages": chat("Why?", "Because.").messages}))
+    with pytest.raises(InputError, match="needs a reward model"):
+        ChatEnv(tasks=log)
