@@ -20,7 +20,12 @@ def refuse_trained_tasks(plan: Plan, model: str, keys: Set[int]) -> None:
         return
     work = assignments(plan.num_tasks, plan.settings.seed, plan.episodes, samples=1)
     episodes = opened(plan.factory, [(each.task, each.seed) for each in work], plan.settings.step_timeout)
-    if count := sum(_are_trained(episodes, keys)):
+    count = sum(_are_trained(episodes, keys))
+    if count and plan.num_tasks == 1:  # Fitting a single task is a test of the learner, and no benchmark.
+        _log.warning(
+            f"{model} was trained on the only task of {plan.factory.name}, so this is no held-out score."
+        )
+    elif count:
         advice = "Pass --split test" if split == "all" else "Evaluate it on other tasks"
         raise InputError(
             f"{model} was trained on {count} of these {len(episodes)} tasks of {plan.factory.name}. "

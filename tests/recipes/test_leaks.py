@@ -79,6 +79,17 @@ def test_a_model_is_not_scored_on_its_training_tasks_wherever_either_has_gone(ti
     assert evaluate(SPICE, moved, env_args={"tasks": questions(copy.with_suffix(".jsonl"), "new")}, **BRIEF)
 
 
+def test_fitting_a_single_task_can_be_checked_and_is_called_what_it_is(tiny, tmp_path, caplog):
+    (file := tmp_path / "one.jsonl").write_text(
+        json.dumps({"question": "What is 6 times 7?", "answer": "42"})
+    )
+    model = load(tiny())
+    with Runner(SPICE, "expert", env_args={"tasks": file}) as runner:
+        SFT(model).step(runner.collect(1))
+    assert evaluate(SPICE, model, env_args={"tasks": file}, **BRIEF).tasks == 1
+    assert "no held-out score" in caplog.text
+
+
 def test_a_loop_of_ones_own_on_a_corpus_is_remembered_too(tiny, tmp_path, monkeypatch):
     model, documents = load(tiny()), corpus(tmp_path / "docs")
     with Runner(SPICE, "expert", env_args={"corpus": documents}) as runner:
