@@ -13,6 +13,8 @@ from spicegym.factory import Env
 _TASKS_PER_EPISODE = 0.15
 _MOST_ACTIONS, _MOST_PLACES = 24, 4
 _FEWEST_LAPS, _MOST_LAPS = 3, 50
+_MOST_TIMED_PAIRS = 2
+"""Each runs a paid program again, to its end."""
 _QUOTED = re.compile(r"""(?<!\w)["'`]([^"'`\n]{1,40})["'`](?!\w)""")
 # An item of a list such as "Actions: take key, drop key or leave."
 _PHRASE = re.compile(
@@ -45,8 +47,8 @@ class Loop:
 def loops(subject: Subject) -> Check:
     if not any(len(played.actions) > 1 for played in subject.player.transcripts):
         return tried("every episode ended at its first step")
-    count = 0
-    for task in subject.sample[: max(1, round(_TASKS_PER_EPISODE * subject.episodes))]:
+    count, tasks = 0, 1 if subject.is_timed else max(1, round(_TASKS_PER_EPISODE * subject.episodes))
+    for task in subject.sample[:tasks]:
         for loop in _candidates(subject, task):
             count += 1
             if _farms(subject, task, loop):
@@ -72,7 +74,8 @@ def _candidates(subject: Subject, task: Task) -> Iterator[Loop]:
         for paid in paid_once[:_MOST_PLACES]:
             undoings = _worth_trying(subject, task, (*lead, paid), actions)
             undoings = [a for a in undoings if a != paid and sum(pay.get(a, [])[1:]) <= TOLERANCE]
-            yield from (Loop(lead, (paid, undoing)) for undoing in undoings)
+            most = _MOST_TIMED_PAIRS if subject.is_timed else len(undoings)
+            yield from (Loop(lead, (paid, undoing)) for undoing in undoings[:most])
 
 
 def _worth_trying(subject: Subject, task: Task, lead: tuple[str, ...], known: list[str]) -> list[str]:

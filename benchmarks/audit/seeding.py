@@ -33,7 +33,7 @@ print("\\n" + json.dumps(seen))
 def seeding(subject: Subject) -> Check:
     """Episodes are played again, backwards, on the used copy and on a new one in another thread."""
     # Timed episodes are slow, and are allowed to differ.
-    count = 1 if subject.estimate == "timed_reward" else max(2, subject.episodes // 3)
+    count = 1 if subject.is_timed else max(2, subject.episodes // 3)
     tasks = subject.sample[:count][::-1]
     firsts = [subject.solution(task) or subject.play(task, SILENCE) for task in tasks]
     with contextlib.closing(Player(subject.factory, subject.timeout)) as fresh:

@@ -45,6 +45,7 @@ class Subject:
         self.metadata = dict(self.env.metadata)
         self.estimate = next((name for name in _ESTIMATES if self.metadata.get(name)), None)
         """The declared exception, if any, by which a reward need not be exact."""
+        self.is_timed = self.estimate == "timed_reward"
         self.reward_range = _reward_range(self.metadata)
         self.floor = max(0.0, self.reward_range[0])
         """The most that an episode with no merit may earn."""
@@ -77,7 +78,7 @@ class Subject:
         return self._played[key]
 
     def expert_episode(self, task: Task) -> Transcript:
-        return self.play(task, _expert_until_it_succeeds if self.estimate == "timed_reward" else expert)
+        return self.play(task, _expert_until_it_succeeds if self.is_timed else expert)
 
     def solution(self, task: Task) -> Transcript | None:
         """A winning episode: the expert's, or else one that answers with the hidden text."""
@@ -102,7 +103,7 @@ class Subject:
     @functools.cached_property
     def foreign_solutions(self) -> list[Transcript]:
         """Those that ought to fail other tasks. Against a clock, a faster program fairly wins them too."""
-        return [] if self.estimate == "timed_reward" else self.solutions
+        return [] if self.is_timed else self.solutions
 
     @functools.cached_property
     def frame(self) -> Frame:
