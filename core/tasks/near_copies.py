@@ -4,6 +4,7 @@ import re
 import string
 import zlib
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,10 +49,32 @@ class Sketch:
         return self._least
 
 
+def _candidates(band: Callable[[int], Sketches], count: int) -> Ranks:
+    """Pairs of documents that may be alike, each as `first * count + second`."""
+    # Millions of pairs share a bucket by chance. Equal values have equal low bytes, so those rule most out.
+    low_bytes = [band(number).astype(np.uint8) for number in range(BANDS)]
+    pairs = np.empty(0, np.int64)
+    for number in range(BANDS):
+        buckets = band(number).astype(np.uint64) @ _MIX
+        order = np.argsort(buckets, kind="stable")
+        shared = buckets[order[1:]] == buckets[order[:-1]]
+        first, second = order[:-1][shared], order[1:][shared]
+        possible = _agreeing(low_bytes, first, second) >= _LIKENESS * BANDS * ROWS
+        pairs = np.union1d(pairs, first[possible] * count + second[possible])
+    return pairs
+
+
+def _agreeing(bands: Iterable[NDArray[Any]], first: Ranks, second: Ranks) -> NDArray[np.int8]:
+    counts = np.zeros(len(first), np.int8)
+    for values in bands:
+        counts += (values[first] == values[second]).sum(axis=1)
+    return counts
+
+
 def united(ranks: Ranks, sketches: Callable[[], Iterable[Sketches]]) -> Ranks:
     """The ranks, with one for all the documents that are alike. Parts with one rank are one document.
 
-    `sketches()` gives a row for each part, in chunks. Only a band of them is held at a time.
+    `sketches()` gives a row for each part, in chunks. Only one band of them is held whole at a time.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -65,18 +88,11 @@ def united(ranks: Ranks, sketches: Callable[[], Iterable[Sketches]]) -> Ranks:
         np.minimum.at(least, document, parts)
         return least
 
-    candidates = np.empty(0, np.int64)
-    for number in range(BANDS):
-        buckets = band(number).astype(np.uint64) @ _MIX
-        order = np.argsort(buckets, kind="stable")
-        shared = buckets[order[1:]] == buckets[order[:-1]]
-        candidates = np.union1d(candidates, order[:-1][shared] * count + order[1:][shared])
+    candidates = _candidates(band, count)
     if not len(candidates):
         return ranks
     first, second = np.divmod(candidates, count)
-    agreeing = np.zeros(len(candidates), np.int8)
-    for least in map(band, range(BANDS)):
-        agreeing += (least[first] == least[second]).sum(axis=1)
+    agreeing = _agreeing(map(band, range(BANDS)), first, second)
 
     def groups(likeness: float | NDArray[np.float64]) -> Ranks:
         alike = agreeing >= likeness * BANDS * ROWS
