@@ -16,6 +16,7 @@ from spicegym.tasks.near_copies import BANDS, ROWS, Ranks, Sketch, Sketches, uni
 from spicegym.tasks.splits import cutoff, rank
 
 _CHUNK = 1 << 12  # rows of numbers held at once
+_SKETCHES_AT_ONCE = 1024
 _LONGEST_NAME = 200
 
 
@@ -87,7 +88,7 @@ class Builder:
 
     def _sketched(self) -> Iterator[Sketches]:
         self._sketches.seek(0)
-        while data := self._sketches.read(4 * BANDS * ROWS * _CHUNK):
+        while data := self._sketches.read(4 * BANDS * ROWS * _SKETCHES_AT_ONCE):
             yield np.frombuffer(data, np.uint32).reshape(-1, BANDS * ROWS)
 
     def _pairs(self) -> Iterator[NDArray[np.int64]]:
