@@ -7,7 +7,6 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 ENGINES ?= sglang vllm
 PYTEST_BESIDE_ENGINES := .ci/with-engines "$(ENGINES)" env $(PYTEST)
 EXTRAS := train,data,frontend,reasoning-gym,sb3,trl,serve,ray,tensorboard,dev
-SUBPACKAGES := agents benchmarks cli containers envs llm recipes rewards world_models
 # The sandbox's own tests, and those of every environment that runs model-written code.
 SANDBOXED := tests/containers tests/envs/tools tests/envs/speedrun tests/envs/test_reasoning.py \
   $(wildcard tests/envs/colbench/test_backend*.py)
@@ -74,18 +73,14 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow the folder mapping in pyproject.toml, so it reads a tree of links.
 types: install
-	rm -rf build/types
-	mkdir -p build/types/spicegym
-	for path in core/* $(SUBPACKAGES); do ln -s ../../../$$path build/types/spicegym/; done
-	$(BIN)/mypy --strict -p spicegym
+	$(BIN)/mypy --package spicegym --package experiments
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	$(BIN)/python -m spicegym.benchmarks.speed
-	$(BIN)/python -m spicegym.benchmarks.scale
-	$(BIN)/python -m spicegym.benchmarks.overhead
-	$(BIN)/python -m spicegym.benchmarks.large_corpus
-	$(BIN)/python -m spicegym.benchmarks.sandbox
-	$(BIN)/python -m spicegym.benchmarks.report.speed
+	$(BIN)/python -m experiments.speed
+	$(BIN)/python -m experiments.scale
+	$(BIN)/python -m experiments.overhead
+	$(BIN)/python -m experiments.large_corpus
+	$(BIN)/python -m experiments.sandbox
+	$(BIN)/python -m experiments.report_speed

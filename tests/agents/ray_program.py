@@ -14,7 +14,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 import spicegym
-from spicegym.benchmarks.data_simulation import instant, write_input
+from experiments.data_simulation import instant, write_input
 from support import Letters, eventually
 
 

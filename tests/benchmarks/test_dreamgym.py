@@ -1,7 +1,7 @@
 import json
 from xml.etree import ElementTree
 
-from spicegym.benchmarks import dreamgym
+from experiments import dreamgym
 from spicegym.benchmarks.evaluation import Evaluation
 from spicegym.recipes.config import configure
 

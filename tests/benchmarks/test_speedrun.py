@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from experiments import speedrun_preference
+from experiments.speedrun import main
+from experiments.speedrun_preference import best_for_budget, pool, preference_table
+from experiments.speedrun_results import summarise
 from speedrun_double import replace_runs, script
 from spicegym.agents.search import search
-from spicegym.benchmarks import speedrun_preference
-from spicegym.benchmarks.speedrun import main
-from spicegym.benchmarks.speedrun_preference import best_for_budget, pool, preference_table
-from spicegym.benchmarks.speedrun_results import summarise
 from spicegym.envs.speedrun.mini import MiniTrack
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym import InfrastructureError, InputError
-from spicegym.benchmarks import machine
+from spicegym.cli import doctor as machine
 from spicegym.containers import Sandbox
 from spicegym.containers.inside import confine
 from spicegym.containers.inside.plain import from_line, pack, to_line, unpack

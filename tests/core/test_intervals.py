@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spicegym.benchmarks.coverage import REGIMES, Sources, coverage
+from experiments.coverage import REGIMES, Sources, coverage
 from spicegym.intervals import Estimate, difference_interval, interval, sign_flip_test, weighted_sum
 
 shares = st.integers(0, 20).map(lambda n: n / 20)

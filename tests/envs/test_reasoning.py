@@ -8,8 +8,8 @@ import gymnasium as gym
 import pytest
 
 import spicegym
+from experiments.reasoning_gym import survey
 from spicegym.benchmarks import check
-from spicegym.benchmarks.reasoning_gym import survey
 from spicegym.envs.reasoning import library
 from spicegym.envs.reasoning.env import ReasoningGymEnv, tagged
 from spicegym.rewards.answers.finding import exact_answer

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import spicegym
-from spicegym.benchmarks.data_simulation import instant, scripted, write_input
+from experiments.data_simulation import instant, scripted, write_input
 from spicegym.cli.commands import app
 from spicegym.errors import ContextOverflowError
 from spicegym.recipes import make_data
@@ -21,7 +21,7 @@ from support import data_rows, eventually
 
 ROWS, SETTINGS = 24, {"samples": 2, "concurrency": 4}
 RESULTS = ("data.jsonl", "rejected.jsonl", "funnel.json")
-INSTANT = "spicegym.benchmarks.data_simulation:instant"
+INSTANT = "experiments.data_simulation:instant"
 HANGS = """
 import itertools, os, time
 from spicegym.benchmarks.data_simulation import scripted

@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 
 import spicegym
+from experiments.data_simulation import brevity, instant, scripted, write_input
 from spicegym.agents.curation import inputs
 from spicegym.agents.curation.settings import DataSettings
-from spicegym.benchmarks.data_simulation import brevity, instant, scripted, write_input
 from spicegym.cli.values import parse_pairs
 from spicegym.recipe_names import DATA as RECIPES
 from spicegym.recipes import make_data, train

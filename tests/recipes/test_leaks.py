@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from experiments.data_simulation import scripted
 from spicegym import InputError, Outcome, TextEnv
 from spicegym.agents import SFT, Runner
 from spicegym.benchmarks import evaluate
-from spicegym.benchmarks.data_simulation import scripted
 from spicegym.benchmarks.evaluation import suites
 from spicegym.corpus import open_corpus
 from spicegym.envs.spice.sources import ARTICLES

@@ -3,9 +3,10 @@ import json
 
 import pytest
 
+from experiments import results
 from spicegym import InfrastructureError, InputError
 from spicegym.agents import Runner
-from spicegym.benchmarks import Evaluation, compare, evaluate, rescore, results
+from spicegym.benchmarks import Evaluation, compare, evaluate, rescore
 from spicegym.benchmarks.evaluation.playing import draw
 from spicegym.benchmarks.evaluation.suites import SUITES, Entry, weights
 from spicegym.envs.colbench.frontend import embedding
@@ -123,7 +124,7 @@ def test_a_suites_tasks_cannot_be_chosen(suite, change):
 def test_one_command_fills_the_results_page(suite, run, tmp_path, monkeypatch):
     monkeypatch.setattr(results, "AGENTS", {"expert": "expert", "small": parrot, "large": "expert"})
     page = tmp_path / "results.md"
-    page.write_text("Before\n<!-- Written by spicegym.benchmarks.results --><!-- Up to here -->\nAfter\n")
+    page.write_text("Before\n<!-- Written by experiments.results --><!-- Up to here -->\nAfter\n")
     results.main([f"--out={run}", f"--page={page}", "--only", "expert"])
     assert "| `Shop-v0` | 100% (34% to 100%) | not measured | not measured |" in page.read_text()
     results.main([f"--out={run}", f"--page={page}"])

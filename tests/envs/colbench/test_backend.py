@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spicegym
-from spicegym.benchmarks.colbench_backend import guess_without_asking
+from experiments.colbench_backend import guess_without_asking
 from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.collaborator import Collaborator
 from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, generate, terms_of

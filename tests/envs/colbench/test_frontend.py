@@ -12,9 +12,9 @@ import torch
 import transformers
 
 import spicegym
+from experiments.colbench_frontend import attempts
 from spicegym.benchmarks import evaluate
-from spicegym.benchmarks.colbench_frontend import attempts
-from spicegym.benchmarks.machine import describe_machine
+from spicegym.cli.doctor import describe_machine
 from spicegym.concurrency import run_sync
 from spicegym.envs.colbench.frontend import env as frontend
 from spicegym.envs.colbench.frontend.page import as_image

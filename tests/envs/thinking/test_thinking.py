@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from experiments.thinking import length_threshold, table
 from spicegym import InfrastructureError, InputError
 from spicegym.benchmarks import Evaluation, evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.benchmarks.thinking import length_threshold, table
 from spicegym.envs.thinking.counting import estimated_tokens
 from spicegym.envs.thinking.generated import STEPS, bundled
 

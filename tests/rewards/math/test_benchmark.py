@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from spicegym.benchmarks import grader
+from experiments import grader
 
 
 def test_the_benchmark_counts_none_as_no_and_reports_false_yes(tmp_path, capsys, monkeypatch):

@@ -1,12 +1,12 @@
 """Every generator of reasoning-gym, through the adapter: whether its answers are paid, and what else is.
 
-python -m spicegym.benchmarks.reasoning_gym [TASKS] [GENERATOR...]
+python -m experiments.reasoning_gym [TASKS] [GENERATOR...]
 """
 
 import sys
 from collections import Counter
 
-from spicegym.benchmarks.tables import Rows, print_table
+from experiments.tables import Rows, print_table
 from spicegym.envs.reasoning.env import ReasoningGymEnv, tagged
 from spicegym.errors import SpicegymError
 

@@ -1,4 +1,4 @@
-"""`python -m spicegym.benchmarks.speed [WORK]...` times a GRPO step beside TRL's, on the CPU.
+"""`python -m experiments.speed [WORK]...` times a GRPO step beside TRL's, on the CPU.
 
 Each contender runs alone in a new process, with all weights trained and the same prompts and precision.
 """
@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from spicegym.benchmarks.commands import SPICEGYM
-from spicegym.benchmarks.memory import peak_bytes
+from experiments.commands import SPICEGYM
+from experiments.memory import peak_bytes
 from spicegym.env import Outcome, TextEnv
 from spicegym.envs.spice.sources import ARTICLES
 

@@ -1,6 +1,6 @@
 """Evaluate the expert and two small models on a suite, and write the tables of docs/results.md.
 
-python -m spicegym.benchmarks.results --page docs/results.md
+python -m experiments.results --page docs/results.md
 """
 
 import argparse
@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from experiments.tables import markdown
 from spicegym.benchmarks.evaluation import Evaluation, compare, evaluate
 from spicegym.benchmarks.evaluation.suites import SUITES
-from spicegym.benchmarks.tables import markdown
 from spicegym.errors import InputError, SpicegymError, explaining_write_failure
 from spicegym.intervals import Estimate
 from spicegym.runs import SUMMARY
@@ -25,7 +25,7 @@ AGENTS = {
     "SmolLM2-360M": "HuggingFaceTB/SmolLM2-360M-Instruct",
 }
 _MISSING = "not measured"
-_OPENING, _CLOSING = "<!-- Written by spicegym.benchmarks.results -->", "<!-- Up to here -->"
+_OPENING, _CLOSING = "<!-- Written by experiments.results -->", "<!-- Up to here -->"
 _WRITTEN = re.compile(f"{_OPENING}.*?{_CLOSING}", re.DOTALL)
 
 

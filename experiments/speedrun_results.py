@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import trim_mean
 
+from experiments.tables import markdown
 from spicegym.agents.search import Tree
 from spicegym.agents.search.scaffold import ENV, TREE
 from spicegym.agents.search.settings import SearchSettings
-from spicegym.benchmarks.tables import markdown
 from spicegym.configs import read_config
 from spicegym.envs.speedrun.env import hint_levels
 from spicegym.errors import InputError

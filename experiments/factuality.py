@@ -2,7 +2,7 @@
 
     spicegym train factuality --out runs/full
     spicegym train factuality --out runs/control --set reward=precision --set eval_episodes=0
-    python -m spicegym.benchmarks.factuality runs/full runs/control runs/factuality
+    python -m experiments.factuality runs/full runs/control runs/factuality
 
 The last two measures are ones that neither reward computes: of a reply's names and numbers that the
 question does not give, how many are in the article and how many are not.
@@ -14,9 +14,9 @@ from statistics import fmean
 
 import typer
 
+from experiments.tables import Rows, print_table
 from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.benchmarks.tables import Rows, print_table
 from spicegym.configs import read_config
 from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.factuality.claims import names_and_numbers

@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
+from experiments.commands import evaluations_of, finish, metrics_of, summary_of
+from experiments.tables import Rows, print_table
 from spicegym.agents import Runner
 from spicegym.agents.learners.turns import encoded, requests_of
 from spicegym.agents.pretraining.text import Text, spread
-from spicegym.benchmarks.commands import evaluations_of, finish, metrics_of, summary_of
 from spicegym.benchmarks.evaluation import play_tasks
-from spicegym.benchmarks.tables import Rows, print_table
 from spicegym.configs import read_config
 from spicegym.envs.spice.sources import passages
 from spicegym.episodes import Episode

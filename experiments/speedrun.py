@@ -1,4 +1,4 @@
-"""The measurements in docs/speedrun.md. Run: python -m spicegym.benchmarks.speedrun --help"""
+"""The measurements in docs/speedrun.md. Run: python -m experiments.speedrun --help"""
 
 import argparse
 import sys
@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
-from spicegym.benchmarks.speedrun_plot import draw
-from spicegym.benchmarks.speedrun_preference import preference_table
-from spicegym.benchmarks.speedrun_results import results_table, summarise
-from spicegym.benchmarks.tables import markdown
+from experiments.speedrun_plot import draw
+from experiments.speedrun_preference import preference_table
+from experiments.speedrun_results import results_table, summarise
+from experiments.tables import markdown
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.envs.speedrun.mini import IDEAS, TARGET, MiniTrack
 from spicegym.envs.speedrun.track import Run
@@ -80,7 +80,7 @@ def _ladder(seeds: int, plot: Path) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m spicegym.benchmarks.speedrun")
+    parser = argparse.ArgumentParser(prog="python -m experiments.speedrun")
     commands = parser.add_subparsers(required=True)
     ladder = commands.add_parser("ladder", help="time every record, and plot them")
     ladder.add_argument("--seeds", type=int, default=3, choices=range(2, 101), metavar="N")

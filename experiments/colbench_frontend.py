@@ -1,6 +1,6 @@
 """ColBench-Frontend-v0: what pages that ignore the task earn, and what honest attempts do.
 
-python -m spicegym.benchmarks.colbench_frontend [TASK_FILE [EMBEDDING]]
+python -m experiments.colbench_frontend [TASK_FILE [EMBEDDING]]
 """
 
 import re
@@ -9,7 +9,7 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
-from spicegym.benchmarks.tables import print_table
+from experiments.tables import print_table
 from spicegym.envs.colbench.frontend import assets
 from spicegym.envs.colbench.frontend.env import EMBEDDING, ColBenchFrontendEnv
 from spicegym.envs.colbench.markers import SUBMIT

@@ -1,6 +1,6 @@
 """The tables of "Judges, rewards and aggregation" in docs/results.md.
 
-    python -m spicegym.benchmarks.judges FOLDER [EXPERIMENT...]
+    python -m experiments.judges FOLDER [EXPERIMENT...]
 
 Each method runs with its defaults, and each control differs only as `CONTROLS` says.
 Finished runs are skipped, and others resume.
@@ -14,11 +14,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from experiments.commands import finish, metrics_of, success_gain
+from experiments.tables import Rows, print_table
 from spicegym.agents.rollout.runner import by_group
 from spicegym.benchmarks import Evaluation, evaluate
-from spicegym.benchmarks.commands import finish, metrics_of, success_gain
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.benchmarks.tables import Rows, print_table
 from spicegym.episodes import Episode, clusters_of
 from spicegym.errors import unknown_name
 from spicegym.intervals import Estimate, interval, paired_difference

@@ -1,6 +1,6 @@
 """Answering at once, step by step, or as a router chooses, on OptimalThinking-v0.
 
-    python -m spicegym.benchmarks.thinking runs/thinking
+    python -m experiments.thinking runs/thinking
 
 The model answers each question in both ways, once. Every policy is then scored from those replies.
 """
@@ -12,9 +12,9 @@ from statistics import fmean
 
 import typer
 
+from experiments.tables import markdown
 from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.benchmarks.tables import markdown
 from spicegym.envs.thinking.figures import figures
 from spicegym.envs.thinking.generated import bundled
 from spicegym.episodes import Episode, clusters_of

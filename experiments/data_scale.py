@@ -1,6 +1,6 @@
 """How a data run's time and memory grow with its records, on a script that replies at once.
 
-python -m spicegym.benchmarks.data_scale [RECIPE...] [--records 10000 100000]
+python -m experiments.data_scale [RECIPE...] [--records 10000 100000]
 """
 
 import argparse
@@ -14,21 +14,21 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from experiments.commands import SPICEGYM
+from experiments.data_simulation import write_input
+from experiments.memory import peak_bytes
+from experiments.tables import print_table
 from spicegym.agents.curation.pipeline import FUNNEL
-from spicegym.benchmarks.commands import SPICEGYM
-from spicegym.benchmarks.data_simulation import write_input
-from spicegym.benchmarks.memory import peak_bytes
-from spicegym.benchmarks.tables import print_table
 
 MEMORY_TARGET_MB = 1000
 MOST_SLOWING = 1.3
 """How much longer a record may take in the largest run than in the smallest."""
-_SIMULATED = "spicegym.benchmarks.data_simulation"
+_SIMULATED = "experiments.data_simulation"
 _SETTINGS = {
     "cot-self-instruct": ["samples=2"],
     "rewire": [f"quality={_SIMULATED}:brevity", f"entailment={_SIMULATED}:follows"],
     "principia": ["samples=2", "types=inequality"],
-    "autodata": ["attempts=1", "examiner=spicegym.benchmarks.data_simulation:instant"],
+    "autodata": ["attempts=1", "examiner=experiments.data_simulation:instant"],
 }
 
 

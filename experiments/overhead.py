@@ -1,4 +1,4 @@
-"""What spicegym itself costs: `python -m spicegym.benchmarks.overhead`."""
+"""What spicegym itself costs: `python -m experiments.overhead`."""
 
 import subprocess
 import sys

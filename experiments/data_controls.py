@@ -1,6 +1,6 @@
 """Each data recipe beside its control: its funnel, and what a student learns from each.
 
-    python -m spicegym.benchmarks.data_controls DATA FOLDER [RECIPE...]
+    python -m experiments.data_controls DATA FOLDER [RECIPE...]
 
 DATA holds math/gsm8k_test_200.jsonl, math/math500_200.jsonl, corpus/xquad_en.json and
 corpus/calculus_made_easy/: 200 rows each of GSM8K's test set and of MATH-500, as published; XQuAD's English
@@ -16,12 +16,12 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from experiments.commands import finish, success_gain
+from experiments.tables import print_table
 from spicegym.agents.curation.pipeline import DATA, FUNNEL, REJECTED
 from spicegym.agents.curation.solving import asking
 from spicegym.agents.curation.work import Record
 from spicegym.benchmarks import evaluate
-from spicegym.benchmarks.commands import finish, success_gain
-from spicegym.benchmarks.tables import print_table
 from spicegym.errors import unknown_name
 from spicegym.records import read_records
 

@@ -1,4 +1,4 @@
-"""The replay buffer's speed: `python -m spicegym.benchmarks.replay`."""
+"""The replay buffer's speed: `python -m experiments.replay`."""
 
 import random
 import tempfile

@@ -1,6 +1,6 @@
 """ColBench-Backend-v0: the time to score and to load, what cheating earns, and what guessing earns.
 
-python -m spicegym.benchmarks.colbench_backend [TASK_FILE]
+python -m experiments.colbench_backend [TASK_FILE]
 """
 
 import json

@@ -1,4 +1,4 @@
-"""How long a large run's report takes to open: `python -m spicegym.benchmarks.report.speed [RUN]`."""
+"""How long a large run's report takes to open: `python -m experiments.report_speed [RUN]`."""
 
 import sys
 import tempfile

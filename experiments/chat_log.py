@@ -1,6 +1,6 @@
 """A chat log for `rlhi`, from people's questions in a SQuAD file. The rest of it is scripted.
 
-    python -m spicegym.benchmarks.chat_log xquad_en.json chats.jsonl
+    python -m experiments.chat_log xquad_en.json chats.jsonl
 
 Each article is one user. The assistant quotes a sentence of the paragraph at random, and the user corrects
 it if that sentence lacks the answer.

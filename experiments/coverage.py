@@ -1,6 +1,6 @@
 """How often evaluation's 95% intervals hold the true value, in simulated runs.
 
-python -m spicegym.benchmarks.coverage
+python -m experiments.coverage
 """
 
 import argparse
@@ -14,7 +14,7 @@ from statistics import fmean
 import numpy as np
 from numpy.random import Generator
 
-from spicegym.benchmarks.tables import print_table
+from experiments.tables import print_table
 from spicegym.intervals import (
     Bounds,
     Estimate,

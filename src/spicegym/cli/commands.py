@@ -111,7 +111,7 @@ def serve(
 @app.command()
 def doctor() -> None:
     """Say what this machine can run, and how to get the rest."""
-    from spicegym.benchmarks.machine import describe_machine
+    from spicegym.cli.doctor import describe_machine
 
     for name, finding in describe_machine().items():
         show(f"{name:18} {finding}")

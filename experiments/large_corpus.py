@@ -1,6 +1,6 @@
 """Peak memory and time to open a large JSON Lines corpus, first with no index and then with one.
 
-python -m spicegym.benchmarks.large_corpus [--megabytes 1000] [--row-words 300] [--titles]
+python -m experiments.large_corpus [--megabytes 1000] [--row-words 300] [--titles]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from spicegym.benchmarks.memory import peak_bytes
+from experiments.memory import peak_bytes
 
 MEMORY_TARGET_MB = 300
 REOPEN_TARGET_SECONDS = 1.0

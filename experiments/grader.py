@@ -1,4 +1,4 @@
-"""spicegym's grader beside math-verify: `python -m spicegym.benchmarks.grader FOLDER`.
+"""spicegym's grader beside math-verify: `python -m experiments.grader FOLDER`.
 
 FOLDER holds `pairs_*.jsonl` files whose rows have `gold`, `answer`, `equivalent` and `form`.
 """

@@ -1,4 +1,4 @@
-"""`python -m spicegym.benchmarks.scale` plays against a simulated server with a long tail of latency.
+"""`python -m experiments.scale` plays against a simulated server with a long tail of latency.
 
 The server is another process, which answers the chat route over loopback after the delay that a prompt names.
 """
@@ -15,9 +15,9 @@ from collections.abc import Iterator
 import httpx
 import numpy as np
 
+from experiments.memory import peak_bytes
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import Runner
-from spicegym.benchmarks.memory import peak_bytes
 from spicegym.env import Outcome, TextEnv
 from spicegym.episodes import Episode
 

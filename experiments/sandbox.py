@@ -1,4 +1,4 @@
-"""What a sandboxed run costs, and whether runs leak: `python -m spicegym.benchmarks.sandbox [BACKEND]`."""
+"""What a sandboxed run costs, and whether runs leak: `python -m experiments.sandbox [BACKEND]`."""
 
 import collections
 import gc

@@ -1,4 +1,4 @@
-"""The experiments of docs/dreamgym.md: `python -m spicegym.benchmarks.dreamgym FOLDER [NAME...]`.
+"""The experiments of docs/dreamgym.md: `python -m experiments.dreamgym FOLDER [NAME...]`.
 
 Finished runs are skipped, and others resume. With names, only those run, so that several processes can
 share the work. The name `report` prints the tables, and draws FOLDER/dreamgym.svg, of what has finished.
@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from spicegym.benchmarks.commands import evaluations_of, finish
-from spicegym.benchmarks.dreamgym_plot import Point, draw
-from spicegym.benchmarks.tables import markdown, print_table
+from experiments.commands import evaluations_of, finish
+from experiments.dreamgym_plot import Point, draw
+from experiments.tables import markdown, print_table
 from spicegym.errors import unknown_name
 from spicegym.runs import METRICS, SUMMARY
 from spicegym.world_models import ReplayBuffer, measure

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import FiniteFloat, TypeAdapter
 
+from experiments.tables import markdown
 from spicegym.agents.search.preference import Candidate, knockout, read_verdict
-from spicegym.benchmarks.tables import markdown
 from spicegym.concurrency import run_sync
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.errors import InputError
