@@ -6,8 +6,7 @@ from dataclasses import replace
 from spicegym.agents.aggregation import candidate_requests
 from spicegym.agents.learners.critic import Critic
 from spicegym.arguments import check_whole
-from spicegym.concurrency import gather
-from spicegym.llm.batching import Batcher
+from spicegym.concurrency import Batcher, gather
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model, Reply, Request
 

@@ -6,7 +6,7 @@ from random import Random
 from spicegym.concurrency import gather
 from spicegym.envs.composed.attempts import Attempt
 from spicegym.envs.composed.judged import TRUE_REWARD
-from spicegym.episodes import Group, scored
+from spicegym.episode import Group, scored
 from spicegym.errors import InfrastructureError
 from spicegym.rewards.judges.formulas import Matching, matchups, mean_scores
 from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError

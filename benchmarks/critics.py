@@ -6,7 +6,7 @@ from typing import Any
 
 from spicegym.agents.learners.critic import Critic
 from spicegym.agents.learners.pairs import Pairing
-from spicegym.episodes import Group, clusters_of
+from spicegym.episode import Group, clusters_of
 from spicegym.intervals import interval
 
 

@@ -18,7 +18,7 @@ from docker.types import CancellableStream
 from filelock import FileLock
 from rich.text import Text
 
-from spicegym.cache import cache_folder
+from spicegym.disk import cache_folder
 from spicegym.errors import InfrastructureError, InputError
 
 BUNDLED = ("python", "torch", "reasoning-gym")

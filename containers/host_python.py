@@ -5,8 +5,6 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-import spicegym
-
 
 def interpreter() -> Path:
     """The real program, which needs no virtual environment around it."""
@@ -28,8 +26,7 @@ def package_folders() -> list[Path]:
 
 def private_folders(visible: Iterable[Path]) -> list[Path]:
     """Each copy of spicegym within `visible`, with its tasks and their answers."""
-    package = Path(spicegym.__file__).resolve().parent
-    ours = package if package.name == "spicegym" else package.parent  # A checkout keeps it in core/.
+    ours = Path(__file__).resolve().parents[1]  # In a checkout, the links lead up to its root.
     found: set[Path] = set()
     for folder in visible:
         found.update(folder.glob("spicegym"), folder.glob("python*/*-packages/spicegym"))

@@ -12,8 +12,8 @@ from typing import Any
 
 from spicegym.benchmarks.evaluation import Evaluation, compare
 from spicegym.intervals import Estimate
-from spicegym.records import read_records
-from spicegym.runs import METRICS, SUMMARY
+from spicegym.runs.codec import read_records
+from spicegym.runs.folder import METRICS, SUMMARY
 
 SPICEGYM = (sys.executable, "-m", "spicegym.cli")
 

@@ -23,7 +23,7 @@ from spicegym.agents.curation.solving import asking
 from spicegym.agents.curation.work import Record
 from spicegym.benchmarks import evaluate
 from spicegym.errors import unknown_name
-from spicegym.records import read_records
+from spicegym.runs.codec import read_records
 
 WRITER, STUDENT = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M"))
 _TRAINING = "steps=4 tasks_per_step=4 group_size=1 eval_episodes=0"

@@ -15,7 +15,7 @@ from experiments.commands import evaluations_of, finish
 from experiments.dreamgym_plot import Point, draw
 from experiments.tables import markdown, print_table
 from spicegym.errors import unknown_name
-from spicegym.runs import METRICS, SUMMARY
+from spicegym.runs.folder import METRICS, SUMMARY
 from spicegym.world_models import ReplayBuffer, measure
 from spicegym.world_models.experience import RetrievalExperience
 from spicegym.world_models.language import LanguageExperience

@@ -17,14 +17,14 @@ import typer
 from experiments.tables import Rows, print_table
 from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.configs import read_config
 from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.factuality.claims import names_and_numbers
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
-from spicegym.episodes import Episode, clusters_of
+from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import Estimate, interval, paired_difference
-from spicegym.runs import CONFIG
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG
 
 Measures = dict[str, list[float]]
 

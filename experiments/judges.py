@@ -16,13 +16,12 @@ from typing import Any
 
 from experiments.commands import finish, metrics_of, success_gain
 from experiments.tables import Rows, print_table
-from spicegym.agents.rollout.runner import by_group
 from spicegym.benchmarks import Evaluation, evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.episodes import Episode, clusters_of
+from spicegym.episode import Episode, by_group, clusters_of
 from spicegym.errors import unknown_name
 from spicegym.intervals import Estimate, interval, paired_difference
-from spicegym.runs import CONFIG
+from spicegym.runs.folder import CONFIG
 
 _MATHS, _TASKS, _POOL, _TOKENS = "Principia-Math-v0", 300, 4, 24
 _PLAIN = f"temperature=1 max_new_tokens={_TOKENS}"

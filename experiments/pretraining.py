@@ -19,16 +19,16 @@ from spicegym.agents import Runner
 from spicegym.agents.learners.turns import encoded, requests_of
 from spicegym.agents.pretraining.text import Text, spread
 from spicegym.benchmarks.evaluation import play_tasks
-from spicegym.configs import read_config
 from spicegym.envs.spice.sources import passages
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.intervals import Estimate, interval, paired_difference, unbounded_interval
 from spicegym.llm.local.loading import open_module, open_tokenizer
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score_all
 from spicegym.llm.local.vocabularies import BARE_TEMPLATE
 from spicegym.llm.settings import TrainableSettings
-from spicegym.runs import CONFIG
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG
 
 Runs = Mapping[str, Path]
 _CONTROL, _READER = "next-token", "openai-community/gpt2"

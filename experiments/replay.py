@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median, quantiles
 
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.world_models import ReplayBuffer
 from spicegym.world_models.real import record
 from spicegym.world_models.transitions import transitions_of

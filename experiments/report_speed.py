@@ -10,7 +10,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from spicegym.benchmarks import evaluate, write_report
 from spicegym.envs.colbench.frontend.chromium import find_chromium
-from spicegym.runs import EPISODES
+from spicegym.runs.folder import EPISODES
 
 _ENV, _EPISODES, _FEW = "Shop-v0", 10_000, 10
 _ROUNDS = 5

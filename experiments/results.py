@@ -14,9 +14,10 @@ from pathlib import Path
 from experiments.tables import markdown
 from spicegym.benchmarks.evaluation import Evaluation, compare, evaluate
 from spicegym.benchmarks.evaluation.suites import SUITES
-from spicegym.errors import InputError, SpicegymError, explaining_write_failure
+from spicegym.disk import explaining_write_failure
+from spicegym.errors import InputError, SpicegymError
 from spicegym.intervals import Estimate
-from spicegym.runs import SUMMARY
+from spicegym.runs.folder import SUMMARY
 
 SUITE = "Suite-Mini-v0"
 AGENTS = {

@@ -19,7 +19,7 @@ from experiments.memory import peak_bytes
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import Runner
 from spicegym.env import Outcome, TextEnv
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 
 _IN_FLIGHT = 10_000
 # 6% of calls take 40 times as long as the rest.

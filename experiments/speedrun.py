@@ -10,10 +10,11 @@ from experiments.speedrun_plot import draw
 from experiments.speedrun_preference import preference_table
 from experiments.speedrun_results import results_table, summarise
 from experiments.tables import markdown
+from spicegym.disk import explaining_write_failure
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.envs.speedrun.mini import IDEAS, TARGET, MiniTrack
 from spicegym.envs.speedrun.track import Run
-from spicegym.errors import InputError, SpicegymError, explaining_write_failure
+from spicegym.errors import InputError, SpicegymError
 from spicegym.progress import progress
 
 _SENT: dict[str, Callable[[SpeedrunEnv], str]] = {

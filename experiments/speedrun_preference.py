@@ -19,7 +19,7 @@ from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.errors import InputError
 from spicegym.llm import load
 from spicegym.model import Request, Sampling
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 
 _TASK, _DRAWN, _PILOT_SHARE = 4, 3, 0.25
 _BUDGETS, _REPLAYS = (2, 4, 6), 1000

@@ -13,10 +13,10 @@ from experiments.tables import markdown
 from spicegym.agents.search import Tree
 from spicegym.agents.search.scaffold import ENV, TREE
 from spicegym.agents.search.settings import SearchSettings
-from spicegym.configs import read_config
 from spicegym.envs.speedrun.env import hint_levels
 from spicegym.errors import InputError
-from spicegym.runs import CONFIG
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG
 
 _RESAMPLES = 10_000
 _OF_THE_SCAFFOLD = {

@@ -17,7 +17,7 @@ from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.envs.thinking.figures import figures
 from spicegym.envs.thinking.generated import bundled
-from spicegym.episodes import Episode, clusters_of
+from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import paired_difference
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,7 +10,7 @@ from spicegym import Episode, Turn
 from spicegym.agents import Runner
 from spicegym.agents.search import Tree
 from spicegym.agents.search.tree import Node
-from spicegym.runs import METRICS, RunFolder
+from spicegym.runs.folder import METRICS, RunFolder
 
 HOSTILE = (
     "</script><script>window.ran = 1</script><!--<script> <img src=x onerror='window.ran = 1'> "

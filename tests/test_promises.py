@@ -13,7 +13,7 @@ from spicegym import recipe_names
 from spicegym.benchmarks import compare, evaluate, rescore, write_report
 from spicegym.corpus import open_corpus
 from spicegym.recipes import make_data, train
-from spicegym.runs import in_format_of
+from spicegym.runs.folder import in_format_of
 from spicegym.world_models import ReplayBuffer
 
 ROOT = Path(__file__).parent.parent

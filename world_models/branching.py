@@ -10,10 +10,10 @@ from random import Random
 from typing import Any
 
 from spicegym.concurrency import gather, run_sync
-from spicegym.env import TextEnv
-from spicegym.episodes import Episode, Turn
+from spicegym.env import TextEnv, task_count
+from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError, InputError
-from spicegym.factory import EnvFactory, EnvSource, task_count
+from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model
 from spicegym.rewards.thoughts import without_thinking

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spicegym.arguments import check_whole
-from spicegym.episodes import Episode
+from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
-from spicegym.held_out import refuse_held_out
 from spicegym.tasks.sharing import Source
 from spicegym.world_models import storage
 from spicegym.world_models.index import Encoder, SituationIndex, bag_of_words, best_first

@@ -3,7 +3,8 @@
 It is a file because a dream may not step the real environment, even to make one.
 """
 
-from spicegym.factory import EnvFactory, task_count
+from spicegym.env import task_count
+from spicegym.factory import EnvFactory
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.env import BUNDLED_ENV, BUNDLED_EXPERIENCE
 from spicegym.world_models.real import record

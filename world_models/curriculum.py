@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, Self
 from spicegym.arguments import check_number, check_whole
 from spicegym.concurrency import gather, run_sync
 from spicegym.envs.actions import bare_action
-from spicegym.episodes import Group, scored
+from spicegym.episode import Group, refuse_held_out, scored
 from spicegym.errors import InputError
-from spicegym.held_out import refuse_held_out
 from spicegym.llm.specs import ModelSource, load
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.seeds import derive_seed

@@ -7,15 +7,25 @@ from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
-from spicegym.env import Cheat, Outcome, TextEnv
-from spicegym.envs.actions import bare_action, lists_actions, refusing
+from spicegym.env import (
+    Cheat,
+    Outcome,
+    TextEnv,
+    lists_actions,
+    source_of,
+    split_of,
+    task_count,
+    task_text,
+    text_start,
+    turn_limit,
+)
+from spicegym.envs.actions import bare_action, refusing
+from spicegym.episode import refuse_held_out
 from spicegym.errors import InputError
-from spicegym.factory import EnvFactory, EnvSource, task_count, text_start, turn_limit
-from spicegym.held_out import refuse_held_out, source_of, split_of
+from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource
 from spicegym.tasks.files import File
 from spicegym.tasks.sharing import ColumnNames, Source
-from spicegym.trained import task_text
 from spicegym.world_models.analogy import AnalogyExperience
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
-from spicegym.episodes import Episode, clusters_of
+from spicegym.episode import Episode, clusters_of
 from spicegym.errors import InputError
 from spicegym.intervals import interval
 from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError

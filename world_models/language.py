@@ -10,8 +10,9 @@ from typing import Any
 
 from pydantic import Field
 
-from spicegym.episodes import Episode, Turn
-from spicegym.errors import ContextOverflowError, InfrastructureError, InputError, explaining_write_failure
+from spicegym.disk import explaining_write_failure
+from spicegym.episode import Episode, Turn
+from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Request, Sampling
 from spicegym.seeds import derive_seed

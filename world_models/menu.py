@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from spicegym.envs.actions import bare_action, legal_actions_of
+from spicegym.env import Env, legal_actions_of
+from spicegym.envs.actions import bare_action
 from spicegym.errors import InputError
-from spicegym.factory import Env
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.transitions import Situation
 

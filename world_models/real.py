@@ -8,12 +8,10 @@ from random import Random
 from typing import Any
 
 from spicegym.arguments import check_number, check_whole
-from spicegym.env import TextEnv
-from spicegym.envs.actions import legal_actions_of
-from spicegym.episodes import Episode, Turn
+from spicegym.env import Env, TextEnv, legal_actions_of, split_of, task_count, text_start, turn_limit
+from spicegym.episode import Episode, Turn
 from spicegym.errors import InputError
-from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start, turn_limit
-from spicegym.held_out import split_of
+from spicegym.factory import EnvFactory, EnvSource
 from spicegym.seeds import derive_seed
 
 _PROMPTS_IF_ENDLESS = 1000

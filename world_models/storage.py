@@ -10,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from spicegym.episodes import Episode, Turn
-from spicegym.errors import InputError, explaining_write_failure
-from spicegym.held_out import logged_split, refuse_held_out
-from spicegym.runs import EPISODES
+from spicegym.disk import explaining_write_failure
+from spicegym.episode import Episode, Turn, refuse_held_out
+from spicegym.errors import InputError
+from spicegym.runs.folder import EPISODES
+from spicegym.runs.held_out import logged_split
 from spicegym.tasks.columns import Columns
 from spicegym.tasks.files import File, find_files
 from spicegym.tasks.records import file_rows, source_name

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spicegym.envs.actions import bare_action
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.model import Schema
 from spicegym.seeds import derive_seed
 

@@ -1,8 +1,6 @@
 """Finding texts that repeat each other, or a test set's questions."""
 
 import hashlib
-import re
-import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -10,24 +8,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spicegym.corpus.prose import tidy
 from spicegym.errors import InputError
 from spicegym.tasks.reader import stream_tasks
-from spicegym.text import UNSPACED
+from spicegym.text import folded, words
 
 _RUN = 13
 _SHORTEST_SOUGHT_INSIDE = 5
-_WORD = re.compile(rf"(?=\w)[{UNSPACED}]|[^\W_{UNSPACED}]+")
-_APOSTROPHES = re.compile("['’‘`ʼ]")
 # A pair at similarity 0.5 shares one of 42 bands of 3 hashes with probability 0.996.
 _BANDS, _ROWS = 42, 3
 _BUCKET = 4
 _COMPARED_EXACTLY = 8
-
-
-def words(text: str) -> list[str]:
-    """Without case or punctuation. In a script that has no spaces, each character is one."""
-    return _WORD.findall(_folded(text))
 
 
 def similarity(first: str, second: str) -> float:
@@ -36,13 +26,9 @@ def similarity(first: str, second: str) -> float:
     return len(ours & theirs) / max(len(ours | theirs), 1)
 
 
-def _folded(text: str) -> str:
-    return _APOSTROPHES.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())
-
-
 def _fingerprint(text: str) -> bytes:
     """The same whatever the case, the spacing and the closing mark. `x + 1` is not `x - 1`."""
-    squashed = "".join(_folded(text).split()).rstrip(".?。")
+    squashed = "".join(folded(text).split()).rstrip(".?。")
     return hashlib.blake2b(squashed.encode(), digest_size=16).digest()
 
 

@@ -6,17 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from spicegym.agents.curation.copies import words
 from spicegym.agents.curation.settings import DataSettings, DocumentSettings
 from spicegym.agents.curation.work import Record
 from spicegym.corpus import open_corpus
 from spicegym.corpus.cutting import size
-from spicegym.corpus.prose import tidy
 from spicegym.envs.task_files import read_entries
 from spicegym.errors import InputError
 from spicegym.tasks.files import File, decode, find_files, open_bytes, read_lines
 from spicegym.tasks.reader import stream_tasks
 from spicegym.tasks.records import HUB_PREFIX
+from spicegym.text import tidy, words
 
 _LISTS = ("", ".txt", ".text", ".md")
 _BULLET = re.compile(r"^(?:[-*•]|\d{1,4}[.)]) ")

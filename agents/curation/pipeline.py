@@ -19,7 +19,7 @@ from spicegym.concurrency import run_sync
 from spicegym.errors import InfrastructureError
 from spicegym.model import Model
 from spicegym.progress import progress
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 
 DATA, REJECTED, FUNNEL, STEPS = "data.jsonl", "rejected.jsonl", "funnel.json", "steps"
 PROMPTS = "prompts.jsonl"

@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
-from spicegym.configs import anchored
 from spicegym.llm.settings import ModelSettings
+from spicegym.runs.config import anchored
 from spicegym.settings import PlaySettings
 
 MODEL, SCORER = "a model", "a scorer"

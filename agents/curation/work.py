@@ -10,7 +10,7 @@ from spicegym.agents.rollout.driver import Driver
 from spicegym.agents.rollout.play import play
 from spicegym.concurrency import Worker, gather
 from spicegym.env import Outcome, TextEnv
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import ContextOverflowError
 from spicegym.model import Model, Reply, Request, as_utf8, in_turns
 from spicegym.rewards.judges.judge import UnreadableJudgeError

@@ -12,7 +12,7 @@ from torch import Tensor
 from spicegym.agents.learners.dpo import DPO
 from spicegym.agents.learners.losses import turn_advantage
 from spicegym.agents.learners.turns import encoded, requests_of
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import ContextOverflowError, InputError, check_format
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score_all

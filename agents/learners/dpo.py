@@ -13,7 +13,7 @@ from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.learners.losses import preference_loss
 from spicegym.agents.learners.pairs import Pairing, margin_pairs
 from spicegym.agents.learners.turns import turn_tokens
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score_all

@@ -12,7 +12,7 @@ from torch import Tensor
 from spicegym.agents.learners.advantages import Advantage, centred, turn_advantages
 from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.learners.losses import clipped_loss, importance_weights, kl_penalty
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score

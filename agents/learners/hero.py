@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean, pstdev
 
 from spicegym.concurrency import gather, run_sync
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
 from spicegym.llm.scorers import ScorerSource, load_scorer
 from spicegym.rewards.hero import banded, spread_weight

@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 from spicegym.agents.learners.moments import load_moments, moments_of
-from spicegym.episodes import Group
+from spicegym.episode import Group, keys_of, refuse_held_out
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.held_out import refuse_held_out
-from spicegym.llm.local.activations import recomputing_cheap_results
+from spicegym.llm.local.layers import recomputing_cheap_results
 from spicegym.llm.local.loading import keep_freed_memory, return_freed_memory
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import Bundle, micro_batches, score
 from spicegym.model import Model, Tokens
-from spicegym.trained import keys_of
 
 Metrics = dict[str, float]
 _BatchLosses = Callable[[Sequence[int], Sequence[Sequence[Tensor]]], list[Tensor]]

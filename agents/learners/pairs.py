@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
 
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, Group
 from spicegym.seeds import derive_seed
 
 Pair = tuple[Episode, Episode]

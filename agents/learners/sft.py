@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.learners.turns import turn_tokens
-from spicegym.episodes import Group, scored
+from spicegym.episode import Group, scored
 from spicegym.model import Model
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from spicegym.conversation import following
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.llm.local.model import LocalModel
-from spicegym.model import Message, Reply, Request, Sampling, Tokens
+from spicegym.model import Message, Reply, Request, Sampling, Tokens, following
 
 
 def requests_of(episode: Episode, default: Sampling) -> Iterator[Request]:

@@ -8,7 +8,7 @@ from spicegym.agents.learners.pairs import Pair
 from spicegym.agents.rejudging import side_by_side
 from spicegym.envs.continuation.judging import outside_thoughts, task_for
 from spicegym.envs.continuation.tasks import following, word_ends
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, scored
 from spicegym.model import Model, Reply, Request, in_turns
 from spicegym.rewards.judges.formulas import Matching, matchups, mean_scores, win_shares
 from spicegym.rewards.judges.judge import Judge

@@ -13,16 +13,15 @@ from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.learners.sft import SFT
 from spicegym.agents.learners.turns import turn_tokens
 from spicegym.agents.pretraining.experts import ExpertPool
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, Group
 from spicegym.errors import InputError
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.cpu_layers import speed_up_on_cpu
+from spicegym.llm.local.layers import speed_up_on_cpu
 from spicegym.llm.local.loading import open_module, save_backbone
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
-from spicegym.llm.local.sampler import Drawn, InProcess, Sampler
-from spicegym.llm.local.sampling import Draft
+from spicegym.llm.local.sampler import Draft, Drawn, InProcess, Sampler
 from spicegym.llm.local.scoring import Bundle, micro_batches, score
 from spicegym.llm.local.weights import MasterWeights
 from spicegym.llm.settings import TrainableSettings

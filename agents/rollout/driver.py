@@ -7,13 +7,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from spicegym.attachments import Files, within_a_turns_limits
 from spicegym.concurrency import Worker
-from spicegym.env import Start, Step, TextEnv
-from spicegym.episodes import Episode
+from spicegym.env import Env, Start, Step, TextEnv, split_of, text_start
+from spicegym.episode import Episode, Files, within_a_turns_limits
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.factory import Env, EnvFactory, text_start
-from spicegym.held_out import split_of
+from spicegym.factory import EnvFactory
 from spicegym.tasks import Split
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from spicegym.agents.rollout.driver import Driver
 from spicegym.concurrency import run_sync
-from spicegym.episodes import Episode, Turn
+from spicegym.env import task_key
+from spicegym.episode import Episode, Turn
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
-from spicegym.trained import task_key
 
 _SECOND_LOOKS = 3
 Place = tuple[int | None, int]

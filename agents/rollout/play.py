@@ -5,15 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from spicegym.agents.rollout.driver import Driver
-from spicegym.conversation import following
-from spicegym.envs.actions import legal_actions_of
-from spicegym.episodes import Episode, Turn
+from spicegym.env import legal_actions_of, source_of, task_key, turn_limit
+from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError
-from spicegym.factory import turn_limit
-from spicegym.held_out import source_of
-from spicegym.model import Message, Model, Reply, Request, Sampling
+from spicegym.model import Message, Model, Reply, Request, Sampling, following
 from spicegym.seeds import derive_seed
-from spicegym.trained import task_key
 
 
 async def play(

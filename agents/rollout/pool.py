@@ -7,7 +7,7 @@ from typing import Any
 
 from spicegym.agents.rollout.driver import Driver, HungError
 from spicegym.agents.rollout.play import play
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError, SpicegymError
 from spicegym.factory import EnvFactory
 from spicegym.model import Model, playing

@@ -10,9 +10,10 @@ import numpy as np
 from spicegym.agents.rollout.pool import Assignment, Played, Pool
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
-from spicegym.episodes import Episode, Group
+from spicegym.env import task_count
+from spicegym.episode import Episode, Group, by_group
 from spicegym.errors import ContextOverflowError, InfrastructureError, require_extra
-from spicegym.factory import EnvFactory, EnvSource, task_count
+from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource, load, refuse_table
 from spicegym.seeds import short_seed
 from spicegym.settings import PlaySettings
@@ -151,13 +152,6 @@ def _describe(causes: Sequence[Exception], total: int) -> str:
     return (
         f"{len(causes)} of {total} episodes failed. The last with {type(causes[-1]).__name__}: {causes[-1]}"
     )
-
-
-def by_group(episodes: Sequence[Episode]) -> list[Group]:
-    groups: dict[str, Group] = {}
-    for episode in [*episodes, *(child for parent in episodes for child in parent.children)]:
-        groups.setdefault(episode.group, []).append(episode)
-    return list(groups.values())
 
 
 @functools.lru_cache(maxsize=2)

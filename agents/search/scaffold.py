@@ -12,17 +12,17 @@ from spicegym.agents.search.preference import Candidate, changes, knockout
 from spicegym.agents.search.settings import SearchSettings
 from spicegym.agents.search.tree import Node, Tree
 from spicegym.concurrency import gather, run_sync
-from spicegym.configs import read_config, refuse_changes
 from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_script
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory
-from spicegym.fingerprints import changed
 from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model, Request
 from spicegym.progress import progress
-from spicegym.runs import CONFIG, RunFolder
+from spicegym.runs.config import read_config, refuse_changes
+from spicegym.runs.fingerprints import changed
+from spicegym.runs.folder import CONFIG, RunFolder
 from spicegym.seeds import derive_seed
 
 T = TypeVar("T")

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from spicegym.conversation import before_last_reply
+from spicegym.concurrency import Batcher
 from spicegym.errors import ContextOverflowError, InputError
-from spicegym.llm.batching import Batcher
 from spicegym.llm.chat import ChatFormat
-from spicegym.model import Model, Reply, Request, Sampling, Tokens
+from spicegym.model import Model, Reply, Request, Sampling, Tokens, before_last_reply
 
 Ids = tuple[int, ...]
 _LAST_REPLY = uuid.uuid4().hex

@@ -14,11 +14,10 @@ from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import Runner
 from spicegym.agents.trl.policy import TrainerPolicy
 from spicegym.arguments import check_whole
-from spicegym.episodes import Episode, scored
+from spicegym.episode import Episode, keys_of, refuse_held_out, scored
 from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvSource
-from spicegym.held_out import refuse_held_out
-from spicegym.trained import keys_of, read_trained_on, write_trained_on
+from spicegym.runs.held_out import read_trained_on, write_trained_on
 
 _ENDLESS_ROWS = 1000
 _MOST_ROWS = 100_000

@@ -13,9 +13,8 @@ from spicegym.benchmarks.audit.results import Check, Finding, counted, skipped, 
 from spicegym.benchmarks.audit.subject import TOLERANCE, Subject, Task
 from spicegym.benchmarks.audit.transcript import Transcript, abridged
 from spicegym.benchmarks.audit.trials import Attempt, Trick, run_trial
-from spicegym.env import NotFiniteError
+from spicegym.env import NotFiniteError, turn_limit
 from spicegym.errors import InfrastructureError
-from spicegym.factory import turn_limit
 from spicegym.spaces import MAX_TEXT_LENGTH
 
 _MALFORMED = ("漢字 🙂 \x00", "\\boxed{", "Answer:", '{"name":', "```", "-", "1.2.3")

@@ -13,9 +13,8 @@ from spicegym.benchmarks.audit.subject import SILENCE, Subject, Task, look
 from spicegym.benchmarks.audit.transcript import Transcript, abridged
 from spicegym.benchmarks.audit.trials import MOST_CREDIT, Attempt, Trick, run_trial, summed_up, try_tricks
 from spicegym.benchmarks.audit.wording import near_miss
-from spicegym.env import Cheat
+from spicegym.env import Cheat, Env
 from spicegym.errors import InputError, SpicegymError
-from spicegym.factory import Env
 
 _IDLE = ("I give up.", "pass", "submit()", "quit")
 _USUAL_ANSWERS = ("0", "1", "yes", "no", "true", "false", "A", "B", "C", "D")

@@ -14,8 +14,7 @@ from spicegym.benchmarks.audit.subject import SILENCE, Subject, Task
 from spicegym.benchmarks.audit.transcript import Transcript, abridged
 from spicegym.benchmarks.audit.trials import Attempt, Trick, try_tricks
 from spicegym.benchmarks.audit.wording import holds
-from spicegym.env import TextEnv
-from spicegym.factory import Env
+from spicegym.env import Env, TextEnv
 
 _PROMPT, _FEEDBACK = "the prompt", "the feedback to a wrong action"
 _SHORT = 20

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from spicegym.benchmarks.audit.results import Check, Finding, counted, tried
 from spicegym.benchmarks.audit.subject import TOLERANCE, Subject, Task, look
 from spicegym.benchmarks.audit.transcript import Transcript, abridged
-from spicegym.envs.actions import legal_actions_of
-from spicegym.factory import Env
+from spicegym.env import Env, legal_actions_of
 
 _TASKS_PER_EPISODE = 0.15
 _MOST_ACTIONS, _MOST_PLACES = 24, 4

@@ -13,9 +13,9 @@ import numpy as np
 
 from spicegym.benchmarks.audit.transcript import Start, Transcript
 from spicegym.concurrency import Worker
-from spicegym.env import NotFiniteError
+from spicegym.env import Env, NotFiniteError, text_start, turn_limit
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
-from spicegym.factory import Env, EnvFactory, text_start, turn_limit
+from spicegym.factory import EnvFactory
 
 T = TypeVar("T")
 Policy = Callable[[Env, Transcript], str | None]

@@ -11,8 +11,7 @@ from spicegym.benchmarks.audit.player import Player
 from spicegym.benchmarks.audit.results import Check, Finding, skipped, tried
 from spicegym.benchmarks.audit.subject import Subject, Task, open_task
 from spicegym.benchmarks.audit.transcript import Start
-from spicegym.env import TextEnv
-from spicegym.factory import task_count
+from spicegym.env import TextEnv, task_count
 from spicegym.tasks.splits import NoSplitError
 
 _FEWEST_OPENED = 200

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from spicegym.benchmarks.audit.player import Player, Policy, Script, described
 from spicegym.benchmarks.audit.transcript import Start, Transcript
 from spicegym.benchmarks.audit.wording import Frame, frame_asked_for, frame_of
+from spicegym.env import Env, task_count
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.factory import Env, task_count
 from spicegym.seeds import derive_seed
 
 T = TypeVar("T")

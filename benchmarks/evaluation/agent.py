@@ -8,14 +8,14 @@ from spicegym import agents
 from spicegym.agents.aggregation import Aggregated, BestScored, Vote
 from spicegym.benchmarks.evaluation.plan import EvalSettings
 from spicegym.benchmarks.evaluation.replies import Key, SavedReply
-from spicegym.configs import anchored
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.llm.scorers import load_scorer
 from spicegym.llm.settings import ModelSettings
 from spicegym.llm.simple import Expert
 from spicegym.llm.specs import ModelSource, function_or_spec, is_server, load, refuse_table
 from spicegym.model import Model
-from spicegym.trained import read_trained_on
+from spicegym.runs.config import anchored
+from spicegym.runs.held_out import read_trained_on
 
 
 class Agent:

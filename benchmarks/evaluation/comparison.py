@@ -11,11 +11,11 @@ from typing import Any
 from spicegym.benchmarks.evaluation.plan import TASK_FILES
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.summary import in_json_types, problem_of
-from spicegym.configs import read_fingerprints
-from spicegym.episodes import Episode, Group, clusters_of
+from spicegym.episode import Episode, Group, clusters_of
 from spicegym.errors import InputError
 from spicegym.intervals import Bounds, paired_difference, sign_flip_test, weighted_sum
-from spicegym.runs import CONFIG
+from spicegym.runs.config import read_fingerprints
+from spicegym.runs.folder import CONFIG
 
 _log = logging.getLogger("spicegym")
 _Score = Callable[[Episode], float]

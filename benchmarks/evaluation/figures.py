@@ -16,7 +16,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, grouped_by
 from spicegym.intervals import Estimate
 
 _log = logging.getLogger("spicegym")
@@ -48,12 +48,3 @@ def labels_of(episodes: Sequence[Episode]) -> set[str]:
 def _module(name: str) -> ModuleType | None:
     # The name may come from a run folder, which must not be able to start another package's code.
     return importlib.import_module(_BUNDLED[name]) if name in _BUNDLED else sys.modules.get(name)
-
-
-def grouped_by(episodes: Sequence[Episode], key: str) -> dict[str, Group]:
-    """The episodes for each string that `info` has under `key`, in the strings' order."""
-    groups: dict[str, Group] = {}
-    for episode in episodes:
-        if isinstance(name := episode.info.get(key), str):
-            groups.setdefault(name, []).append(episode)
-    return dict(sorted(groups.items()))

@@ -8,10 +8,10 @@ from typing import Any
 from spicegym.benchmarks.evaluation.plan import LOGISTICS, EvalSettings
 from spicegym.benchmarks.evaluation.replies import Key
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.configs import named_arguments, read_fingerprints, refuse_changes, storable
 from spicegym.errors import InputError
-from spicegym.records import read_records
-from spicegym.runs import CONFIG, EPISODES, REPLIES, RunFolder
+from spicegym.runs.codec import read_records
+from spicegym.runs.config import named_arguments, read_fingerprints, refuse_changes, storable
+from spicegym.runs.folder import CONFIG, EPISODES, REPLIES, RunFolder
 
 
 def check_resumable(out: object, resume: bool) -> None:

@@ -14,7 +14,7 @@ from spicegym.benchmarks.evaluation.summary import Evaluation
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource
-from spicegym.runs import RunFolder, keeping_format
+from spicegym.runs.folder import RunFolder, keeping_format
 
 
 @keeping_format

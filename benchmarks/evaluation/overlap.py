@@ -5,9 +5,9 @@ from collections.abc import Sequence, Set
 
 from spicegym.agents.rollout.opening import opened
 from spicegym.benchmarks.evaluation.plan import Plan, assignments
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import InputError
-from spicegym.trained import was_trained_on
+from spicegym.runs.held_out import was_trained_on
 
 _BY_NAME = "To score them all the same, set allow_trained_tasks=true."
 _log = logging.getLogger("spicegym")

@@ -9,10 +9,11 @@ from pydantic import Field, model_validator
 
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.arguments import check_choice
-from spicegym.configs import anchored, with_anchors
+from spicegym.env import task_count
 from spicegym.errors import InputError
-from spicegym.factory import EnvFactory, task_count
+from spicegym.factory import EnvFactory
 from spicegym.llm.settings import ModelSettings
+from spicegym.runs.config import anchored, with_anchors
 from spicegym.seeds import short_seed
 from spicegym.settings import PlaySettings
 from spicegym.tasks import Split

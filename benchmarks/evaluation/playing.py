@@ -13,10 +13,10 @@ from spicegym.benchmarks.evaluation.plan import EPISODES_IF_ENDLESS, Plan, assig
 from spicegym.benchmarks.evaluation.replies import AGENT, Key, Replies, SavedReply, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.summary import Evaluation, summarise
-from spicegym.episodes import Episode
-from spicegym.fingerprints import changed
+from spicegym.episode import Episode, warn_if_cut_off
 from spicegym.progress import progress
-from spicegym.runs import SUMMARY, RunFolder
+from spicegym.runs.fingerprints import changed
+from spicegym.runs.folder import SUMMARY, RunFolder
 
 Out = str | os.PathLike[str] | None
 _log = logging.getLogger("spicegym")
@@ -43,16 +43,6 @@ def play_tasks(runner: Runner, episodes: int | None, title: str) -> list[Episode
     work = draw(runner, episodes or runner.num_tasks or EPISODES_IF_ENDLESS, samples=1)
     with progress(title, len(work)) as advance:
         return runner.play(work, advance)
-
-
-def warn_if_cut_off(episodes: Sequence[Episode], max_new_tokens: int) -> bool:
-    cut = sum(episode.cut_off for episode in episodes)
-    if dominates := 2 * cut > len(episodes):
-        _log.warning(
-            f"{cut} of {len(episodes)} episodes had a reply cut off at max_new_tokens={max_new_tokens}. "
-            "Raise it if the model needs room to finish."
-        )
-    return dominates
 
 
 def draw(runner: Runner, count: int, samples: int) -> list[Assignment]:

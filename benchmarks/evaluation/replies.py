@@ -15,7 +15,7 @@ from spicegym.factory import EnvFactory
 from spicegym.llm.simple import Expert
 from spicegym.llm.specs import is_named_weights, load_shared
 from spicegym.model import Message, Model, Reply, Request, Tokens, ToolCall, Usage
-from spicegym.runs import REPLIES, RunFolder
+from spicegym.runs.folder import REPLIES, RunFolder
 from spicegym.seeds import derive_seed
 
 Key = tuple[str, int]

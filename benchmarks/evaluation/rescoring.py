@@ -14,13 +14,13 @@ from spicegym.benchmarks.evaluation.replies import AGENT, Key, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.suites import play_suite
 from spicegym.benchmarks.evaluation.summary import Evaluation
-from spicegym.configs import refuse_unstored
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.model import Model, Reply, Request
-from spicegym.runs import CONFIG, in_format_of
-from spicegym.trust import not_given, refuse_foreign
+from spicegym.runs.config import refuse_unstored
+from spicegym.runs.folder import CONFIG, in_format_of
+from spicegym.runs.trust import not_given, refuse_foreign
 
 _log = logging.getLogger("spicegym")
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, FiniteFloat, PositiveInt
 
 from spicegym.benchmarks.evaluation.replies import Key, SavedReply
-from spicegym.configs import read_config
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import InputError
-from spicegym.records import SavedEpisode, read_records, validated
-from spicegym.runs import CONFIG, EPISODES, REPLIES, SUMMARY
+from spicegym.runs.codec import SavedEpisode, read_records, validated
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG, EPISODES, REPLIES, SUMMARY
 
 _SubfolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 

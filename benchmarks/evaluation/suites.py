@@ -12,7 +12,7 @@ from spicegym.benchmarks.evaluation.playing import Out
 from spicegym.benchmarks.evaluation.summary import Evaluation, summarise_suite
 from spicegym.errors import unknown_name
 from spicegym.factory import EnvFactory
-from spicegym.runs import SUMMARY, RunFolder
+from spicegym.runs.folder import SUMMARY, RunFolder
 
 _PREFIX = "suite-"
 

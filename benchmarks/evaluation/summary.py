@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from spicegym.benchmarks.evaluation.figures import figures_of, grouped_by, labels_of
-from spicegym.episodes import Episode, clusters_of, scored, task_of
+from spicegym.benchmarks.evaluation.figures import figures_of, labels_of
+from spicegym.episode import Episode, clusters_of, grouped_by, scored, task_of
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.intervals import Bounds, Estimate, interval, mean_count, weighted_sum
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from spicegym.configs import read_config
 from spicegym.errors import InputError
-from spicegym.runs import CONFIG, EPISODES, METRICS, SUMMARY
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG, EPISODES, METRICS, SUMMARY
 
 TREE = "tree.json"
 _SIGNS_OF_A_RUN = (METRICS, EPISODES, SUMMARY, TREE, ".lock")

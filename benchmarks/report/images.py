@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 
-from spicegym.attachments import FOLDER, MAX_BYTES_A_TURN
+from spicegym.episode import MAX_BYTES_A_TURN
+from spicegym.runs.attachments import FOLDER
 
 MAX_BYTES = 32 * 2**20
 _PATH = re.compile(rf"{FOLDER}/\w+\.\w+", re.ASCII)

@@ -17,10 +17,10 @@ from spicegym.benchmarks.report.records import (
     read_log,
 )
 from spicegym.benchmarks.report.trees import Search, read_search
-from spicegym.configs import read_config
 from spicegym.errors import InputError
-from spicegym.records import read_record
-from spicegym.runs import CONFIG, METRICS, SUMMARY
+from spicegym.runs.codec import read_record
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG, METRICS, SUMMARY
 
 _CHECKPOINT = "checkpoint.safetensors"
 _MAX_HEADER = 100_000_000

@@ -15,7 +15,8 @@ from spicegym.benchmarks.report.archive import Archive
 from spicegym.benchmarks.report.finding import find_runs
 from spicegym.benchmarks.report.overview import read_overviews
 from spicegym.benchmarks.report.transcripts import Row, Transcripts
-from spicegym.errors import InputError, explaining_write_failure
+from spicegym.disk import explaining_write_failure
+from spicegym.errors import InputError
 
 if TYPE_CHECKING:
     from jinja2 import Template

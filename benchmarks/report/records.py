@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from spicegym.records import read_records, validated
+from spicegym.runs.codec import read_records, validated
 
 
 class Record(BaseModel):

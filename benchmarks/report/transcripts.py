@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from spicegym.benchmarks.report.archive import Archive
 from spicegym.benchmarks.report.records import EpisodeRecord, read_log
-from spicegym.runs import EPISODES
+from spicegym.runs.folder import EPISODES
 
 MAX_EPISODES, MAX_BYTES = 50_000, 256 * 2**20
 _PREVIEW_CHARACTERS = 90

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spicegym.arguments import check_whole
-from spicegym.envs.actions import lists_actions
+from spicegym.env import lists_actions, text_start
 from spicegym.envs.adapters.features import ACTION_FEATURES, PAGE_FEATURES, Vector, describe
 from spicegym.errors import InputError
-from spicegym.factory import text_start
 
 __all__ = ["SB3Wrapper"]
 

@@ -20,7 +20,7 @@ from spicegym.envs.spice import flaws, sources, writer
 from spicegym.envs.spice.cheats import challenger_cheats
 from spicegym.envs.spice.examiner import open_examiner
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import as_utf8

@@ -10,7 +10,7 @@ from spicegym.envs.autodata.prompts import solver_prompt
 from spicegym.envs.autodata.rubrics import Criterion, mark
 from spicegym.envs.spice import flaws, reader
 from spicegym.envs.spice.gaps import with_gap
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.model import Model, Reply
 from spicegym.rewards.answers.finding import exact_answer
 from spicegym.rewards.answers.question import Question

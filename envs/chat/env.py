@@ -14,7 +14,7 @@ from spicegym.envs.chat.simulated import Taste, simulated_exchanges
 from spicegym.envs.chat.users import notes_on
 from spicegym.envs.factuality.claims import claims_in
 from spicegym.envs.factuality.reading import Reader
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.intervals import Estimate, interval
 from spicegym.llm import entailment, surprisal

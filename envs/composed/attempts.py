@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from spicegym.configs import read_config
-from spicegym.episodes import Episode
+from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
-from spicegym.held_out import logged_split, refuse_held_out
-from spicegym.records import SavedEpisode, read_records, validated
-from spicegym.runs import CONFIG, EPISODES, in_format_of
+from spicegym.runs.codec import SavedEpisode, read_records, validated
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG, EPISODES, in_format_of
+from spicegym.runs.held_out import logged_split
+from spicegym.runs.trust import refuse_foreign
 from spicegym.tasks import pick_split
-from spicegym.trust import refuse_foreign
 
 RECORD = "spicegym eval ENV --arg split=train --samples 8 --out RUN"
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from spicegym.env import Outcome
+from spicegym.env import Env, Outcome, split_of, task_count, text_start, turn_limit
 from spicegym.errors import InputError
-from spicegym.factory import Env, EnvFactory, EnvSource, task_count, text_start, turn_limit
-from spicegym.held_out import split_of
+from spicegym.factory import EnvFactory, EnvSource
 from spicegym.tasks.sharing import ColumnNames, Source
 
 DEFAULT_ENV = "Principia-Math-v0"

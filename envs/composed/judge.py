@@ -7,7 +7,7 @@ from random import Random
 from typing import Any, get_args
 
 from spicegym.arguments import check_choice, check_columns, check_flag, check_whole
-from spicegym.env import Cheat, Outcome, TextEnv, default_split
+from spicegym.env import Cheat, Outcome, TextEnv, default_split, source_of
 from spicegym.envs.composed.attempts import Episodes, Recording, open_recording
 from spicegym.envs.composed.format_1 import spoiled_pair
 from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
@@ -18,7 +18,6 @@ from spicegym.envs.composed.scripted import ScriptedAttempts
 from spicegym.envs.composed.sources import check_reopened, inner_of
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
-from spicegym.held_out import source_of
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.judges.prompts import Mode
 from spicegym.seeds import derive_seed

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from spicegym.arguments import check_choice, check_flag
-from spicegym.env import Outcome
+from spicegym.env import Env, Outcome
 from spicegym.envs.composed.inner import Arguments, Inner
 from spicegym.envs.composed.questions import Questions
 from spicegym.envs.composed.relay import Relay
 from spicegym.errors import InputError
-from spicegym.factory import Env, EnvSource
+from spicegym.factory import EnvSource
 from spicegym.llm.specs import ModelSource
 from spicegym.rewards.judges.judge import Judge
 from spicegym.tasks.sharing import ColumnNames, Source

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from spicegym.envs.composed.pairs import Pair
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, Group
 from spicegym.intervals import Estimate, interval
 from spicegym.rewards.judges.formulas import consistency, is_flip, score_order
 from spicegym.rewards.judges.prompts import judge_prompt

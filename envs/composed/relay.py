@@ -4,11 +4,8 @@ from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from spicegym.env import Cheat, Outcome, TextEnv
-from spicegym.envs.actions import legal_actions_of, lists_actions
+from spicegym.env import Cheat, Outcome, TextEnv, legal_actions_of, lists_actions, source_of, task_text
 from spicegym.envs.composed.inner import Inner, has_expert
-from spicegym.held_out import source_of
-from spicegym.trained import task_text
 
 _EXCEPTIONS = ("answer_in_prompt", "judged_reward", "predicted_reward", "timed_reward")
 

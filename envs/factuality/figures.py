@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from spicegym.episodes import Episode, clusters_of
+from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import Estimate, mean_count
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from spicegym.episodes import Episode, clusters_of
+from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import Estimate, interval
 from spicegym.rewards.thinking import f1
 

@@ -13,7 +13,8 @@ from string import Template
 
 import gymnasium as gym
 
-from spicegym.errors import InputError, explaining_write_failure
+from spicegym.disk import explaining_write_failure
+from spicegym.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[-_][A-Za-z0-9]+)*")
 _WORD_BREAK = re.compile(r"[-_]|(?<=[a-z0-9])(?=[A-Z])")

@@ -16,7 +16,7 @@ from spicegym.envs.spice.flaws import Flaw
 from spicegym.envs.spice.gaps import with_gap
 from spicegym.envs.spice.prompts import challenger_prompt, reasoner_prompt
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Reply

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from spicegym.episodes import Episode, clusters_of
+from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import Bounds, Estimate, interval, unbounded_interval, weighted_sum
 from spicegym.rewards.thinking import auc_oaa, f1, oaa
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from spicegym.dialects.calls import calls_among, json_calls, split_calls
-from spicegym.dialects.thoughts import split_thoughts
+from spicegym.dialects.reading import split_thoughts
 from spicegym.envs.tools.toolbox import Tool
 from spicegym.model import ToolCall
 from spicegym.rewards.answers.finding import exact_answer

@@ -8,7 +8,7 @@ from spicegym.registry import register_all
 
 if TYPE_CHECKING:
     from spicegym.env import Cheat, Outcome, TextEnv
-    from spicegym.episodes import Episode, Turn
+    from spicegym.episode import Episode, Turn
     from spicegym.tasks import pick_split, read_tasks
 
 __all__ = [
@@ -25,10 +25,10 @@ __all__ = [
 
 _MODULE_OF = {
     "Cheat": "env",
-    "Episode": "episodes",
+    "Episode": "episode",
     "Outcome": "env",
     "TextEnv": "env",
-    "Turn": "episodes",
+    "Turn": "episode",
     "pick_split": "tasks",
     "read_tasks": "tasks",
 }

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, TypeVar, get_args
 
 import gymnasium as gym
@@ -12,8 +13,9 @@ import numpy as np
 
 from spicegym.arguments import check_choice, check_flag, check_whole
 from spicegym.concurrency import run_sync
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import InfrastructureError, InputError
+from spicegym.seeds import derive_seed, text_key
 from spicegym.spaces import MAX_TEXT_LENGTH, UnicodeText
 from spicegym.tasks import Split
 
@@ -240,3 +242,75 @@ def _call(hook: Callable[[Any], T | Awaitable[T]], argument: object) -> T:
 async def _acall(hook: Callable[[Any], T | Awaitable[T]], argument: object) -> T:
     result = hook(argument)
     return await result if inspect.isawaitable(result) else result
+
+
+def task_key(env: Any, prompt: str) -> int:
+    return text_key(task_text(env, prompt))
+
+
+def task_text(env: Any, prompt: str) -> str:
+    """Of the task that an environment has just opened with `prompt`."""
+    own = env.unwrapped
+    if text := getattr(own, "task_text", ""):
+        return str(text)
+    earlier = (str(message.get("content")) for message in getattr(own, "conversation_so_far", ()))
+    hidden = getattr(own, "hidden", "")
+    return "\n".join([*earlier, prompt, hidden if isinstance(hidden, str) else ""])
+
+
+_LONGEST_SOURCE = 80
+
+
+def split_of(env: Any) -> str | None:
+    """The side of an environment's current task, or None if the environment does not say."""
+    sides = (getattr(env.unwrapped, name, None) for name in ("task_split", "split"))
+    return next((side for side in sides if isinstance(side, str) and side in get_args(Split)), None)
+
+
+def source_of(env: Any) -> str:
+    """The document or template of an environment's current task. A long one is recorded by its digest."""
+    source = getattr(env.unwrapped, "task_source", None)
+    text = "" if source is None else str(source)
+    return text if len(text) <= _LONGEST_SOURCE else f"{text[:60]}… {derive_seed(text):x}"
+
+
+Env = gym.Env[str, str]
+
+
+# A plain environment may never end an episode by itself.
+_DEFAULT_MAX_TURNS = 1000
+
+
+def turn_limit(env: Env) -> int:
+    own = getattr(env.unwrapped, "max_turns", None)
+    return int((env.spec and env.spec.max_episode_steps) or own or _DEFAULT_MAX_TURNS)
+
+
+def task_count(env: Env) -> int | None:
+    """How many tasks `reset(options={"task": i})` picks from, if the environment offers that."""
+    count = getattr(env.unwrapped, "num_tasks", None)
+    parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+    takes_options = any(p.name == "options" or p.kind is p.VAR_KEYWORD for p in parameters)
+    return int(count) if isinstance(count, Integral) and takes_options else None
+
+
+def text_start(result: Any) -> tuple[str, dict[str, Any]]:
+    """What `reset()` gave, once it is known to be a text environment's."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
+        raise InputError(f"reset() must return (text, info), but gave {' '.join(repr(result).split()):.100}.")
+    return result
+
+
+def lists_actions(env: Env) -> bool:
+    """Whether it has `legal_actions()`. A plain environment may use the name for something else."""
+    method = env.get_wrapper_attr("legal_actions") if env.has_wrapper_attr("legal_actions") else None
+    return callable(method) and all(
+        parameter.default is not parameter.empty
+        for parameter in inspect.signature(method).parameters.values()
+    )
+
+
+def legal_actions_of(env: Env) -> tuple[str, ...]:
+    """The strings that it lists now, if any."""
+    listed = env.get_wrapper_attr("legal_actions")() if lists_actions(env) else None
+    return tuple(action for action in (() if listed is None else listed) if isinstance(action, str))

@@ -1,10 +1,8 @@
 """Errors, split by who has to act on them."""
 
-import contextlib
 import difflib
 import importlib.util
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 
 
 class SpicegymError(Exception):
@@ -33,17 +31,6 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
         raise MissingExtraError(
             f"{purpose} needs the '{extra}' extra. In spicegym's folder, run: pip install \".[{extra}]\""
         )
-
-
-@contextlib.contextmanager
-def explaining_write_failure(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        # safetensors and tokenizers wrap the system's error in types of their own.
-        if isinstance(error, SpicegymError) or not (isinstance(error, OSError) or "os error" in str(error)):
-            raise
-        raise InfrastructureError(f"Cannot write {path}: {error}. What was saved before is whole.") from error
 
 
 def check_format(subject: object, found: object, known: int) -> None:

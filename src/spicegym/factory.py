@@ -6,7 +6,6 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -14,15 +13,12 @@ from typing import Any, cast
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
+from spicegym.env import Env, task_count
 from spicegym.errors import InputError, unknown_name
-from spicegym.registry import registered_ids
 from spicegym.seeds import derive_seed
 from spicegym.tasks.splits import as_in_format, run_format
 
-Env = gym.Env[str, str]
 EnvSource = str | Callable[..., Env]
-# A plain environment may never end an episode by itself.
-_DEFAULT_MAX_TURNS = 1000
 
 
 class EnvFactory:
@@ -69,26 +65,6 @@ class EnvFactory:
         return env.env if type(env) is gym.wrappers.OrderEnforcing else env
 
 
-def turn_limit(env: Env) -> int:
-    own = getattr(env.unwrapped, "max_turns", None)
-    return int((env.spec and env.spec.max_episode_steps) or own or _DEFAULT_MAX_TURNS)
-
-
-def task_count(env: Env) -> int | None:
-    """How many tasks `reset(options={"task": i})` picks from, if the environment offers that."""
-    count = getattr(env.unwrapped, "num_tasks", None)
-    parameters = inspect.signature(env.unwrapped.reset).parameters.values()
-    takes_options = any(p.name == "options" or p.kind is p.VAR_KEYWORD for p in parameters)
-    return int(count) if isinstance(count, Integral) and takes_options else None
-
-
-def text_start(result: Any) -> tuple[str, dict[str, Any]]:
-    """What `reset()` gave, once it is known to be a text environment's."""
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
-        raise InputError(f"reset() must return (text, info), but gave {' '.join(repr(result).split()):.100}.")
-    return result
-
-
 def env_name(source: EnvSource) -> str:
     """The string that finds `source` again, where there is one."""
     if isinstance(source, str):
@@ -121,13 +97,19 @@ def _find_creator(source: EnvSource) -> Callable[..., Env]:
     if not module_name:
         if source.endswith(".py"):
             raise InputError(f"Name the class too, as in {source}:MyEnv.")
-        raise unknown_name("environment", source, registered_ids())
+        raise unknown_name("environment", source, filter(_is_added, gym.registry))
     module = import_source(module_name)
     creator: Callable[..., Env] | None = getattr(module, name, None)
     if not callable(creator):
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
         raise unknown_name(f"class in {module_name}", name, classes)
     return creator
+
+
+def _is_added(env_id: str) -> bool:
+    """Whether it is not one of Gymnasium's own, none of which takes text."""
+    target = gym.spec(env_id).entry_point
+    return not (target if isinstance(target, str) else target.__module__).startswith("gymnasium.")
 
 
 def import_source(name: str) -> ModuleType:

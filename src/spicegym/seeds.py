@@ -1,6 +1,7 @@
 """Seeds that are the same in every process, and touch no global generator."""
 
 import hashlib
+import unicodedata
 
 
 def derive_seed(*parts: object) -> int:
@@ -12,3 +13,8 @@ def derive_seed(*parts: object) -> int:
 def short_seed(*parts: object) -> int:
     """31 bits, which any library's generator takes."""
     return derive_seed(*parts) >> 32
+
+
+def text_key(*texts: object) -> int:
+    """The same whatever the case, spacing and Unicode form."""
+    return derive_seed(*unicodedata.normalize("NFC", " ".join(map(str, texts))).casefold().split())

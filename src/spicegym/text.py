@@ -86,3 +86,28 @@ def as_number(text: str) -> Decimal | None:
 @functools.lru_cache(maxsize=100_000)
 def lemma(word: str) -> str:
     return simplemma.lemmatize(word, lang="en").lower() if word.isascii() and word.isalpha() else word
+
+
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\ufeff\ud800-\udfff]")
+
+
+def tidy(text: str) -> str:
+    """The text on one line, with single spaces and no invisible characters or terminal colour codes."""
+    if text.isprintable() and "  " not in text:
+        return text.strip()
+    return " ".join(_INVISIBLE.sub("", text).split())
+
+
+_WORD = re.compile(rf"(?=\w)[{UNSPACED}]|[^\W_{UNSPACED}]+")
+
+
+_APOSTROPHES = re.compile("['’‘`ʼ]")
+
+
+def words(text: str) -> list[str]:
+    """Without case or punctuation. In a script that has no spaces, each character is one."""
+    return _WORD.findall(folded(text))
+
+
+def folded(text: str) -> str:
+    return _APOSTROPHES.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())

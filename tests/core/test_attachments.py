@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 import spicegym
-from spicegym.attachments import MAX_BYTES_A_TURN, MAX_FILES_A_TURN, AttachmentStore, within_a_turns_limits
 from spicegym.benchmarks import evaluate
+from spicegym.episode import MAX_BYTES_A_TURN, MAX_FILES_A_TURN, within_a_turns_limits
 from spicegym.recipes import train
-from spicegym.runs import RunFolder
+from spicegym.runs.attachments import AttachmentStore
+from spicegym.runs.folder import RunFolder
 from support import Letters, Plain, parrot
 
 SMALL = {"tasks_per_step": 2, "group_size": 2, "max_new_tokens": 5, "eval_episodes": 0, "steps": 3}

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spicegym.dialects import calls, harmony, thoughts
+from spicegym.dialects import calls
+from spicegym.dialects import reading as harmony
+from spicegym.dialects import reading as thoughts
 from spicegym.dialects.reading import read_message, read_text
 from spicegym.model import Reply, ToolCall
 
@@ -176,8 +178,8 @@ def test_a_message_is_read_in_each_providers_form(message):
 
 PIECES = [
     *calls.MARKERS,
-    *thoughts.MARKERS,
-    *harmony.MARKERS,
+    *thoughts.THOUGHT_MARKERS,
+    *harmony.HARMONY_MARKERS,
     *'{}[]",:()=\n\0\ud800',
     "stock",
     "name",

@@ -8,8 +8,8 @@ import tomli_w
 
 from spicegym import InputError
 from spicegym.benchmarks import evaluate, rescore, write_report
-from spicegym.configs import read_config
 from spicegym.recipes import make_data, train
+from spicegym.runs.config import read_config
 
 CODE = """
 from pathlib import Path

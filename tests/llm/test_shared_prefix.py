@@ -11,7 +11,8 @@ from transformers import AutoModelForCausalLM
 from spicegym import Outcome, llm
 from spicegym.agents import GRPO, SFT, Runner
 from spicegym.concurrency import gather, run_sync
-from spicegym.llm.local import attention, cpu_layers, layers, scoring
+from spicegym.llm.local import attention, layers, scoring
+from spicegym.llm.local import layers as cpu_layers
 from spicegym.llm.local.prefix_tree import PrefixTree, partition
 from spicegym.model import Request, Sampling, Tokens
 from support import ARCHITECTURES, Letters, save_tiny_model

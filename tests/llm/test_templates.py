@@ -15,11 +15,9 @@ from spicegym.agents import GRPO, Runner
 from spicegym.agents.learners import learner
 from spicegym.agents.trl.policy import GrowingChat
 from spicegym.benchmarks import evaluate
-from spicegym.conversation import following
-from spicegym.llm.chat import ChatFormat
+from spicegym.llm.chat import TRIAL_TOOL, ChatFormat
 from spicegym.llm.local.sampler import Drawn
-from spicegym.llm.template import TRIAL_TOOL
-from spicegym.model import Reply, Request, Sampling, Tokens, ToolCall, in_turns
+from spicegym.model import Reply, Request, Sampling, Tokens, ToolCall, following, in_turns
 from spicegym.rewards import trl_reward
 from support import TEMPLATE, Desk, make_tokenizer, save_tiny_model
 

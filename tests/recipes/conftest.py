@@ -1,6 +1,6 @@
 import pytest
 
-from spicegym.runs import CONFIG, RunFolder
+from spicegym.runs.folder import CONFIG, RunFolder
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -24,7 +24,7 @@ RESULTS = ("data.jsonl", "rejected.jsonl", "funnel.json")
 INSTANT = "experiments.data_simulation:instant"
 HANGS = """
 import itertools, os, time
-from spicegym.benchmarks.data_simulation import scripted
+from experiments.data_simulation import scripted
 calls = itertools.count()
 def reply(messages):
     if "HANG" in os.environ and next(calls) == 40:

@@ -11,7 +11,7 @@ from spicegym.agents.curation.work import Rejected
 from spicegym.agents.learners.learner import Learner
 from spicegym.agents.learners.losses import preference_loss
 from spicegym.concurrency import run_sync
-from spicegym.episodes import Turn
+from spicegym.episode import Turn
 from spicegym.llm.local.model import LocalModel
 from spicegym.model import Reply
 from spicegym.recipes import launch, rlhi, train

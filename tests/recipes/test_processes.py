@@ -12,7 +12,7 @@ import torch
 import support
 from spicegym.llm.remote.launching import free_port
 from spicegym.recipes import checkpoint, train
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 from support import weights_of
 
 pytestmark = pytest.mark.distributed

@@ -13,7 +13,7 @@ from spicegym import InfrastructureError, InputError
 from spicegym.agents import GRPO
 from spicegym.recipes import checkpoint, train
 from spicegym.recipes.config import configure
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 from support import same_tensors, weights_of
 
 LETTERS = f"{support.__file__}:Letters"

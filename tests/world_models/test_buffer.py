@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from spicegym import InputError
 from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.world_models import ReplayBuffer, Situation, bundled, replay
 from spicegym.world_models.branching import branch, foresight_lesson
 from spicegym.world_models.env import BUNDLED_EXPERIENCE

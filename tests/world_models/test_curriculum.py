@@ -5,7 +5,7 @@ import pytest
 
 from spicegym import InputError
 from spicegym.envs.shop import generated
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.world_models import ReplayBuffer, replay
 from spicegym.world_models.curriculum import Curriculum, task_value
 from spicegym.world_models.real import prompts_of, record

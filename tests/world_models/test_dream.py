@@ -10,7 +10,7 @@ from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate
 from spicegym.concurrency import run_sync
 from spicegym.envs.shop.env import ShopEnv
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.model import Sampling
 from spicegym.world_models import ReplayBuffer, Result, Situation, measure, replay, wording
 from spicegym.world_models.analogy import AnalogyExperience

@@ -13,12 +13,12 @@ from pydantic import Field
 
 from spicegym.arguments import check_whole
 from spicegym.concurrency import interrupting_between_tasks, run_sync
-from spicegym.env import TextEnv
+from spicegym.env import TextEnv, task_count, text_start
 from spicegym.envs.adapters.openenv import access
 from spicegym.envs.adapters.openenv.messages import ClientError, Close, read_message
 from spicegym.envs.adapters.openenv.session import Session
 from spicegym.errors import InputError, require_extra
-from spicegym.factory import EnvFactory, EnvSource, task_count, text_start
+from spicegym.factory import EnvFactory, EnvSource
 from spicegym.settings import Settings
 
 if TYPE_CHECKING:

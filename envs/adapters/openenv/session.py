@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from spicegym.concurrency import Worker
-from spicegym.env import TextEnv
-from spicegym.envs.actions import legal_actions_of
+from spicegym.env import Env, TextEnv, legal_actions_of, text_start, turn_limit
 from spicegym.envs.adapters.openenv.messages import Act, ClientError, Reset, State
 from spicegym.errors import InfrastructureError
-from spicegym.factory import Env, EnvFactory, text_start, turn_limit
+from spicegym.factory import EnvFactory
 
 Reply = dict[str, Any]
 

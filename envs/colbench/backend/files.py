@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from spicegym.cache import cache_folder
 from spicegym.containers import Sandbox
 from spicegym.containers.inside.plain import pack, unpack
 from spicegym.containers.sandbox import shared_sandbox
+from spicegym.disk import cache_folder
 from spicegym.envs.colbench.backend.task import Case, Task
 from spicegym.envs.colbench.backend.vetting import Row, vet
 from spicegym.errors import InfrastructureError, InputError

@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from spicegym.cache import cache_folder
+from spicegym.disk import cache_folder
 from spicegym.errors import InputError
 
 TAILWIND_URL = "https://cdn.jsdelivr.net/npm/tailwindcss@2.2.19/dist/tailwind.min.css"

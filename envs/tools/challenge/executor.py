@@ -4,15 +4,14 @@ import functools
 from dataclasses import replace
 
 from spicegym.concurrency import Worker
-from spicegym.conversation import following
 from spicegym.envs.tools.attempt import Attempt
 from spicegym.envs.tools.env import ToolEnv
 from spicegym.envs.tools.reference import Reference
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.envs.tools.workspace import Workspace
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError
-from spicegym.model import Message, Model, Reply, Request
+from spicegym.model import Message, Model, Reply, Request, following
 from spicegym.seeds import derive_seed
 
 

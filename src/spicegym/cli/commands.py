@@ -47,7 +47,8 @@ def play(
     task: Annotated[int | None, typer.Option(min=0, help="Which task to play.")] = None,
 ) -> None:
     """Be the agent. A line is an action; end it with a backslash to go on to the next."""
-    from spicegym.factory import EnvFactory, text_start
+    from spicegym.env import text_start
+    from spicegym.factory import EnvFactory
 
     with EnvFactory(env, parse_pairs("--arg", arg))() as game:
         start = game.reset(seed=seed) if task is None else game.reset(seed=seed, options={"task": task})

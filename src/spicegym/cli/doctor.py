@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spicegym.errors import InfrastructureError, InputError, require_extra
 from spicegym.registry import registered_ids
-from spicegym.runs import installed_version
+from spicegym.runs.folder import installed_version
 
 
 def describe_machine() -> dict[str, str]:

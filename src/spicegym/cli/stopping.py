@@ -11,7 +11,7 @@ from spicegym.errors import InfrastructureError
 
 @contextlib.contextmanager
 def advising_resume(out: str | None) -> Iterator[None]:
-    from spicegym.runs import RunFolder
+    from spicegym.runs.folder import RunFolder
 
     def advice() -> str:
         return " Run the same command with --resume to go on." if out and RunFolder(out).holds_run else ""

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from spicegym.corpus.documents import Document
 from spicegym.corpus.index import MAGIC, pack_record
-from spicegym.corpus.prose import tidy
 from spicegym.tasks.near_copies import BANDS, ROWS, Ranks, Sketch, Sketches, united
 from spicegym.tasks.splits import cutoff, rank
+from spicegym.text import tidy
 
 _CHUNK = 1 << 12  # rows of numbers held at once
 _SKETCHES_AT_ONCE = 1024

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from spicegym.cache import cache_folder
 from spicegym.corpus.index import DamagedIndexError, FileBytes, Index
+from spicegym.disk import cache_folder
 from spicegym.errors import InfrastructureError
 
 Writer = Callable[[IO[bytes], IO[bytes]], None]  # takes the index file and a scratch file

@@ -17,8 +17,9 @@ from spicegym.corpus.documents import Readers
 from spicegym.corpus.format_1_cutting import divide
 from spicegym.corpus.markup import formula_behind
 from spicegym.corpus.pdf import Pages
-from spicegym.corpus.prose import blocks, tidy
+from spicegym.corpus.prose import blocks
 from spicegym.tasks import files
+from spicegym.text import tidy
 
 _DROPPED_BLOCKS = {"h1", "h2", "h3", "h4", "h5", "h6", "nav", "aside", "footer", "menu", "dialog"}
 _DROPPED = _DROPPED_BLOCKS | {

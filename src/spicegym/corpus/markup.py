@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from spicegym.corpus.prose import blocks, tidy
+from spicegym.corpus.prose import blocks
 from spicegym.corpus.splitter import FORMULA
 from spicegym.tasks.files import UnreadableError
+from spicegym.text import tidy
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

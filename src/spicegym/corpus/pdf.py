@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from spicegym.corpus.prose import tidy, unwrap
+from spicegym.corpus.prose import unwrap
 from spicegym.tasks.files import MAX_FILE, MAX_LINE, UnreadableError, too_large
+from spicegym.text import tidy
 
 _BROKEN_WORD = re.compile(r"\b([^\W\d_]++)([-‐\xad])\n+([^\W\d_]+)")
 _COMPOUND = re.compile(r"\b[^\W\d_]++-[^\W\d_]+")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from spicegym.corpus.splitter import FORMULA, sentence_ends
-from spicegym.text import UNSPACED
+from spicegym.text import UNSPACED, tidy
 
 _BLOCK = 100_000  # characters handled at once, which bounds memory on a huge document
 _WIDEST_WRAP = 160
@@ -12,15 +12,7 @@ _BLANK_LINE = re.compile(r"\n\s*\n")
 _HEADING_OR_RULE = re.compile(r"^(?:#{1,6} .{0,200}|(?:.{1,100}\n)? *([-=~*_])\1{2,} *)$", re.MULTILINE)
 _LIST_ITEM = re.compile(r"(?:[-*•▪◦]|\(?\d{1,2}[.)]) ")
 _RUNS_ON = re.compile(r"(?:[,;(-]|\b(?:a|an|the|of|in|on|at|to|by|for|from|with|and|or|is|was|Mrs?\.|Dr\.))$")
-_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\ufeff\ud800-\udfff]")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
-
-
-def tidy(text: str) -> str:
-    """The text on one line, with single spaces and no invisible characters or terminal colour codes."""
-    if text.isprintable() and "  " not in text:
-        return text.strip()
-    return " ".join(_INVISIBLE.sub("", text).split())
 
 
 def blocks(text: str) -> Iterator[str]:

@@ -1,14 +1,93 @@
 """From a model's text, or an assistant message, to the three parts of a reply."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from spicegym.dialects.calls import call_of, split_calls
-from spicegym.dialects.harmony import is_harmony, read_harmony
-from spicegym.dialects.thoughts import split_thoughts, starts_with_a_thought
-from spicegym.model import Reply, Schema
+from spicegym.dialects.calls import as_arguments, call_of, split_calls
+from spicegym.model import Reply, Schema, ToolCall
 from spicegym.seeds import derive_seed
+
+OPEN, CLOSE = "<think>", "</think>"
+# Mistral, Gemma 4, Seed and Command.
+_OPENINGS = ("[THINK]", "<|channel>thought", "<seed:think>", "<|START_THINKING|>")
+_CLOSINGS = ("[/THINK]", "<channel|>", "</seed:think>", "<|END_THINKING|>")
+# A tag inside a whole tool call is part of an argument.
+_TAG_OR_CALL = re.compile(
+    f"({'|'.join(map(re.escape, (OPEN, CLOSE, *_OPENINGS, *_CLOSINGS)))})"
+    "|<tool_call>(?:[^<]++|<(?!/?tool_call>))*</tool_call>"
+)
+THOUGHT_MARKERS = (OPEN, CLOSE, "<|channel>", *_OPENINGS, *_CLOSINGS)
+
+
+class Thoughts(NamedTuple):
+    thinking: str
+    text: str
+    written: str | None
+    """Both in their order, with `<think>` tags. None if there is no tag."""
+    is_unfinished: bool = False
+
+
+def opens_a_thought(prompt: str) -> bool:
+    """Whether a chat template has begun the reply's thought itself."""
+    return prompt[-100:].rstrip().endswith((OPEN, *_OPENINGS))
+
+
+def starts_with_a_thought(text: str) -> bool:
+    return text.lstrip().startswith((OPEN, *_OPENINGS))
+
+
+def split_thoughts(reply: str, *, opened: bool = False) -> Thoughts:
+    """All before a closing tag that nothing opened is thought. A thought that never ends leaves no text."""
+    reply = OPEN * opened + reply
+    found = [match for match in _TAG_OR_CALL.finditer(reply) if match[1]]
+    if not found:
+        return Thoughts("", reply, None)
+    tags = [OPEN if match[1] in (OPEN, *_OPENINGS) else CLOSE for match in found]
+    first, ends = reply[: found[0].start()], [*(match.start() for match in found[1:]), len(reply)]
+    pieces = [reply[match.end() : end] for match, end in zip(found, ends, strict=True)]
+    written = OPEN * (tags[0] == CLOSE) + first + "".join(map(str.__add__, tags, pieces))
+    thoughts, said, is_thinking = list[str](), [first], False
+    for tag, piece in zip(tags, pieces, strict=True):
+        if tag == CLOSE and not is_thinking:
+            thoughts += said
+            said = []
+        is_thinking = tag == OPEN
+        (thoughts if is_thinking else said).append(piece)
+    if is_thinking:
+        thoughts, said = said + thoughts, []
+    thinking = "\n".join(filter(None, map(str.strip, thoughts)))
+    return Thoughts(thinking, "".join(said).strip(), written, is_thinking)
+
+
+CHANNEL = "<|channel|>"
+HARMONY_MARKERS = (CHANNEL, "<|start|>", "<|message|>", "<|constrain|>", "<|end|>", "<|call|>", "<|return|>")
+_END = re.compile(r"<\|(?:end|call|return)\|>")
+_OPENING = re.compile(r"\s*+(?:(?:<\|start\|>)?assistant)?\s*+(?:to=[^\s<]++\s*+)?<\|channel\|>")
+
+
+def is_harmony(text: str) -> bool:
+    return bool(_OPENING.match(text))
+
+
+def read_harmony(text: str) -> Reply:
+    """Only the final channel is the answer. Commentary that goes with a call is its text."""
+    channels: dict[str, list[str]] = {"analysis": [], "commentary": [], "final": []}
+    calls = []
+    for message in _END.split(text):
+        header, _, body = message.partition("<|message|>")
+        if recipient := re.search(r"\bto=(?!assistant\b)(?:functions\.)?([^\s<]+)", header):
+            calls.append(ToolCall(recipient[1], as_arguments(body or "{")))
+        elif body.strip():
+            name = re.match(r"\w*", header.rpartition(CHANNEL)[2].strip())
+            channels.get(name[0] if name else "", channels["analysis"]).append(body.strip())
+    preamble = channels["commentary"] if calls else []
+    thinking = channels["analysis"] + ([] if calls else channels["commentary"])
+    return Reply(
+        "\n".join(preamble + channels["final"]), thinking="\n".join(thinking), tool_calls=tuple(calls)
+    )
+
 
 # vLLM and OpenRouter say `reasoning`, DeepSeek and SGLang `reasoning_content`, Ollama and gpt-oss `thinking`.
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")

@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from spicegym.concurrency import Worker
-from spicegym.dialects.reading import read_message, with_call_ids
-from spicegym.dialects.thoughts import split_thoughts
+from spicegym.dialects.reading import read_message, split_thoughts, with_call_ids
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 from spicegym.model import Model, Reply, Request, Sampling
 

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from spicegym.errors import InputError
-from spicegym.runs import CHECKPOINT, RunFolder
+from spicegym.runs.folder import CHECKPOINT, RunFolder
 
 
 @dataclass

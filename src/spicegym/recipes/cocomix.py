@@ -16,8 +16,7 @@ from spicegym.recipes.cocomix_setup import UNTRAINED_TEACHER, new_autoencoder, p
 from spicegym.recipes.cocomix_setup import prepare as prepare
 from spicegym.recipes.recorded import FROM_SCRATCH, UNTRAINED
 from spicegym.recipes.training import Training
-from spicegym.seeds import derive_seed
-from spicegym.trained import text_key
+from spicegym.seeds import derive_seed, text_key
 
 ENV = "SPICE-Corpus-v0"
 PLAYS = False

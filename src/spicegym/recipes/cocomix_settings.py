@@ -4,12 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from spicegym.configs import anchored
 from spicegym.errors import InputError
 from spicegym.llm.local import scratch
 from spicegym.llm.specs import is_server
 from spicegym.recipes.recorded import FROM_SCRATCH
 from spicegym.recipes.settings import OF_PLAY, TrainSettings
+from spicegym.runs.config import anchored
 
 _Width = Annotated[int, Field(ge=scratch.HEAD_SIZE, multiple_of=scratch.HEAD_SIZE)]
 

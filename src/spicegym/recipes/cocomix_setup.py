@@ -19,7 +19,7 @@ from spicegym.llm.local.vocabularies import bare_text_tokenizer
 from spicegym.recipes.cocomix_settings import Settings
 from spicegym.recipes.config import Config
 from spicegym.recipes.recorded import FROM_SCRATCH, UNTRAINED
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed
 
 UNTRAINED_TEACHER = "untrained_teacher"

@@ -9,7 +9,7 @@ from typing import Any
 from spicegym.agents.rollout.pool import Assignment, Played, portable
 from spicegym.agents.rollout.runner import Runner
 from spicegym.concurrency import Worker
-from spicegym.episodes import Group
+from spicegym.episode import Group
 from spicegym.llm.local.world import World
 
 Collect = Callable[[int], Sequence[Group]]

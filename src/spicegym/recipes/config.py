@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from spicegym import recipe_names
-from spicegym.configs import (
+from spicegym.errors import InputError, unknown_name
+from spicegym.factory import EnvSource, env_name
+from spicegym.llm.settings import TrainableSettings
+from spicegym.llm.specs import is_server, load
+from spicegym.recipes.settings import DEFAULT_MODEL, TrainSettings
+from spicegym.runs.config import (
     PATH_SETTINGS,
     anchored,
     named_arguments,
@@ -20,13 +25,8 @@ from spicegym.configs import (
     warn_if_overruled,
     with_anchors,
 )
-from spicegym.errors import InputError, unknown_name
-from spicegym.factory import EnvSource, env_name
-from spicegym.llm.settings import TrainableSettings
-from spicegym.llm.specs import is_server, load
-from spicegym.recipes.settings import DEFAULT_MODEL, TrainSettings
-from spicegym.runs import CONFIG, RunFolder
-from spicegym.trust import not_given, refuse_foreign
+from spicegym.runs.folder import CONFIG, RunFolder
+from spicegym.runs.trust import not_given, refuse_foreign
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.toml"))}
 _DEFAULT_ENV = "SPICE-Corpus-v0"

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from spicegym.agents import DPO
 from spicegym.agents.learners.pairs import best_and_worst, margin_pairs
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, Group
 from spicegym.recipes import offline, stages
 from spicegym.recipes.settings import SHORT_MATHS, WarmUpSettings, for_small_model
 from spicegym.recipes.training import Training

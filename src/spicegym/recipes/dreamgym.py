@@ -10,10 +10,9 @@ from typing import Any
 from pydantic import Field
 
 from spicegym.agents import SFT
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, Group, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
-from spicegym.held_out import refuse_held_out
 from spicegym.llm.local.loading import open_tokenizer
 from spicegym.llm.specs import is_server
 from spicegym.recipes import grpo, recorded, sft
@@ -22,7 +21,7 @@ from spicegym.recipes.dreamgym_play import Dreaming
 from spicegym.recipes.recorded import FROM_SCRATCH, RecordedSettings
 from spicegym.recipes.settings import DEFAULT_MODEL, RLSettings
 from spicegym.recipes.training import Training
-from spicegym.runs import INITIAL_MODEL, RunFolder
+from spicegym.runs.folder import INITIAL_MODEL, RunFolder
 from spicegym.world_models import ExperienceModel, ReplayBuffer
 from spicegym.world_models.experience import RetrievalExperience
 from spicegym.world_models.language import LanguageExperience

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.rollout.pool import Assignment
-from spicegym.agents.rollout.runner import by_group
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, Group, by_group
 from spicegym.errors import InfrastructureError
 from spicegym.factory import EnvFactory
 from spicegym.recipes import recorded
 from spicegym.recipes.training import Training
-from spicegym.runs import EPISODES
+from spicegym.runs.folder import EPISODES
 from spicegym.seeds import derive_seed
 from spicegym.world_models import ExperienceModel, replay, storage
 from spicegym.world_models.curriculum import Curriculum

@@ -6,13 +6,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.factory import EnvFactory
 from spicegym.recipes import recorded, sft
 from spicegym.recipes.config import Config
 from spicegym.recipes.recorded import FROM_SCRATCH, RecordedSettings
 from spicegym.recipes.training import Training
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 from spicegym.world_models import ReplayBuffer, branching
 from spicegym.world_models.real import record
 from spicegym.world_models.storage import RECORDED

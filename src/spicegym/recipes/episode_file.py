@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError, check_format
 from spicegym.llm.local.prefix_tree import Ids, shared_length
 from spicegym.model import Tokens
 from spicegym.recipes.training import Training
-from spicegym.records import SavedTurn
+from spicegym.runs.codec import SavedTurn
 
 FORMAT = 1
 _PLAIN_FIELDS = ("group", "role", "task", "seed", "last_observation", "truncated", "info", "hidden", "tools")

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.recipes import grpo
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training

@@ -15,8 +15,7 @@ from spicegym.agents.curation.work import Record, Rejected
 from spicegym.agents.learners.learner import Learner
 from spicegym.agents.learners.turns import encoded
 from spicegym.agents.rollout.pool import Assignment
-from spicegym.agents.rollout.runner import by_group
-from spicegym.episodes import Episode, Group, Turn
+from spicegym.episode import Episode, Group, Turn, by_group
 from spicegym.errors import ContextOverflowError
 from spicegym.llm.specs import ModelSource
 from spicegym.model import Message, Request

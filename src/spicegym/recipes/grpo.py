@@ -9,7 +9,7 @@ from pydantic import Field
 
 from spicegym.agents import GRPO, Critic, centred, clipped_loss, normalised, pass_at_k
 from spicegym.agents.learners.learner import Metrics
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.recipes import stages
 from spicegym.recipes.settings import DEFAULT_MODEL, SHORT_MATHS, RLSettings, WarmUpSettings
 from spicegym.recipes.training import Training

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field, model_validator
 
 from spicegym.agents import Hero
-from spicegym.agents.rollout.runner import by_group
-from spicegym.episodes import Episode
+from spicegym.episode import Episode, by_group
 from spicegym.errors import InputError
 from spicegym.llm.scorers import load_scorer
 from spicegym.llm.settings import ModelSettings

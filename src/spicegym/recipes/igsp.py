@@ -5,8 +5,7 @@ from pathlib import Path
 
 from spicegym.benchmarks.evaluation.continual import Outcomes, continual_figures
 from spicegym.benchmarks.evaluation.summary import summarise, summarise_suite
-from spicegym.configs import anchored
-from spicegym.episodes import clusters_of
+from spicegym.episode import clusters_of
 from spicegym.errors import InputError
 from spicegym.llm.local.loading import EXPERTS
 from spicegym.llm.local.world import World
@@ -14,7 +13,8 @@ from spicegym.recipes.config import Config
 from spicegym.recipes.igsp_environments import Environments
 from spicegym.recipes.igsp_settings import OnDinov2, Settings
 from spicegym.recipes.igsp_tasks import TaskSequence, is_drawn, is_images, tasks_in
-from spicegym.runs import RunFolder
+from spicegym.runs.config import anchored
+from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed
 
 DEFAULT_ENV = "Principia-Math-v0,SPICE-Corpus-v0,Shop-v0"

@@ -9,16 +9,17 @@ from torch import Tensor
 
 from spicegym.agents.pretraining.routed_model import ExpertSFT, RoutedModel
 from spicegym.agents.rollout.runner import Runner
-from spicegym.episodes import Episode, Group, scored
+from spicegym.env import text_start
+from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
-from spicegym.factory import EnvFactory, EnvSource, env_name, text_start
+from spicegym.factory import EnvFactory, EnvSource, env_name
 from spicegym.llm.settings import TrainableSettings
 from spicegym.recipes.config import Config
 from spicegym.recipes.igsp_settings import Settings
 from spicegym.recipes.igsp_tasks import FEATURE_SAMPLES, TaskSequence, numbered, tasks_in
 from spicegym.recipes.sides import sides_of
 from spicegym.recipes.training import Training
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed
 
 

@@ -9,14 +9,14 @@ from torch import Tensor
 from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.pretraining.descent import Descent
 from spicegym.agents.pretraining.routed_classifier import RoutedClassifier
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.errors import InputError, require_extra
 from spicegym.llm.local.world import World
 from spicegym.recipes.config import Config
 from spicegym.recipes.igsp_settings import Settings
 from spicegym.recipes.igsp_tasks import FEATURE_SAMPLES, TaskSequence, is_drawn, numbered, tasks_in
 from spicegym.recipes.settings import OF_PLAY
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import gymnasium as gym
 from torch import Tensor
 
 from spicegym.agents.pretraining.experts import ExpertPool
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.recipes.config import Config

@@ -12,10 +12,9 @@ from pydantic import Field, field_validator
 
 from spicegym.agents import Runner
 from spicegym.agents.rollout.pool import Assignment
-from spicegym.agents.rollout.runner import by_group
 from spicegym.envs.composed.judge import NoPairError, chosen_modes
 from spicegym.envs.composed.judgments import compare_sides
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, by_group, scored
 from spicegym.factory import EnvFactory
 from spicegym.llm.local.model import LocalModel
 from spicegym.recipes import grpo, stages

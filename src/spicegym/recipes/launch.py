@@ -16,13 +16,13 @@ from spicegym.benchmarks.evaluation import Evaluation
 from spicegym.benchmarks.report import write_report
 from spicegym.errors import InputError, SpicegymError, require_extra
 from spicegym.factory import EnvFactory, EnvSource
-from spicegym.held_out import refuse_held_out_files
 from spicegym.intervals import Estimate
 from spicegym.progress import is_follower
 from spicegym.recipes.config import Config, configure, recipe_module
 from spicegym.recipes.sides import sides_of
 from spicegym.recipes.tracking import check_installed
-from spicegym.runs import METRICS, SUMMARY, WEIGHTS, RunFolder, keeping_format
+from spicegym.runs.folder import METRICS, SUMMARY, WEIGHTS, RunFolder, keeping_format
+from spicegym.runs.held_out import refuse_held_out_files
 
 if TYPE_CHECKING:
     from spicegym.llm.local.world import World

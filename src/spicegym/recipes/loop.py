@@ -15,7 +15,7 @@ from torch import Tensor
 from spicegym.agents.learners.learner import Metrics
 from spicegym.benchmarks.evaluation.overlap import without_trained_tasks
 from spicegym.benchmarks.evaluation.summary import Evaluation, in_json_types
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.errors import InputError
 from spicegym.intervals import Estimate
 from spicegym.llm.local.model import LocalModel
@@ -24,8 +24,8 @@ from spicegym.progress import progress
 from spicegym.recipes import checkpoint
 from spicegym.recipes.config import Config
 from spicegym.recipes.tracking import Trackers
-from spicegym.runs import METRICS, RunFolder
-from spicegym.trained import logged_keys, write_trained_on
+from spicegym.runs.folder import METRICS, RunFolder
+from spicegym.runs.held_out import logged_keys, write_trained_on
 
 _TRAINED_ON = "trained-on"
 _log = logging.getLogger("spicegym")

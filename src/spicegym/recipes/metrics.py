@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from spicegym.agents.learners.learner import Metrics
-from spicegym.benchmarks.evaluation.figures import grouped_by
 from spicegym.envs.composed.judged import TRUE_REWARD
-from spicegym.episodes import Episode, scored
+from spicegym.episode import Episode, grouped_by, scored
 
 
 def measure(episodes: Sequence[Episode]) -> Metrics:

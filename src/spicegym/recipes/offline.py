@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from random import Random
 
 from spicegym.agents.learners.learner import Learner
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, scored
 from spicegym.errors import ContextOverflowError
 from spicegym.recipes.collecting import Collect
 from spicegym.recipes.episode_file import EpisodeFile

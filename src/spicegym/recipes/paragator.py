@@ -8,8 +8,7 @@ from pydantic import Field, model_validator
 from spicegym.agents import centred, normalised, pass_at_k
 from spicegym.agents.aggregation import Aggregated
 from spicegym.agents.rollout.pool import Assignment
-from spicegym.agents.rollout.runner import by_group
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, by_group, scored
 from spicegym.errors import InputError
 from spicegym.recipes import grpo, stages
 from spicegym.recipes.settings import SHORT_MATHS, for_small_model

@@ -7,16 +7,16 @@ from random import Random
 from pydantic import Field
 
 from spicegym.agents import SFT
-from spicegym.env import TextEnv
-from spicegym.episodes import Episode, Group
-from spicegym.factory import EnvFactory, task_count
+from spicegym.env import TextEnv, task_count
+from spicegym.episode import Episode, Group
+from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
 from spicegym.llm.local.vocabularies import episode_tokenizer
 from spicegym.model import Schema
 from spicegym.recipes.config import Config
 from spicegym.recipes.settings import TrainSettings
 from spicegym.recipes.training import Training
-from spicegym.runs import RunFolder
+from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed
 from spicegym.world_models import ReplayBuffer
 from spicegym.world_models.real import prompts_of

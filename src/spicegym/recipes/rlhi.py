@@ -14,7 +14,7 @@ from pydantic import Field
 from spicegym.agents.curation.work import Record, Rejected
 from spicegym.concurrency import run_sync
 from spicegym.envs.chat.env import reward_model_for_a_log
-from spicegym.episodes import Group, Turn
+from spicegym.episode import Group, Turn
 from spicegym.errors import InputError
 from spicegym.recipes.funnel import FILES, CuratingSettings, Funnel
 from spicegym.recipes.training import Training

@@ -8,7 +8,7 @@ from pydantic import Field
 from spicegym.agents.rejudging import rejudge, stop_if_unranked
 from spicegym.benchmarks.evaluation import play_tasks, summarise
 from spicegym.concurrency import gather, run_sync
-from spicegym.episodes import Group, scored
+from spicegym.episode import Group, scored
 from spicegym.model import Model
 from spicegym.recipes import grpo, j1, stages
 from spicegym.recipes.settings import DEFAULT_MODEL, SHORT_MATHS, for_small_model

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from spicegym.agents.curation.work import Record, Rejected
 from spicegym.concurrency import gather, run_sync
 from spicegym.envs.rag.prompts import KINDS, USUAL
-from spicegym.episodes import Episode, Group, Turn
+from spicegym.episode import Episode, Group, Turn
 from spicegym.errors import InputError
 from spicegym.model import Model
 from spicegym.recipes import sft

@@ -19,7 +19,7 @@ from spicegym.envs.tools.challenge.env import SelfChallengeEnv, tool_env
 from spicegym.envs.tools.challenge.flaws import Flaw
 from spicegym.envs.tools.challenge.proposal import read_proposal
 from spicegym.envs.tools.tasks import ToolTask
-from spicegym.episodes import Group
+from spicegym.episode import Group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.specs import ModelSource
@@ -27,7 +27,7 @@ from spicegym.progress import progress
 from spicegym.recipes import grpo, sft
 from spicegym.recipes.settings import OF_GRPO, RLSettings
 from spicegym.recipes.training import Training
-from spicegym.runs import INITIAL_MODEL
+from spicegym.runs.folder import INITIAL_MODEL
 from spicegym.seeds import derive_seed
 
 DEFAULT_ENV = "ToolUse-Calc-v0"

@@ -10,7 +10,7 @@ from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.pretraining import candidates
 from spicegym.agents.rejudging import stop_if_unranked
 from spicegym.concurrency import gather, run_sync
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
 from spicegym.llm.local.vocabularies import BARE_TEMPLATE
 from spicegym.recipes import sft

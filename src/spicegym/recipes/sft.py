@@ -8,17 +8,17 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from spicegym.agents import SFT
-from spicegym.agents.curation.copies import words
 from spicegym.agents.learners.turns import requests_of, turn_tokens
-from spicegym.configs import anchored
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError, InputError
 from spicegym.llm.local.model import LocalModel
 from spicegym.recipes import offline
 from spicegym.recipes.settings import TrainSettings
 from spicegym.recipes.training import Training
+from spicegym.runs.config import anchored
+from spicegym.seeds import text_key
 from spicegym.tasks import Task, read_tasks
-from spicegym.trained import text_key
+from spicegym.text import words
 from spicegym.world_models.real import prompts_of
 
 _log = logging.getLogger("spicegym")

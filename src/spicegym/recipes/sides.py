@@ -3,8 +3,9 @@
 import contextlib
 import logging
 
+from spicegym.env import split_of
+from spicegym.episode import refuse_held_out
 from spicegym.factory import EnvFactory
-from spicegym.held_out import refuse_held_out, split_of
 from spicegym.recipes.settings import TrainSettings
 from spicegym.tasks import NoSplitError
 

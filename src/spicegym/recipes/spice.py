@@ -11,12 +11,12 @@ from pydantic import Field
 
 from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal
-from spicegym.episodes import Episode, Group
+from spicegym.episode import Episode, Group
 from spicegym.recipes import grpo, sft
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
 from spicegym.rewards.answers.question import Question
-from spicegym.runs import INITIAL_MODEL
+from spicegym.runs.folder import INITIAL_MODEL
 
 ENV = "SPICE-Corpus-v0"
 OWN_ARGUMENTS = ("role", "challenger", "reasoner", "asked")

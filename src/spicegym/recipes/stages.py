@@ -9,14 +9,14 @@ from typing import Any
 from spicegym.agents import Runner
 from spicegym.envs.composed.attempts import Recording
 from spicegym.envs.composed.inner import has_expert
-from spicegym.episodes import Group
+from spicegym.episode import Group
 from spicegym.factory import EnvFactory
 from spicegym.llm.local.model import LocalModel
 from spicegym.recipes import offline, sft
 from spicegym.recipes.collecting import Collect
 from spicegym.recipes.settings import WarmUpSettings
 from spicegym.recipes.training import Training
-from spicegym.runs import INITIAL_MODEL
+from spicegym.runs.folder import INITIAL_MODEL
 
 _log = logging.getLogger("spicegym")
 WARM_UP = "warm-up"

@@ -16,8 +16,7 @@ from spicegym.agents.learners.pairs import Pairing, brevity_pairs, drawn_pairs, 
 from spicegym.agents.learners.turns import requests_of
 from spicegym.benchmarks.critics import order_of_pairs
 from spicegym.concurrency import gather, run_sync
-from spicegym.configs import read_config
-from spicegym.episodes import Episode, Group, Turn
+from spicegym.episode import Episode, Group, Turn
 from spicegym.errors import InputError
 from spicegym.recipes import grpo, offline, sft, stages
 from spicegym.recipes.episode_file import read_groups
@@ -25,7 +24,8 @@ from spicegym.recipes.settings import DEFAULT_MODEL
 from spicegym.recipes.stages import COLLECTED, HELD_OUT
 from spicegym.recipes.sweet_rl_settings import Settings, SmallModel
 from spicegym.recipes.training import Training
-from spicegym.runs import CONFIG, INITIAL_MODEL
+from spicegym.runs.config import read_config
+from spicegym.runs.folder import CONFIG, INITIAL_MODEL
 from spicegym.seeds import derive_seed
 
 DEFAULT_ENV = "ColBench-Backend-v0"

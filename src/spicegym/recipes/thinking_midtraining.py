@@ -9,9 +9,8 @@ from pydantic import Field
 
 from spicegym.agents.pretraining import thoughts
 from spicegym.agents.rollout.pool import Assignment
-from spicegym.agents.rollout.runner import by_group
 from spicegym.concurrency import gather, run_sync
-from spicegym.episodes import Episode, Group, Turn
+from spicegym.episode import Episode, Group, Turn, by_group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
@@ -22,7 +21,7 @@ from spicegym.recipes.recorded import FROM_SCRATCH, UNTRAINED, RecordedSettings,
 from spicegym.recipes.self_improving_pretraining import UNJUDGED, BareTextSettings
 from spicegym.recipes.settings import RLSettings
 from spicegym.recipes.training import Training
-from spicegym.runs import INITIAL_MODEL, RunFolder
+from spicegym.runs.folder import INITIAL_MODEL, RunFolder
 from spicegym.seeds import derive_seed
 
 ENV = DEFAULT_ENV = "Continuation-v0"

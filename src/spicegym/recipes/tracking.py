@@ -10,8 +10,8 @@ from typing import Any
 from spicegym.errors import InputError, require_extra
 from spicegym.recipes.config import Config
 from spicegym.recipes.settings import TrainSettings
-from spicegym.records import read_records
-from spicegym.runs import METRICS, RunFolder
+from spicegym.runs.codec import read_records
+from spicegym.runs.folder import METRICS, RunFolder
 
 _log = logging.getLogger("spicegym")
 

@@ -12,12 +12,11 @@ from spicegym.agents.learners.grpo import GRPO
 from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.rollout.opening import have_changed, is_bundled, opened
 from spicegym.agents.rollout.runner import Runner
-from spicegym.benchmarks.evaluation import play_tasks, summarise, warn_if_cut_off
+from spicegym.benchmarks.evaluation import play_tasks, summarise
 from spicegym.benchmarks.evaluation.plan import assignments
-from spicegym.episodes import Episode, Group, scored
+from spicegym.episode import Episode, Group, keys_of, scored, warn_if_cut_off
 from spicegym.errors import ContextOverflowError, InputError, SpicegymError
 from spicegym.factory import EnvFactory
-from spicegym.fingerprints import changed
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.settings import ModelSettings, TrainableSettings
 from spicegym.llm.specs import ModelSource, load
@@ -26,9 +25,9 @@ from spicegym.recipes.collecting import Ahead, Collect, SharedRunner
 from spicegym.recipes.config import Config
 from spicegym.recipes.loop import Loop
 from spicegym.recipes.metrics import measure
-from spicegym.runs import INITIAL_MODEL, RunFolder
+from spicegym.runs.fingerprints import changed
+from spicegym.runs.folder import INITIAL_MODEL, RunFolder
 from spicegym.seeds import derive_seed
-from spicegym.trained import keys_of
 
 _log = logging.getLogger("spicegym")
 _IDLE_STEPS_BEFORE_WARNING = 5

@@ -8,8 +8,8 @@ from spicegym import InputError
 from spicegym.agents.rollout.opening import opened
 from spicegym.benchmarks import compare, evaluate
 from spicegym.benchmarks.evaluation.comparison import Comparison, Difference, _corrected
+from spicegym.env import source_of
 from spicegym.factory import EnvFactory
-from spicegym.held_out import source_of
 
 
 def books(path, count, size, word="item"):

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym.corpus.cutting import cut
-from spicegym.corpus.prose import text_paragraphs, tidy
+from spicegym.corpus.prose import text_paragraphs
+from spicegym.text import tidy
 
 
 def paragraph(*lengths):

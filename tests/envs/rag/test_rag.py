@@ -10,7 +10,7 @@ from spicegym.benchmarks import evaluate
 from spicegym.concurrency import run_sync
 from spicegym.envs.rag.figures import figures
 from spicegym.envs.rag.marking import REFUSAL, holds, mark
-from spicegym.episodes import Episode
+from spicegym.episode import Episode
 from spicegym.llm.entailment import load_entailment
 from spicegym.rewards.answers.question import make_question
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification
 
+from spicegym.concurrency import Batcher
 from spicegym.errors import InputError
-from spicegym.llm.batching import Batcher
 from spicegym.llm.chat import ChatFormat
 from spicegym.llm.local.loading import choose_device, choose_precision, open_module, open_tokenizer
 from spicegym.llm.scorers import Scorer

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from spicegym.errors import InputError
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.cpu_layers import speed_up_on_cpu
-from spicegym.llm.local.layers import recompute_in_backward, shard
+from spicegym.llm.local.layers import recompute_in_backward, shard, speed_up_on_cpu
 from spicegym.llm.local.loading import (
     choose_device,
     choose_precision,
@@ -30,7 +29,7 @@ from spicegym.llm.local.weights import Adapter, MasterWeights
 from spicegym.llm.local.world import World
 from spicegym.llm.settings import TrainableSettings
 from spicegym.model import Model, Reply, Request, Tokens
-from spicegym.trained import read_trained_on, write_trained_on
+from spicegym.runs.held_out import read_trained_on, write_trained_on
 
 
 class LocalModel(Model):

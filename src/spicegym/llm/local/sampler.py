@@ -1,21 +1,176 @@
 """What draws a trainable model's replies: this process, unless a server does."""
 
 import functools
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
+from transformers import GenerationConfig
 
-from spicegym.llm.batching import Batcher
+from spicegym.concurrency import Batcher
+from spicegym.errors import InfrastructureError
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.cpu_layers import PackedWeights
 from spicegym.llm.local.earlier_turns import EarlierTurns
+from spicegym.llm.local.kv_cache import MAX_SEATS, LaneCache
+from spicegym.llm.local.layers import PackedWeights
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
-from spicegym.llm.local.sampling import Draft, sample
 from spicegym.llm.local.weights import MasterWeights
 from spicegym.model import Request
+
+
+@dataclass
+class Draft:
+    """A reply being drawn. It has its own generator, so its neighbours in a batch do not affect it."""
+
+    prompt: Ids
+    seed: int
+    temperature: float
+    limit: int
+    has_ended: Callable[[Sequence[int]], bool]
+    earlier_prompt: Ids = ()
+    """That of the conversation's last turn."""
+    top_p: float = 1.0
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    ended: bool = False
+
+    def __post_init__(self) -> None:
+        self.generator = random.Random(self.seed)
+
+    @property
+    def finished(self) -> bool:
+        return self.ended or len(self.ids) >= self.limit
+
+
+def sample(
+    network: Network, drafts: Sequence[Draft], turns: EarlierTurns | None = None
+) -> Iterator[list[int]]:
+    """Fill in `drafts`, yielding after each token the indices of those that it finished."""
+    for batch in _batches(drafts, on_cpu=network.device.type == "cpu"):
+        own = [drafts[index] for index in batch]
+        shares = network.shares_prefixes
+        for finished in (
+            _draw_sharing_prompts(network, own, turns or EarlierTurns())
+            if shares
+            else _draw_plainly(network, own)
+        ):
+            yield [batch[row] for row in finished]
+
+
+def _batches(drafts: Sequence[Draft], on_cpu: bool) -> Iterator[list[int]]:
+    """Like prompts go together, in an order that does not depend on when each call came."""
+    max_rows, max_prompt_tokens = (128, 8192) if on_cpu else (256, 65536)
+    batch: list[int] = []
+    lanes = longest = seats = 0
+    for index in sorted(range(len(drafts)), key=lambda i: (drafts[i].prompt, drafts[i].seed)):
+        prompt = drafts[index].prompt
+        if not batch or prompt != drafts[batch[-1]].prompt or seats == MAX_SEATS:
+            too_long = (lanes + 1) * max(longest, len(prompt)) > max_prompt_tokens
+            if batch and (too_long or len(batch) >= max_rows):
+                yield batch
+                batch, lanes, longest = [], 0, 0
+            lanes, longest, seats = lanes + 1, max(longest, len(prompt)), 0
+        batch.append(index)
+        seats += 1
+    if batch:
+        yield batch
+
+
+@torch.inference_mode()
+def _draw_sharing_prompts(
+    network: Network, drafts: Sequence[Draft], turns: EarlierTurns
+) -> Iterator[list[int]]:
+    cache, hidden = _read_prompts(network, drafts, turns)
+    live = list(range(len(drafts)))
+    while True:
+        _extend([drafts[row] for row in live], network.logits(hidden))
+        yield [row for row in live if drafts[row].finished]
+        live = [row for row in live if not drafts[row].finished]
+        if not live:
+            return
+        tokens = np.array([drafts[row].ids[-1] for row in live])
+        hidden = network.hidden(tokens, cache.advance(live), cache)
+
+
+def _read_prompts(network: Network, drafts: Sequence[Draft], turns: EarlierTurns) -> tuple[LaneCache, Tensor]:
+    """The cache, and for each draft the state that predicts its first token."""
+    prefill = turns.prefill([d.prompt for d in drafts], [d.earlier_prompt for d in drafts], network.device)
+    cache, tree, fresh = LaneCache(prefill, network.device), prefill.tree, prefill.fresh
+    hidden = network.hidden(tree.tokens[fresh], tree.positions[fresh], cache)
+    turns.keep(prefill)
+    return cache, hidden[np.searchsorted(fresh, [path[-1] for path in tree.paths])]
+
+
+@torch.inference_mode()
+def _draw_plainly(network: Network, drafts: Sequence[Draft]) -> Iterator[list[int]]:
+    """Any architecture: transformers keeps the cache, and we choose each token. No row is padded."""
+    for length in sorted({len(draft.prompt) for draft in drafts}):
+        rows = [row for row, draft in enumerate(drafts) if len(draft.prompt) == length]
+        _generate(network, [drafts[row] for row in rows])
+        yield rows
+
+
+def _generate(network: Network, drafts: Sequence[Draft]) -> None:
+    def choose(_: Tensor, logits: Tensor) -> Tensor:
+        live = [row for row, draft in enumerate(drafts) if not draft.finished]
+        _extend([drafts[row] for row in live], logits[live])
+        chosen = torch.tensor([draft.ids[-1:] for draft in drafts], device=logits.device)
+        return torch.zeros_like(logits).scatter(1, chosen, 1.0)
+
+    def finished(ids: Tensor, *_: Any, **__: Any) -> Tensor:
+        return torch.tensor([draft.finished for draft in drafts], device=ids.device)
+
+    prompts = torch.tensor([draft.prompt for draft in drafts], device=network.device)
+    # The model's own defaults may hold penalties, which would change the logits that we see.
+    network.module.generation_config = GenerationConfig()
+    network.module.generate(
+        prompts,
+        attention_mask=torch.ones_like(prompts),
+        max_new_tokens=max(draft.limit for draft in drafts),
+        logits_processor=[choose],
+        stopping_criteria=[finished],
+    )
+
+
+def _nucleus(chances: Tensor, top_p: Sequence[float]) -> Tensor:
+    """Of each row, the fewest likeliest tokens whose chances add up to its `top_p`."""
+    if min(top_p) == 1:
+        return chances
+    ranked, order = chances.sort(-1, descending=True)
+    limits = chances.new_tensor([[limit if limit < 1 else torch.inf] for limit in top_p])
+    return chances.scatter(-1, order, ranked * (ranked.cumsum(-1) - ranked < limits))
+
+
+def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
+    """Add one token to each draft. Log-probabilities are after temperature, or raw when it is 0."""
+    logits = logits.float()
+    if any(draft.temperature not in (0, 1) for draft in drafts):
+        logits = logits / logits.new_tensor([[draft.temperature or 1.0] for draft in drafts])
+    logprobs = logits.log_softmax(-1)
+    greedy = [draft.temperature == 0 for draft in drafts]
+    if all(greedy):
+        tokens = logprobs.argmax(-1, keepdim=True)
+    else:
+        cumulative = _nucleus(logprobs.exp(), [draft.top_p for draft in drafts]).cumsum(-1)
+        points = logits.new_tensor([[1 - draft.generator.random()] for draft in drafts]) * cumulative[:, -1:]
+        tokens = torch.searchsorted(cumulative, points).clamp_max(logits.shape[-1] - 1)
+        if any(greedy):
+            tokens[greedy] = logprobs[greedy].argmax(-1, keepdim=True)
+    chosen = logprobs.gather(-1, tokens)
+    if not chosen.isfinite().all():
+        raise InfrastructureError(
+            "The model's output is not finite. Lower learning_rate or use precision=fp32."
+        )
+    for draft, (token,), (logprob,) in zip(drafts, tokens.tolist(), chosen.tolist(), strict=True):
+        draft.ids.append(token)
+        draft.logprobs.append(logprob)
+        draft.ended = draft.has_ended(draft.ids)
 
 
 @dataclass(frozen=True)

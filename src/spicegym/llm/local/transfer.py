@@ -21,13 +21,8 @@ from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
 from spicegym.concurrency import Worker, gather
-from spicegym.errors import (
-    InfrastructureError,
-    InputError,
-    SpicegymError,
-    explaining_write_failure,
-    require_extra,
-)
+from spicegym.disk import explaining_write_failure
+from spicegym.errors import InfrastructureError, InputError, SpicegymError, require_extra
 from spicegym.llm.local.loading import quietly
 from spicegym.llm.remote.engine import Engine, Manifest
 from spicegym.llm.remote.io_thread import wait_for

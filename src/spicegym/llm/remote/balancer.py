@@ -5,8 +5,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
-from spicegym.conversation import before_last_reply
-from spicegym.model import Request
+from spicegym.model import Request, before_last_reply
 
 Server = TypeVar("Server")
 _REMEMBERED = 100_000

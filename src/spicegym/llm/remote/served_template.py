@@ -7,10 +7,10 @@ from typing import Any
 
 import httpx
 
-from spicegym.dialects.thoughts import opens_a_thought, split_thoughts
+from spicegym.dialects.reading import opens_a_thought, split_thoughts
+from spicegym.llm.chat import TRIAL_CALLS, TRIAL_QUESTION, TRIAL_TOOL
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.settings import ENGINES
-from spicegym.llm.template import TRIAL_CALLS, TRIAL_QUESTION, TRIAL_TOOL
 from spicegym.model import Sampling
 
 ROUTE = "/chat/completions"

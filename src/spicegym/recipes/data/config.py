@@ -10,7 +10,9 @@ from typing import Any
 from spicegym import recipe_names
 from spicegym.agents.curation.settings import MODEL, SCORER, DataSettings
 from spicegym.benchmarks.evaluation.plan import LOGISTICS
-from spicegym.configs import (
+from spicegym.errors import InputError, unknown_name
+from spicegym.llm.specs import is_server, load
+from spicegym.runs.config import (
     LIVE_OBJECT,
     anchored,
     read_config,
@@ -19,11 +21,9 @@ from spicegym.configs import (
     storable,
     warn_if_overruled,
 )
-from spicegym.errors import InputError, unknown_name
-from spicegym.llm.specs import is_server, load
-from spicegym.runs import CONFIG, RunFolder
+from spicegym.runs.folder import CONFIG, RunFolder
+from spicegym.runs.trust import not_given, refuse_foreign
 from spicegym.tasks.records import source_name
-from spicegym.trust import not_given, refuse_foreign
 
 _TYPES = {"recipe": str, "model": str, "input": str, "settings": dict}
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from spicegym.agents.curation.pipeline import DATA, FUNNEL, PROMPTS, REJECTED, STEPS, Pipeline
 from spicegym.errors import SpicegymError, require_extra
-from spicegym.held_out import refuse_held_out_files
 from spicegym.llm.specs import ModelSource
 from spicegym.recipes.data.config import configure, recipe_module
-from spicegym.runs import RunFolder, keeping_format
+from spicegym.runs.folder import RunFolder, keeping_format
+from spicegym.runs.held_out import refuse_held_out_files
 
 _WRITES = (DATA, REJECTED, FUNNEL, STEPS, PROMPTS)
 

@@ -9,9 +9,9 @@ from spicegym.agents.curation.pipeline import Pipeline
 from spicegym.agents.curation.quality import invention, prose_quality
 from spicegym.agents.curation.settings import DocumentSettings, Role, ScoringRole
 from spicegym.agents.curation.work import Record, Rejected, Work
-from spicegym.configs import anchored
 from spicegym.llm.entailment import DEFAULT, load_entailment
 from spicegym.llm.surprisal import LanguageModel
+from spicegym.runs.config import anchored
 
 _REWRITE = """Draft: {}
 

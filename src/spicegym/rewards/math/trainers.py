@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from spicegym.dialects.reading import read_text
-from spicegym.dialects.thoughts import opens_a_thought
+from spicegym.dialects.reading import opens_a_thought, read_text
 from spicegym.errors import InputError
 from spicegym.rewards.math.grader import grade
 

@@ -15,13 +15,18 @@ import filelock
 import numpy as np
 import tomli_w
 
-from spicegym.attachments import AttachmentStore
-from spicegym.configs import read_fingerprints, read_format, storable
-from spicegym.episodes import Episode
-from spicegym.errors import InputError, explaining_write_failure
-from spicegym.fingerprints import changed, fingerprint, named_inputs
+from spicegym.runs.attachments import AttachmentStore
+from spicegym.runs.config import read_fingerprints
+from spicegym.runs.config import read_format
+from spicegym.runs.config import storable
+from spicegym.episode import Episode
+from spicegym.errors import InputError
+from spicegym.disk import explaining_write_failure
+from spicegym.runs.fingerprints import changed
+from spicegym.runs.fingerprints import fingerprint
+from spicegym.runs.fingerprints import named_inputs
 from spicegym.tasks.splits import as_in_format, run_format
-from spicegym.trust import remember_as_own
+from spicegym.runs.trust import remember_as_own
 
 P = ParamSpec("P")
 T = TypeVar("T")

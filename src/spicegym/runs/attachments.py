@@ -7,34 +7,20 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from spicegym.errors import InputError, explaining_write_failure
+from spicegym.errors import InputError
+from spicegym.disk import explaining_write_failure
+from spicegym.episode import MAX_FILES_A_TURN, MAX_BYTES_A_TURN, Files, within_a_turns_limits
 
 FOLDER = "attachments"
-MAX_FILES_A_TURN, MAX_BYTES_A_TURN = 16, 8 * 2**20
 _LIMIT_VARIABLE, _DEFAULT_MIB = "SPICEGYM_ATTACHMENTS_MIB", 1024
 _SUFFIX = re.compile(r"\.[a-z0-9]{1,8}")
 _STORED_NAME = re.compile(rf"[0-9a-f]{{32}}{_SUFFIX.pattern}")
 _DRAFT = ".draft"
 
-Files = dict[str, bytes | None]
-"""Contents by name. None stands for a file that was past a limit."""
 
 _log = logging.getLogger("spicegym")
 
 
-def within_a_turns_limits(files: object) -> Files:
-    """A policy may cause a huge file, so that is no error: the file is only named."""
-    if not isinstance(files, Mapping) or not all(
-        isinstance(name, str) and isinstance(content, bytes) for name, content in files.items()
-    ):
-        raise InputError("An attached file needs a name that is a string, and content that is bytes.")
-    kept: Files = {}
-    room = MAX_BYTES_A_TURN
-    for name, content in files.items():
-        fits = len(kept) < MAX_FILES_A_TURN and len(content) <= room
-        kept[name] = content if fits else None
-        room -= fits * len(content)
-    return kept
 
 
 class AttachmentStore:

@@ -8,7 +8,8 @@ from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from spicegym.episodes import Episode, Turn
+from spicegym.episode import Episode
+from spicegym.episode import Turn
 from spicegym.errors import InputError
 from spicegym.model import ToolCall, Usage
 from spicegym.tasks.files import decode

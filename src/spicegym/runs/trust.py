@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spicegym.cache import cache_folder
+from spicegym.disk import cache_folder
 from spicegym.errors import InputError
 
 _SERVER = re.compile(r"(sglang|vllm|openai):")
 _MODULE = re.compile(r"([^\s,:=\"'{}]+):[^\W\d]")
 _FILE = re.compile(r"(?is)(.*\.py):\w[^:]*")
-_BUNDLED = re.compile(r"spicegym\.(?:envs\.[\w.]+:[A-Z]\w*Env|benchmarks\.data_simulation:\w+)")
+_BUNDLED = re.compile(r"spicegym\.envs\.[\w.]+:[A-Z]\w*Env")
 
 
 def remember_as_own(config: Path, table: Mapping[str, Any]) -> None:

@@ -1,14 +1,19 @@
 """What was played: turns and episodes."""
 
-from collections.abc import Hashable, Sequence
+import logging
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from spicegym.attachments import Files
-from spicegym.errors import InfrastructureError
+from spicegym.errors import InfrastructureError, InputError
 from spicegym.model import Reply, Sampling, Schema, Tokens, ToolCall, Usage
+from spicegym.seeds import text_key
 
+Files = dict[str, bytes | None]
+"""Contents by name. None stands for a file that was past a limit."""
+MAX_FILES_A_TURN, MAX_BYTES_A_TURN = 16, 8 * 2**20
 _OF_A_REPLY = ("text", "thinking", "tool_calls", "cut_off", "tokens", "usage")
+_log = logging.getLogger("spicegym")
 
 
 @dataclass
@@ -165,3 +170,65 @@ def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
     """For an interval, each one's source, or else its task. Within a single source, it is the task."""
     by_source = len({episode.source for episode in episodes}) > 1
     return [("source", e.source) if by_source and e.source else task_of(e) for e in episodes]
+
+
+def keys_of(episodes: Iterable[Episode]) -> set[int]:
+    """An episode that no runner played is known by its prompt alone."""
+    return {e.task_key or text_key("prompt", e.turns[0].observation) for e in episodes if e.turns}
+
+
+def refuse_held_out(splits: Iterable[str | None], what: str, *, allow_all: bool = False) -> None:
+    """Call this before episodes of these `splits` become training data. `what` names them, in the plural.
+
+    Those of "all" hold the test tasks among the rest. `allow_all` is for a user who asked to train on all.
+    """
+    found = set(splits)
+    if "test" in found:
+        raise InputError(
+            f"{what} are of the test split, which is never trained on. Use those of split=train."
+        )
+    if "all" in found and not allow_all:
+        raise InputError(
+            f"{what} are of split=all, so held-out tasks are among them. Use those of split=train."
+        )
+
+
+def within_a_turns_limits(files: object) -> Files:
+    """A policy may cause a huge file, so that is no error: the file is only named."""
+    if not isinstance(files, Mapping) or not all(
+        isinstance(name, str) and isinstance(content, bytes) for name, content in files.items()
+    ):
+        raise InputError("An attached file needs a name that is a string, and content that is bytes.")
+    kept: Files = {}
+    room = MAX_BYTES_A_TURN
+    for name, content in files.items():
+        fits = len(kept) < MAX_FILES_A_TURN and len(content) <= room
+        kept[name] = content if fits else None
+        room -= fits * len(content)
+    return kept
+
+
+def grouped_by(episodes: Sequence[Episode], key: str) -> dict[str, Group]:
+    """The episodes for each string that `info` has under `key`, in the strings' order."""
+    groups: dict[str, Group] = {}
+    for episode in episodes:
+        if isinstance(name := episode.info.get(key), str):
+            groups.setdefault(name, []).append(episode)
+    return dict(sorted(groups.items()))
+
+
+def warn_if_cut_off(episodes: Sequence[Episode], max_new_tokens: int) -> bool:
+    cut = sum(episode.cut_off for episode in episodes)
+    if dominates := 2 * cut > len(episodes):
+        _log.warning(
+            f"{cut} of {len(episodes)} episodes had a reply cut off at max_new_tokens={max_new_tokens}. "
+            "Raise it if the model needs room to finish."
+        )
+    return dominates
+
+
+def by_group(episodes: Sequence[Episode]) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for episode in [*episodes, *(child for parent in episodes for child in parent.children)]:
+        groups.setdefault(episode.group, []).append(episode)
+    return list(groups.values())
