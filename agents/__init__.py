@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from spicegym.agents.best_of import BestOfN
     from spicegym.agents.learners.critic import Critic
     from spicegym.agents.learners.dpo import DPO
-    from spicegym.agents.learners.grpo import GRPO
-    from spicegym.agents.learners.losses import clipped_loss
+    from spicegym.agents.learners.grpo import GRPO, clipped_loss
     from spicegym.agents.learners.sft import SFT
 
 __all__ = [
@@ -35,6 +34,6 @@ _NEEDS_TORCH = {
     "DPO": "learners.dpo",
     "GRPO": "learners.grpo",
     "SFT": "learners.sft",
-    "clipped_loss": "learners.losses",
+    "clipped_loss": "learners.grpo",
 }
 __getattr__ = on_first_use(__name__, _NEEDS_TORCH)

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -233,3 +234,25 @@ class Even(spicegym.TextEnv):
 
     def expert_action(self):
         return "b"
+
+
+def configured(recipe, env=None, model=None, env_args=(), settings=(), resumed=None):
+    """The config of a training run that is not started. `resumed` is the folder of one that was."""
+    from spicegym.recipes import open_recipe
+    from spicegym.runs.launch import Launch
+    from spicegym.training.recipe import configure
+
+    given = {"env": env, "model": model, "env_args": dict(env_args), "settings": dict(settings)}
+    launch = Launch(resumed.path if resumed else "absent-run", resume=bool(resumed))
+    return configure(*open_recipe(recipe), given, launch)
+
+
+def modules():
+    """The path of each of the package's modules, by its name."""
+    source = Path(__file__).parent.parent / "src"
+    folders = ((Path(folder), names) for folder, _, names in os.walk(source / "spicegym", followlinks=True))
+    paths = (folder / name for folder, names in folders for name in names if name.endswith(".py"))
+    return {
+        ".".join(path.relative_to(source).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in paths
+    }

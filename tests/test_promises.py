@@ -9,12 +9,13 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from spicegym import recipe_names
+from spicegym import recipes
 from spicegym.benchmarks import compare, evaluate, rescore, write_report
 from spicegym.corpus import open_corpus
 from spicegym.recipes import make_data, train
 from spicegym.runs.folder import in_format_of
 from spicegym.world_models import ReplayBuffer
+from support import modules
 
 ROOT = Path(__file__).parent.parent
 NAMES = {
@@ -32,7 +33,7 @@ NAMES = {
     "spicegym.envs.tools": "State ToolEnv ToolError",
     "spicegym.intervals": "Estimate interval",
     "spicegym.llm": "load",
-    "spicegym.recipes": "DataRun Run make_data train",
+    "spicegym.recipes": "DataRun RLSettings Recipe Run TrainSettings Training grpo_learner make_data sft_learner train",
     "spicegym.rewards": "equivalent explain grade trl_reward verl_reward",
     "spicegym.spaces": "UnicodeText",
     "spicegym.world_models": "ExperienceModel ReplayBuffer Result Situation measure replay",
@@ -40,7 +41,7 @@ NAMES = {
 IDS = """Aggregate Autodata Chat ColBench-Backend ColBench-Frontend Continuation DreamGym Factuality Judge
 Judged Mix NanoGPT-Speedrun OptimalThinking Principia-Math RAG ReasoningGym SPICE-Corpus SelfChallenge Shop
 ToolUse-Calc ToolUse-Retail ToolUse-Web"""
-RECIPES = """agglm cocomix dpo dreamgym early-experience factuality grpo hero igsp j1 paragator rlhi rllm
+RECIPES = """agglm cocomix distill dpo dreamgym early-experience factuality grpo hero igsp j1 paragator rlhi rllm
 sd-ra-it self-challenging self-improving-pretraining sft spice sweet-rl thinking-midtraining"""
 DATA_RECIPES = "autodata cot-self-instruct natural-reasoning natural-thoughts principia rewire"
 
@@ -53,11 +54,10 @@ def test_a_module_exports_its_released_names(name):
 
 
 def test_no_other_module_exports_names():
-    layers = {"core", *(name.split(".")[1] for name in NAMES if "." in name), "cli"}
-    sources = (path for layer in layers for path in (ROOT / layer).rglob("*.py"))
-    exporting = (path for path in sources if re.search(r"(?m)^__all__", path.read_text("utf-8")))
-    dotted = (".".join(["spicegym", *path.relative_to(ROOT).with_suffix("").parts]) for path in exporting)
-    assert {name.removesuffix(".__init__").replace(".core", "") for name in dotted} == NAMES.keys()
+    exporting = {
+        name for name, path in modules().items() if re.search(r"(?m)^__all__", path.read_text("utf-8"))
+    }
+    assert exporting == NAMES.keys()
 
 
 def test_the_manual_lists_exactly_those_names():
@@ -68,8 +68,8 @@ def test_the_manual_lists_exactly_those_names():
 
 def test_the_released_ids_and_recipes_are_there():
     assert {f"{name}-v0" for name in IDS.split()} <= gym.registry.keys()
-    assert set(RECIPES.split()) <= set(recipe_names.TRAINING)
-    assert set(DATA_RECIPES.split()) <= set(recipe_names.DATA)
+    assert set(RECIPES.split()) <= set(recipes.TRAINING)
+    assert set(DATA_RECIPES.split()) <= set(recipes.DATA)
 
 
 @pytest.mark.parametrize("name", ["Chat-v0", "Factuality-v0", "Judge-v0", "OptimalThinking-v0", "RAG-v0"])

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,8 +13,7 @@ from spicegym.agents.curation.roles import open_roles
 from spicegym.agents.curation.settings import DataSettings
 from spicegym.agents.curation.work import Record, Step, record_env
 from spicegym.agents.rollout.pool import Assignment, Played
-from spicegym.agents.rollout.runner import Runner
-from spicegym.concurrency import run_sync
+from spicegym.agents.rollout.runner import Runner, TooManyErrors
 from spicegym.errors import InfrastructureError
 from spicegym.model import Model
 from spicegym.progress import progress
@@ -51,9 +49,8 @@ class Pipeline:
         path = self._logs.path / f"{name}.jsonl"
         if not path.exists():
             self._logs.path.mkdir(exist_ok=True)
-            _write(
-                self._logs, path.name, ({"id": 0, **record} | {"id": n} for n, record in enumerate(records))
-            )
+            numbered = ({"id": 0, **record} | {"id": n} for n, record in enumerate(records))
+            self._logs.write_lines(path.name, numbered)
         return Records(path)
 
     def each(self, name: str, records: Records, step: Step, only: Iterable[int] | None = None) -> None:
@@ -64,7 +61,7 @@ class Pipeline:
             return
         arguments = {"step": step, "settings": self._settings, **self._roles}
         with (
-            _Streaming(record_env, "expert", env_args=arguments, **self._settings.for_runner()) as runner,
+            Runner(record_env, "expert", env_args=arguments, **self._settings.for_runner()) as runner,
             progress(name, len(ids), len(ids) - len(waiting)) as advance,
         ):
 
@@ -81,7 +78,15 @@ class Pipeline:
                 Assignment(name, 0, runner.seed_for(log.name, record["id"]), options={"record": record})
                 for record in records.read(waiting)
             )
-            runner.stream(work, len(waiting), len(ids), keep)
+            try:
+                runner.stream(work, len(waiting), len(ids), keep)
+            except TooManyErrors as error:
+                last = error.__cause__
+                cause = str(last) if isinstance(last, InfrastructureError) else repr(last)
+                raise InfrastructureError(
+                    f"Stopped, with every finished record saved: {cause.rstrip('.')}. "
+                    "If only a few records fail, raise max_error_rate to go past them."
+                ) from last
         records.take_results(log, waiting)
 
     def clean(self, records: Records, field: str, *, is_input: bool = False) -> None:
@@ -103,7 +108,7 @@ class Pipeline:
                 records.reject(record["id"], stage, reason)
 
     def save(self, name: str, lines: Iterable[Mapping[str, Any]]) -> None:
-        _write(self._folder, name, lines)
+        self._folder.write_lines(name, lines)
 
     def finish(self, records: Records, shape: Callable[[Record], Record] = lambda record: record) -> None:
         """Write the run's result. `shape` gives a kept record its final form."""
@@ -115,21 +120,6 @@ class Pipeline:
         return open_roles(self._sources, self._settings)
 
 
-class _Streaming(Runner):
-    def stream(
-        self, work: Iterable[Assignment], count: int, total: int, on_end: Callable[[int, Played], object]
-    ) -> None:
-        run_sync(self._play_each(work, count, total, on_end))
-
-    def _stop_if_failing(self, causes: list[Exception], total: int) -> None:
-        if len(causes) > self._settings.max_error_rate * total:
-            last = causes[-1] if isinstance(causes[-1], InfrastructureError) else repr(causes[-1])
-            raise InfrastructureError(
-                f"Stopped, with every finished record saved: {str(last).rstrip('.')}. "
-                "If only a few records fail, raise max_error_rate to go past them."
-            ) from causes[-1]
-
-
 def write_results(folder: RunFolder, kept: Iterable[Record], rejected: Iterable[Record]) -> None:
     """The three files of any recipe that curates data. The funnel comes last, and counts what was written."""
     stages = Counter[str]()
@@ -139,7 +129,7 @@ def write_results(folder: RunFolder, kept: Iterable[Record], rejected: Iterable[
             stages[record["stage"]] += 1
             yield record
 
-    fallen, count = _write(folder, REJECTED, counted()), _write(folder, DATA, kept)
+    fallen, count = folder.write_lines(REJECTED, counted()), folder.write_lines(DATA, kept)
     funnel = {"generated": fallen + count, "rejected": dict(stages.most_common()), "kept": count}
     folder.write_json(FUNNEL, funnel)
     reasons = f"The reasons are in {folder.path / REJECTED}."
@@ -148,12 +138,3 @@ def write_results(folder: RunFolder, kept: Iterable[Record], rejected: Iterable[
         _log.warning(f"No record was kept: {falls}. {reasons}")
     if stages[ERROR]:
         _log.warning(f"{stages[ERROR]} record(s) failed, and resuming tries them again. {reasons}")
-
-
-def _write(folder: RunFolder, name: str, lines: Iterable[Mapping[str, Any]]) -> int:
-    count = 0
-    with folder.replacing(name) as draft, draft.open("w", encoding="utf-8") as file:
-        for line in lines:
-            file.write(json.dumps(line) + "\n")
-            count += 1
-    return count

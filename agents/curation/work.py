@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from spicegym.agents.curation.settings import DataSettings
-from spicegym.agents.rollout.driver import Driver
-from spicegym.agents.rollout.play import play
+from spicegym.agents.rollout.pool import Driver, play
 from spicegym.concurrency import Worker, gather
 from spicegym.env import Outcome, TextEnv
 from spicegym.episode import Episode

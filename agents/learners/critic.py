@@ -5,15 +5,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from torch import Tensor
 
 from spicegym.agents.learners.dpo import DPO
-from spicegym.agents.learners.losses import turn_advantage
+from spicegym.agents.learners.pairs import Pairing
 from spicegym.agents.learners.turns import encoded, requests_of
-from spicegym.episode import Episode
+from spicegym.episode import Episode, Group, clusters_of
 from spicegym.errors import ContextOverflowError, InputError, check_format
+from spicegym.intervals import interval
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score_all
 from spicegym.llm.settings import ModelSettings, TrainableSettings
@@ -117,3 +119,30 @@ def _read_description(run: Path) -> tuple[str, bool]:
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Was it copied only in part?") from error
     return str(run / reference) if (run / reference).is_dir() else reference, sees_hidden
+
+
+def turn_advantage(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+    """SWEET-RL's. With a sum in place of the mean, the critic would favour short replies."""
+    return (logprobs - reference_logprobs).mean()
+
+
+def order_of_pairs(critic: Critic, groups: Sequence[Group], pairs: Pairing) -> dict[str, Any] | None:
+    """How often the chosen episode has the higher sum of advantages. A tie counts half."""
+    marks, tasks, winners = [], [], []
+    for task, group in enumerate(groups):
+        if not (own_pairs := pairs(group)):
+            continue
+        total = {id(episode): sum(own) for episode, own in zip(group, critic.score(group), strict=True)}
+        for chosen, rejected in own_pairs:
+            gap = total[id(chosen)] - total[id(rejected)]
+            marks.append(float(gap > 0) if gap else 0.5)
+            tasks.append(task)
+            winners.append(chosen)
+    if not marks:
+        return None
+    return {
+        "in_order": fmean(marks),
+        "ci95": interval(marks, clusters_of(winners)),
+        "pairs": len(marks),
+        "tasks": len(set(tasks)),
+    }

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from spicegym.agents.learners.learner import Learner, Metrics
-from spicegym.agents.learners.losses import preference_loss
 from spicegym.agents.learners.pairs import Pairing, margin_pairs
 from spicegym.agents.learners.turns import turn_tokens
 from spicegym.episode import Episode, Group, scored
@@ -101,3 +100,8 @@ class DPO(Learner):
         if reference.network.config.vocab_size != self.model.network.config.vocab_size:
             raise InputError(f"The reference {reference.name} must have the vocabulary of {self.model.name}.")
         return reference
+
+
+def preference_loss(chosen: Tensor, rejected: Tensor, beta: float) -> Tensor:
+    """Bradley and Terry's loss on two values. In DPO each is a log-ratio to the reference."""
+    return -torch.nn.functional.logsigmoid(beta * (chosen - rejected))

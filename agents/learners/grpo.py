@@ -1,8 +1,12 @@
-"""GRPO. The defaults are Dr. GRPO: no division by a group's spread or by a reply's length."""
+"""GRPO: advantages within a group, a clipped loss on each token, and one update.
+
+The defaults are Dr. GRPO (arXiv:2503.20783): no division by a group's spread or by a reply's length.
+"""
 
 import functools
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,12 +15,31 @@ from torch import Tensor
 
 from spicegym.agents.learners.advantages import Advantage, centred, turn_advantages
 from spicegym.agents.learners.learner import Learner, Metrics
-from spicegym.agents.learners.losses import clipped_loss, importance_weights, kl_penalty
 from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
+from spicegym.llm.local.loading import open_tokenizer
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score
 from spicegym.model import Model, Tokens
+
+Loss = Callable[[Tensor, Tensor, float], Tensor]
+
+
+def clipped_loss(logprobs: Tensor, old_logprobs: Tensor, advantage: float, clip: float = 0.2) -> Tensor:
+    """PPO's clipped surrogate, negated."""
+    ratio = (logprobs - old_logprobs).exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def importance_weights(logprobs: Tensor, sampled_logprobs: Tensor, cap: float) -> Tensor:
+    """Corrects each token for having been drawn by other weights. The cap trades a bias for less variance."""
+    return (logprobs - sampled_logprobs).exp().clamp_max(cap)
+
+
+def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+    """GRPO's estimate of the KL divergence from the reference, which is never negative."""
+    difference = reference_logprobs - logprobs
+    return difference.expm1() - difference
 
 
 @dataclass
@@ -30,6 +53,7 @@ class _Row:
     old_logprobs: Tensor | None = None
     importance: Tensor | float = 1.0
     reference_logprobs: Tensor | None = None
+    teacher_logprobs: Tensor | None = None
 
 
 def _rewards(group: Group) -> list[float]:
@@ -48,6 +72,8 @@ class GRPO(Learner):
     divided by the constant `length_scale`, or, if that is None, by its episode's length.
     `step_rewards(group)` gives each turn's own reward, which counts by `step_weight`.
     `kl_weight` pulls towards the model named by `reference`, or else towards `model` as it was loaded.
+    With a `teacher`, each token's advantage gains its log-probability under that model less the policy's,
+    which is on-policy distillation.
     """
 
     def __init__(
@@ -57,12 +83,13 @@ class GRPO(Learner):
         learning_rate: float = 1e-5,
         transform: Callable[[Group], Sequence[float]] = _rewards,
         advantage: Advantage = centred,
-        loss: Callable[[Tensor, Tensor, float], Tensor] = clipped_loss,
+        loss: Loss = clipped_loss,
         length_scale: int | None = 512,
         step_rewards: Callable[[Group], Sequence[Sequence[float]]] = _step_rewards,
         step_weight: float = 0.0,
         kl_weight: float = 0.0,
         reference: str | os.PathLike[str] | None = None,
+        teacher: str | os.PathLike[str] | None = None,
         updates_per_step: int = 1,
         importance_cap: float = 2.0,
         max_grad_norm: float = 1.0,
@@ -75,6 +102,12 @@ class GRPO(Learner):
         self._kl_weight, self._reference_source = kl_weight, reference
         self._updates_per_step = updates_per_step
         self._importance_cap = importance_cap
+        self._teacher = None if teacher is None else self.model.frozen(os.fspath(teacher))
+        if self._teacher and not _vocabulary(self.model) <= _vocabulary(self._teacher):
+            raise InputError(
+                f"The teacher {teacher} scores the policy's own tokens, so it needs the same tokenizer. "
+                "To learn from any model's text, use sft."
+            )
 
     def _learn(self, groups: Sequence[Group]) -> Metrics:
         """Episodes that failed, or that another model played, take no part, not even in a baseline."""
@@ -85,39 +118,59 @@ class GRPO(Learner):
             )
         rows_by_group = [self._rows(group) for group in own]
         rows = [row for group_rows in rows_by_group for row in group_rows]
-        episodes = sum(map(len, own))
+        samples, episodes, version = [row.tokens for row in rows], sum(map(len, own)), self.model.version
         if self._kl_weight:
-            self._score_reference(rows)
-        gap, version = 0.0, self.model.version
+            for index, logprobs in self._score_own_share(self._reference, samples):
+                rows[index].reference_logprobs = logprobs
+        if self._teacher:
+            for index, logprobs in self._score_own_share(self._teacher, samples):
+                rows[index].teacher_logprobs = logprobs
+        sums = defaultdict[str, float](float)
 
         def loss_of(index: int, logprobs: Tensor) -> Tensor:
-            nonlocal gap
             row = rows[index]
-            if row.old_logprobs is None:
-                sampled = logprobs.new_tensor(row.tokens.logprobs)
-                gap += (logprobs.detach() - sampled).abs().sum().item()
-                row.old_logprobs = logprobs.detach()
-                # With the same weights and code, a difference is only rounding.
-                if row.tokens.version != version or self.model.sampler.is_remote:
-                    row.importance = importance_weights(row.old_logprobs, sampled, self._importance_cap)
-            losses = row.importance * self._loss(logprobs, row.old_logprobs, row.advantage)
-            if row.reference_logprobs is not None:
-                losses = losses + self._kl_weight * kl_penalty(logprobs, row.reference_logprobs)
-            return losses.sum() / (episodes * row.length)
+            return self._token_losses(row, logprobs, version, sums).sum() / (episodes * row.length)
 
-        updates = [
-            self._descend([row.tokens for row in rows], loss_of) for _ in range(self._updates_per_step)
-        ]
-        trained_tokens = sum(len(row.tokens.reply) for row in rows)
+        updates = [self._descend(samples, loss_of) for _ in range(self._updates_per_step)]
+        tokens, shares = sum(len(sample.reply) for sample in samples), self.model.world.each(lambda: sums)
+
+        def mean(name: str) -> float:
+            return sum(share[name] for share in shares) / max(1, tokens)
+
         return {
             **updates[-1],
-            "trained_tokens": trained_tokens,
+            "trained_tokens": tokens,
             "skipped_groups": sum(not group_rows for group_rows in rows_by_group),
-            "logprob_gap": sum(self.model.world.each(lambda: gap)) / trained_tokens
-            if rows
-            else self._gap(own),
+            "clip_share": mean("clipped") / self._updates_per_step,
+            "logprob_gap": mean("gap") if rows else self._gap(own),
             "staleness": max((version - (e.version or 0) for group in own for e in group), default=0),
+            **({"teacher_kl": mean("teacher_kl")} if self._teacher else {}),
         }
+
+    def _token_losses(self, row: _Row, logprobs: Tensor, version: int, sums: dict[str, float]) -> Tensor:
+        """The loss of each of a reply's tokens. What the metrics need is added to `sums`."""
+        if row.old_logprobs is None:
+            row.old_logprobs, sampled = logprobs.detach(), logprobs.new_tensor(row.tokens.logprobs)
+            sums["gap"] += (row.old_logprobs - sampled).abs().sum().item()
+            # With the same weights and code, a difference is only rounding.
+            if row.tokens.version != version or self.model.sampler.is_remote:
+                row.importance = importance_weights(row.old_logprobs, sampled, self._importance_cap)
+            if row.teacher_logprobs is not None:
+                sums["teacher_kl"] += (row.old_logprobs - row.teacher_logprobs).sum().item()
+        losses = self._loss(logprobs, row.old_logprobs, row.advantage)
+        if not (isinstance(losses, Tensor) and losses.requires_grad and losses.shape == logprobs.shape):
+            raise InputError("loss must return a tensor with a loss for each token, computed from logprobs.")
+        if row.advantage:
+            # Whatever the loss, a token is clipped if it has an advantage and yet no gradient.
+            (gradient,) = torch.autograd.grad(losses.sum(), logprobs, retain_graph=True)
+            sums["clipped"] += (gradient == 0).sum().item()
+        if row.teacher_logprobs is not None:
+            ratio = (logprobs - row.old_logprobs).exp()
+            losses = losses - ratio * (row.teacher_logprobs - row.old_logprobs)
+        losses = row.importance * losses
+        if row.reference_logprobs is not None:
+            losses = losses + self._kl_weight * kl_penalty(logprobs, row.reference_logprobs)
+        return losses
 
     @torch.no_grad()
     def _gap(self, groups: Sequence[Group]) -> float:
@@ -143,7 +196,7 @@ class GRPO(Learner):
             _Row(turn.tokens, advantage, self._length_scale or episode.sampled_tokens)
             for episode, turn_values in zip(group, by_turn, strict=True)
             for turn, advantage in zip(episode.turns, turn_values, strict=True)
-            if turn.tokens and (advantage or self._kl_weight)
+            if turn.tokens and (advantage or self._kl_weight or self._teacher)
         ]
 
     @functools.cached_property
@@ -151,8 +204,13 @@ class GRPO(Learner):
         return self.model.frozen(os.fspath(self._reference_source or self.model.source))
 
     @torch.no_grad()
-    def _score_reference(self, rows: Sequence[_Row]) -> None:
-        network, samples = self._reference.network, [row.tokens for row in rows]
+    def _score_own_share(self, model: LocalModel, samples: Sequence[Tokens]) -> list[tuple[int, Tensor]]:
+        """A frozen model's log-probabilities, for those of `samples` that this process trains on."""
+        found: list[tuple[int, Tensor]] = []
         for batch in filter(None, self._own_batches([[sample] for sample in samples])):
-            for index, logprobs in zip(batch, score(network, [samples[i] for i in batch]), strict=True):
-                rows[index].reference_logprobs = logprobs
+            found += zip(batch, score(model.network, [samples[index] for index in batch]), strict=True)
+        return found
+
+
+def _vocabulary(model: LocalModel) -> set[tuple[str, int]]:
+    return set(open_tokenizer(model.source).get_vocab().items())

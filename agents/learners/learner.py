@@ -39,6 +39,14 @@ class Learner(ABC):
             keep_freed_memory()
             self._set_memory_aside()
 
+    @property
+    def learning_rate(self) -> float:
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.optimizer.param_groups[0]["lr"] = rate
+
     def step(self, groups: Sequence[Group]) -> Metrics:
         """Learn from these episodes."""
         episodes = [episode for group in groups for episode in group]

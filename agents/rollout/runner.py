@@ -3,11 +3,11 @@
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from spicegym.agents.rollout.pool import Assignment, Played, Pool
+from spicegym.agents.rollout.pool import Assignment, Played, Pool, portable
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
 from spicegym.env import task_count
@@ -18,7 +18,14 @@ from spicegym.llm.specs import ModelSource, load, refuse_table
 from spicegym.seeds import short_seed
 from spicegym.settings import PlaySettings
 
+if TYPE_CHECKING:
+    from spicegym.llm.local.world import World
+
 _log = logging.getLogger("spicegym")
+
+
+class TooManyErrors(InfrastructureError):
+    """More episodes failed than `max_error_rate` allows. Its cause is the last one's error."""
 
 
 class Runner:
@@ -49,6 +56,14 @@ class Runner:
         self.model = load(model)
         self.groups_drawn = 0
         """Tasks and seeds follow from this count alone, so setting it resumes a run."""
+        self.skipped_tasks: frozenset[int] = frozenset()
+        """Tasks that `collect` never draws."""
+        self._world: World | None = None
+        self._players = 1
+
+    def share_with(self, world: "World", players: int) -> None:
+        """Every learner process gets all episodes. The first `players` of them play, a group each in turn."""
+        self._world, self._players = world, players
 
     def collect(self, tasks: int, group_size: int = 1, *, same_seed: bool = True) -> list[Group]:
         """Play `group_size` episodes on each of the next `tasks` tasks, in a shuffled order.
@@ -70,11 +85,43 @@ class Runner:
 
     def play(self, work: Sequence[Assignment], on_end: Callable[[], object] = lambda: None) -> list[Episode]:
         """The episodes, in order. Those that failed carry an `error` and no reward."""
-        played = self._play_share(work, len(work), on_end)
+        played = self._play_shared(work, on_end) if self._world else self._play_own(work, len(work), on_end)
         if causes := [cause for _, cause in played if cause]:
             self._stop_if_failing(causes, len(work))
-            _log.warning(_describe(causes, len(work)))
+            warn_of_errors(causes, len(work))
         return [episode for episode, _ in played]
+
+    def stream(
+        self,
+        work: Iterable[Assignment],
+        count: int,
+        total: int,
+        on_end: Callable[[int, Played], object],
+        on_start: Callable[[Assignment], object] = lambda assignment: None,
+    ) -> None:
+        """Draw the `count` assignments only as there is room, and hand each to `on_end` with its place.
+
+        They may be a part of `total` episodes, to which the limit on errors applies. `on_start` is called
+        in the episode's own context, so it can set a context variable for that episode's calls.
+        """
+        waiting = enumerate(work)
+        causes: list[Exception] = []
+        players = min(self._settings.concurrency, count)
+
+        async def keep_playing(play: Callable[[Assignment], Awaitable[Played]]) -> None:
+            for index, assignment in waiting:
+                on_start(assignment)
+                result = _, cause = await play(assignment)
+                on_end(index, result)
+                if cause is not None:
+                    causes.append(cause)
+                    self._stop_if_failing(causes, total)
+
+        async def play_all() -> None:
+            play = await self._player(players)
+            await gather(keep_playing(play) for _ in range(players))
+
+        run_sync(play_all())
 
     def seed_for(self, *parts: object) -> int:
         return short_seed(self.seed, *parts)
@@ -93,45 +140,31 @@ class Runner:
     def _task(self, number: int) -> int | None:
         if not self.num_tasks:
             return None
-        epoch, place = divmod(number, self.num_tasks)
-        return int(_shuffled(self.num_tasks, self.seed_for("epoch", epoch))[place])
+        epoch, place = divmod(number, self.num_tasks - len(self.skipped_tasks))
+        return int(_shuffled(self.num_tasks, self.skipped_tasks, self.seed_for("epoch", epoch))[place])
 
-    def _play_share(
-        self, work: Sequence[Assignment], total: int, on_end: Callable[[], object]
-    ) -> list[Played]:
-        """`work` may be one process's part of `total` episodes, to which the limit on failures applies."""
-        return run_sync(self._play_all(work, total, on_end))
-
-    async def _play_all(
-        self, work: Sequence[Assignment], total: int, on_end: Callable[[], object]
-    ) -> list[Played]:
+    def _play_own(self, work: Sequence[Assignment], total: int, on_end: Callable[[], object]) -> list[Played]:
         played: dict[int, Played] = {}
 
         def keep(index: int, result: Played) -> None:
             played[index] = result
             on_end()
 
-        await self._play_each(work, len(work), total, keep)
+        self.stream(work, len(work), total, keep)
         return [played[index] for index in range(len(work))]
 
-    async def _play_each(
-        self, work: Iterable[Assignment], count: int, total: int, on_end: Callable[[int, Played], object]
-    ) -> None:
-        """Draws the `count` assignments only as there is room, and holds no episode once it has ended."""
-        waiting = enumerate(work)
-        causes: list[Exception] = []
-        players = min(self._settings.concurrency, count)
-        play = await self._player(players)
+    def _play_shared(self, work: Sequence[Assignment], on_end: Callable[[], object]) -> list[Played]:
+        assert self._world
+        groups = dict.fromkeys(assignment.group for assignment in work)
+        player_of = {group: index % self._players for index, group in enumerate(groups)}
+        own = [assignment for assignment in work if player_of[assignment.group] == self._world.rank]
 
-        async def keep_playing() -> None:
-            for index, assignment in waiting:
-                result = _, cause = await play(assignment)
-                if cause is not None:
-                    causes.append(cause)
-                    self._stop_if_failing(causes, total)
-                on_end(index, result)
+        def play_own() -> list[Played]:
+            played = self._play_own(own, len(work), on_end)
+            return [(episode, cause and portable(cause)) for episode, cause in played]
 
-        await gather(keep_playing() for _ in range(players))
+        shares = [iter(share) for share in self._world.each(play_own, channel="episodes")]
+        return [next(shares[player_of[assignment.group]]) for assignment in work]
 
     async def _player(self, at_once: int) -> Callable[[Assignment], Awaitable[Played]]:
         if self._cluster:
@@ -143,9 +176,14 @@ class Runner:
         """A task that is too long says nothing about the machinery, unless all of them are."""
         faults = [cause for cause in causes if not isinstance(cause, ContextOverflowError)]
         if len(faults) > self._settings.max_error_rate * total or (faults and len(causes) == total):
-            raise InfrastructureError(f"Stopped: {_describe(faults, total)}") from faults[-1]
+            raise TooManyErrors(f"Stopped: {_describe(faults, total)}") from faults[-1]
         if len(causes) == total:
             raise causes[-1]
+
+
+def warn_of_errors(causes: Sequence[Exception], total: int) -> None:
+    if causes:
+        _log.warning(_describe(causes, total))
 
 
 def _describe(causes: Sequence[Exception], total: int) -> str:
@@ -155,5 +193,6 @@ def _describe(causes: Sequence[Exception], total: int) -> str:
 
 
 @functools.lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(count)
+def _shuffled(count: int, skipped: frozenset[int], seed: int) -> np.ndarray:
+    order = np.random.default_rng(seed).permutation(count)
+    return order[~np.isin(order, list(skipped))]

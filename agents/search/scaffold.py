@@ -20,9 +20,8 @@ from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model, Request
 from spicegym.progress import progress
-from spicegym.runs.config import read_config, refuse_changes
 from spicegym.runs.fingerprints import changed
-from spicegym.runs.folder import CONFIG, RunFolder
+from spicegym.runs.launch import LOGISTICS, Launch, keeping_format
 from spicegym.seeds import derive_seed
 
 T = TypeVar("T")
@@ -30,9 +29,9 @@ ENV, TREE = "NanoGPT-Speedrun-v0", "tree.json"
 _IMPROVE = "This script works. Make it reach the target sooner."
 _DEBUG = "This script failed. Find the cause and mend it."
 _NODES_IN_HISTORY, _CHARACTERS_OF_CHANGE = 8, 400
-_MAY_CHANGE_ON_RESUME = {"budget", "retries", "device", "server_timeout", "server_patience"}
 
 
+@keeping_format
 def search(
     model: ModelSource,
     *,
@@ -52,15 +51,16 @@ def search(
     env = factory().unwrapped
     assert isinstance(env, SpeedrunEnv)
     env.reset(options={"task": parsed.task})
-    folder = RunFolder(out)
-    if not (resume and folder.holds_run):
-        folder.check_is_free(", or pass resume=True")
+    launch = Launch(out, resume, writes=[TREE])
     player = load(model, **parsed.part(ModelSettings))
-    config: dict[str, Any] = {"env": ENV, "model": player.name, "env_args": factory.arguments}
-    config["settings"] = parsed.stored()
-    with folder.locked():
-        tree = _open_tree(folder, config, env.script)
-        folder.pin_inputs({"model": model, **factory.arguments})
+    config = {"env": ENV, "model": player.name, "env_args": factory.arguments, "settings": parsed.stored()}
+    launch.refuse_changes(config, SearchSettings, free=(*LOGISTICS, "budget"))
+    saved = launch.folder.path / TREE
+    with (
+        launch.claimed(config, {"model": model, **factory.arguments}) as folder,
+        launch.freed_on(BaseException, unless=saved.exists),
+    ):
+        tree = Tree.load(saved) if saved.exists() else Tree([Node(env.script)])
         if tree.nodes[0].script != env.script:
             raise changed("The task's script", folder.path)
         if parsed.budget < tree.spent:
@@ -69,25 +69,10 @@ def search(
         with progress("searching", int(parsed.budget), len(tree.nodes) - 1) as advance:
             while tree.spent + 1 <= parsed.budget:
                 searcher.grow()
-                folder.write_config(config)  # Not before, so that a failed start leaves the folder free.
+                folder.write_config(config)  # A resumed search may have been given a larger budget.
                 folder.write_json(TREE, asdict(tree))
                 advance(f"best FSR {tree.fsr:.2f}")
     return tree
-
-
-def _open_tree(folder: RunFolder, config: dict[str, Any], start: str) -> Tree:
-    tree = Tree([Node(start)])
-    if folder.holds_run:
-        refuse_changes(_flat(read_config(folder.path / CONFIG)), _flat(config), _MAY_CHANGE_ON_RESUME)
-        if (folder.path / TREE).exists():
-            tree = Tree.load(folder.path / TREE)
-    elif (folder.path / TREE).exists():
-        raise InputError(f"{folder.path} has a {TREE} that the run would overwrite. Choose another folder.")
-    return tree
-
-
-def _flat(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: config.get(key) for key in ("env", "model", "env_args")} | dict(config.get("settings", {}))
 
 
 class _Searcher:

@@ -4,17 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from spicegym.arguments import check_whole
-from spicegym.benchmarks.evaluation.agent import Agent
-from spicegym.benchmarks.evaluation.folder import check_resumable
-from spicegym.benchmarks.evaluation.overlap import refuse_trained_tasks
-from spicegym.benchmarks.evaluation.plan import EvalSettings, Plan, on_split
-from spicegym.benchmarks.evaluation.playing import Out, play_plan
+from spicegym.benchmarks.evaluation.plan import EvalSettings, Plan, on_split, refuse_trained_tasks
+from spicegym.benchmarks.evaluation.playing import Agent, Out, check_resumable, play_plan
 from spicegym.benchmarks.evaluation.suites import find_suite, play_suite, weights
 from spicegym.benchmarks.evaluation.summary import Evaluation
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource
-from spicegym.runs.folder import RunFolder, keeping_format
+from spicegym.runs.folder import RunFolder
+from spicegym.runs.launch import keeping_format
 
 
 @keeping_format

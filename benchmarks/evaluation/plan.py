@@ -1,30 +1,30 @@
-"""What an evaluation plays, and how."""
+"""What an evaluation plays, and how. Tasks that the model was trained on stay out of its score."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.pool import Assignment, opened
 from spicegym.arguments import check_choice
 from spicegym.env import task_count
+from spicegym.episode import Episode
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.settings import ModelSettings
 from spicegym.runs.config import anchored, with_anchors
+from spicegym.runs.held_out import was_trained_on
 from spicegym.seeds import short_seed
 from spicegym.settings import PlaySettings
 from spicegym.tasks import Split
 
 EPISODES_IF_ENDLESS = 200
 TASK_FILES = ("tasks", "corpus", "episodes")
-LOGISTICS = (
-    *("concurrency", "retries", "step_timeout", "max_error_rate"),
-    *("ray", "device", "server_timeout", "server_patience"),
-)
-"""The settings that say where and how patiently a run is played. They may change when it is resumed."""
+_BY_NAME = "To score them all the same, set allow_trained_tasks=true."
+_log = logging.getLogger("spicegym")
 
 
 class EvalSettings(PlaySettings, ModelSettings):
@@ -114,3 +114,41 @@ def on_split(factory: EnvFactory, split: str | None) -> EnvFactory:
     arguments = {**(inner if isinstance(inner, Mapping) else {}), **factory.arguments}
     has_own_tasks = any(arguments.get(key) is not None for key in TASK_FILES)
     return factory.given(split=split or given or ("all" if has_own_tasks else "test"))
+
+
+def refuse_trained_tasks(plan: Plan, model: str, keys: Set[int]) -> None:
+    """Asking for the training split by its name is allowed, as that is how episodes are recorded."""
+    split = plan.factory.arguments.get("split")
+    if not keys or plan.settings.allow_trained_tasks or split == "train":
+        return
+    work = assignments(plan.num_tasks, plan.settings.seed, plan.episodes, samples=1)
+    episodes = opened(plan.factory, [(each.task, each.seed) for each in work], plan.settings.step_timeout)
+    count = sum(_are_trained(episodes, keys))
+    if count and plan.num_tasks == 1:  # Fitting a single task is a test of the learner, and no benchmark.
+        _log.warning(
+            f"{model} was trained on the only task of {plan.factory.name}, so this is no held-out score."
+        )
+    elif count:
+        advice = "Pass --split test" if split == "all" else "Evaluate it on other tasks"
+        raise InputError(
+            f"{model} was trained on {count} of these {len(episodes)} tasks of {plan.factory.name}. "
+            f"{advice}. {_BY_NAME}"
+        )
+
+
+def without_trained_tasks(episodes: Sequence[Episode], keys: Set[int]) -> list[Episode]:
+    """For a run's own measurements, where a refusal would cost it the model that it has trained."""
+    kept = [e for e, is_trained in zip(episodes, _are_trained(episodes, keys), strict=True) if not is_trained]
+    if count := len(episodes) - len(kept):
+        _log.warning(
+            f"{count} of {len(episodes)} episodes were on tasks that the model was trained on, "
+            f"and are left out of its held-out result. {_BY_NAME}"
+        )
+    return kept
+
+
+def _are_trained(episodes: Sequence[Episode], keys: Set[int]) -> list[bool]:
+    """Where different tasks or seeds all open alike, as in a guessing game, the opening names no task."""
+    places = {episode.seed if episode.task is None else episode.task for episode in episodes}
+    are_alike = len(places) > 1 and len({e.turns[0].observation for e in episodes if e.turns}) == 1
+    return [not are_alike and was_trained_on(episode, keys) for episode in episodes]

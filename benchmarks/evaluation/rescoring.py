@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from spicegym.benchmarks.evaluation.agent import Agent
-from spicegym.benchmarks.evaluation.folder import check_resumable
-from spicegym.benchmarks.evaluation.plan import LOGISTICS, EvalSettings, Plan
-from spicegym.benchmarks.evaluation.playing import Out, play_plan
+from spicegym.benchmarks.evaluation.plan import EvalSettings, Plan
+from spicegym.benchmarks.evaluation.playing import Agent, Out, check_resumable, play_plan
 from spicegym.benchmarks.evaluation.replies import AGENT, Key, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.suites import play_suite
@@ -20,6 +18,7 @@ from spicegym.factory import EnvFactory, EnvSource
 from spicegym.model import Model, Reply, Request
 from spicegym.runs.config import refuse_unstored
 from spicegym.runs.folder import CONFIG, in_format_of
+from spicegym.runs.launch import LOGISTICS
 from spicegym.runs.trust import not_given, refuse_foreign
 
 _log = logging.getLogger("spicegym")

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from spicegym.benchmarks.evaluation.folder import claimed
 from spicegym.benchmarks.evaluation.plan import Plan
-from spicegym.benchmarks.evaluation.playing import Out
+from spicegym.benchmarks.evaluation.playing import Out, claimed
 from spicegym.benchmarks.evaluation.summary import Evaluation, summarise_suite
 from spicegym.errors import unknown_name
 from spicegym.factory import EnvFactory
-from spicegym.runs.folder import SUMMARY, RunFolder
+from spicegym.runs.folder import SUMMARY
 
 _PREFIX = "suite-"
 
@@ -78,8 +77,7 @@ def play_suite(
     shares = config["environments"]
     if out is None:
         return summarise_suite({env: play(env, None) for env in shares}, shares)
-    folder = RunFolder(out)
-    with claimed(folder, config, resume):
+    with claimed(out, resume, config) as folder:
         (folder.path / SUMMARY).unlink(missing_ok=True)  # It is out of date once an error is played again.
         result = summarise_suite({env: play(env, folder.path / env) for env in shares}, shares)
         folder.write_json(SUMMARY, result.as_dict())

@@ -1,23 +1,42 @@
-"""From episodes to figures."""
+"""From episodes to metrics: the usual ones, and any that an environment computes over all of them.
 
+For those, such as an F1, the environment puts a module's name in the last `info`, as in
+`info={"figures_from": __name__}`. That module has a function
+
+    def figures(episodes: Sequence[Episode]) -> Mapping[str, Estimate]
+
+which gets the scored episodes that name it, and leaves out any metric that they cannot give. They may have
+been read back from episodes.jsonl, so it uses only what `Episode.record` keeps. Its `LABELS` are the numbers
+in `info` whose mean says nothing.
+"""
+
+import importlib
+import logging
 import math
+import sys
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from numbers import Real
 from statistics import fmean
+from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from spicegym.benchmarks.evaluation.figures import figures_of, labels_of
-from spicegym.episode import Episode, clusters_of, grouped_by, scored, task_of
+from spicegym.episode import Episode, clusters_of, grouped_by, mean_parts, scored, task_of
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.intervals import Bounds, Estimate, interval, mean_count, weighted_sum
 
 _COUNTS = ("episodes", "scored", "errors", "cut_off", "out_of_turns", "finished", "tasks", "clusters")
 _COSTS = ("turns", "prompt_tokens", "sampled_tokens")
 _BY_K = ("pass_at_k", "pass_hat_k")
+_log = logging.getLogger("spicegym")
+# Stored episodes name a bundled environment by its id, so that its modules are free to move.
+_BUNDLED = {
+    "Chat-v0": "spicegym.envs.chat.env",
+    "Factuality-v0": "spicegym.envs.factuality.figures",
+    "Judge-v0": "spicegym.envs.composed.judgments",
+    "OptimalThinking-v0": "spicegym.envs.thinking.figures",
+    "RAG-v0": "spicegym.envs.rag.figures",
+}
 
 
 @dataclass(frozen=True)
@@ -71,12 +90,12 @@ class Evaluation:
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> "Evaluation":
-        """Reads older summaries, which have fewer fields, and newer ones, which have more."""
+        """A summary of format 1 has fewer fields, and a later release's may have more."""
         values = {each.name: record[each.name] for each in fields(cls) if each.name in record}
         values |= {key: _bounds(record[key]) for key in ("ci95", "success_ci95")}
-        values |= {key: _estimate(record[key]) for key in _COSTS if record.get(key)}
-        values |= {key: {int(k): _estimate(e) for k, e in record.get(key, {}).items()} for key in _BY_K}
-        values["figures"] = {name: _estimate(e) for name, e in record.get("figures", {}).items()}
+        values |= {key: read_estimate(record[key]) for key in _COSTS if record.get(key)}
+        values |= {key: {int(k): read_estimate(e) for k, e in record.get(key, {}).items()} for key in _BY_K}
+        values["figures"] = {name: read_estimate(e) for name, e in record.get("figures", {}).items()}
         values["environments"] = {env: cls.from_dict(r) for env, r in record.get("environments", {}).items()}
         return cls(**values)
 
@@ -84,12 +103,8 @@ class Evaluation:
 def summarise(episodes: Sequence[Episode]) -> Evaluation:
     """Episodes with the same task and seed are tries at one problem, for pass@k and pass^k.
 
-    Two keys of an episode's last `info` add to the result:
-
-    - `figures_from` names a module whose `figures(episodes)` returns a `dict[str, Estimate]` for the scored
-      episodes that name it. It fills `figures`; figures.py has the details.
-    - `environment` names the episode's part of a mix. Where there are several, each that has a scored episode
-      is also summarised alone, in `environments`. An episode without the key counts only in the whole.
+    `info["environment"]` names an episode's part of a mix. Where there are several, each that has a scored
+    episode is also summarised alone, in `environments`. An episode without the key counts only in the whole.
     """
     if not episodes:
         raise InputError("There are no episodes to summarise.")
@@ -117,7 +132,7 @@ def summarise(episodes: Sequence[Episode]) -> Evaluation:
         scored=len(kept),
         errors=len(episodes) - len(kept),
         cut_off=cut_off,
-        parts=_mean_parts(kept),
+        parts=mean_parts(kept, labels_of(kept)),
         out_of_turns=out_of_turns,
         finished=len(kept) - cut_off - out_of_turns,
         tasks=len(set(map(task_of, kept))),
@@ -168,7 +183,7 @@ def _bounds(pair: Sequence[float | None]) -> Bounds:
     return -math.inf if low is None else low, math.inf if high is None else high
 
 
-def _estimate(record: Mapping[str, Any]) -> Estimate:
+def read_estimate(record: Mapping[str, Any]) -> Estimate:
     return Estimate(record["mean"], _bounds(record["ci95"]))
 
 
@@ -193,11 +208,21 @@ def _pass_rates(episodes: Sequence[Episode]) -> tuple[dict[int, Estimate], dict[
     return any_pass, all_pass
 
 
-def _mean_parts(episodes: Sequence[Episode]) -> dict[str, float]:
-    parts: dict[str, list[float]] = {}
-    left_out = {"success", *labels_of(episodes)}
-    for episode in episodes:
-        for key, value in episode.info.items():
-            if key not in left_out and isinstance(value, Real | np.bool_) and math.isfinite(value):
-                parts.setdefault(str(key), []).append(float(value))
-    return {key: fmean(values) for key, values in parts.items()}
+def figures_of(episodes: Sequence[Episode]) -> dict[str, Estimate]:
+    figures: dict[str, Estimate] = {}
+    for name, own in grouped_by(episodes, "figures_from").items():
+        if callable(compute := getattr(_module(name), "figures", None)):
+            figures |= compute(own)
+        else:
+            _log.warning(f"The figures of {name!r} are left out: no imported module offers them.")
+    return figures
+
+
+def labels_of(episodes: Sequence[Episode]) -> set[str]:
+    modules = map(_module, grouped_by(episodes, "figures_from"))
+    return {label for module in modules for label in getattr(module, "LABELS", ())}
+
+
+def _module(name: str) -> ModuleType | None:
+    # The name may come from a run folder, which must not be able to start another package's code.
+    return importlib.import_module(_BUNDLED[name]) if name in _BUNDLED else sys.modules.get(name)

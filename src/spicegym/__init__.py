@@ -7,6 +7,17 @@ from spicegym.errors import InfrastructureError, InputError
 from spicegym.registry import register_all
 
 if TYPE_CHECKING:
+    from spicegym import agents as agents
+    from spicegym import benchmarks as benchmarks
+    from spicegym import containers as containers
+    from spicegym import corpus as corpus
+    from spicegym import envs as envs
+    from spicegym import intervals as intervals
+    from spicegym import llm as llm
+    from spicegym import recipes as recipes
+    from spicegym import rewards as rewards
+    from spicegym import spaces as spaces
+    from spicegym import world_models as world_models
     from spicegym.env import Cheat, Outcome, TextEnv
     from spicegym.episode import Episode, Turn
     from spicegym.tasks import pick_split, read_tasks
@@ -32,23 +43,17 @@ _MODULE_OF = {
     "pick_split": "tasks",
     "read_tasks": "tasks",
 }
-_SUBPACKAGES: tuple[str, ...] = (
-    "agents",
-    "benchmarks",
-    "containers",
-    "envs",
-    "llm",
-    "recipes",
-    "rewards",
-    "world_models",
+_SUBPACKAGES = (
+    *("agents", "benchmarks", "containers", "corpus", "envs", "intervals"),
+    *("llm", "recipes", "rewards", "spaces", "world_models"),
 )
-_SUBPACKAGES += ("corpus", "intervals", "spaces")
 
 
 def __getattr__(name: str) -> Any:
     """Load each part on first use, so that `import spicegym` costs little more than Gymnasium."""
     if name in _MODULE_OF:
-        return getattr(importlib.import_module(f"spicegym.{_MODULE_OF[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(f"spicegym.{_MODULE_OF[name]}"), name)
+        return globals()[name]
     if name in _SUBPACKAGES:
         return importlib.import_module(f"spicegym.{name}")
     if name == "__version__":

@@ -31,20 +31,20 @@ def atomic_write(target: Path, *, locked: bool = False) -> Iterator[Path]:
         draft.parent.mkdir()
         yield draft
         for path in [*draft.rglob("*"), draft]:
-            sync(path)
+            _sync(path)
         if draft.is_dir() and target.is_dir():
             target.rename(staging / "old")
         draft.replace(target)
-        sync(target.parent)
+        _sync(target.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def sync(path: Path) -> None:
+def _sync(path: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            os.f_sync(descriptor)
         finally:
             os.close(descriptor)
 

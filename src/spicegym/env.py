@@ -1,4 +1,4 @@
-"""The base class of every spicegym environment."""
+"""The base class of every spicegym environment, and what spicegym reads of any other Gymnasium one."""
 
 import inspect
 import math
@@ -20,8 +20,12 @@ from spicegym.spaces import MAX_TEXT_LENGTH, UnicodeText
 from spicegym.tasks import Split
 
 T = TypeVar("T")
+Env = gym.Env[str, str]
 Start = tuple[str, dict[str, Any]]
 Step = tuple[str, float, bool, bool, dict[str, Any]]
+# A plain environment may never end an episode by itself.
+_DEFAULT_MAX_TURNS = 1000
+_LONGEST_SOURCE = 80
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class TextEnv(gym.Env[str, str], ABC):
     task_text: str = ""
     """What the current task asks, if its prompt varies. A task that was trained on is known by this."""
     task_split: str | None = None
-    """The side of the current task, where that is not `split`, as when it was recorded elsewhere."""
+    """The split of the current task, where that is not `split`, as when it was recorded elsewhere."""
     role: str = "agent"
     tools: Sequence[dict[str, Any]] = ()
     """JSON schemas, for the chat template's own tool format."""
@@ -228,7 +232,7 @@ class TextEnv(gym.Env[str, str], ABC):
 
 
 def default_split(split: str | None, *given: object) -> str:
-    """Unless told, an environment plays the training side of its own tasks, and all of those `given`."""
+    """Unless told, an environment plays the training split of its own tasks, and all of those `given`."""
     if split is not None:
         return split
     return "train" if all(source is None for source in given) else "all"
@@ -258,13 +262,10 @@ def task_text(env: Any, prompt: str) -> str:
     return "\n".join([*earlier, prompt, hidden if isinstance(hidden, str) else ""])
 
 
-_LONGEST_SOURCE = 80
-
-
 def split_of(env: Any) -> str | None:
-    """The side of an environment's current task, or None if the environment does not say."""
-    sides = (getattr(env.unwrapped, name, None) for name in ("task_split", "split"))
-    return next((side for side in sides if isinstance(side, str) and side in get_args(Split)), None)
+    """The split of an environment's current task, or None if the environment does not say."""
+    splits = (getattr(env.unwrapped, name, None) for name in ("task_split", "split"))
+    return next((split for split in splits if isinstance(split, str) and split in get_args(Split)), None)
 
 
 def source_of(env: Any) -> str:
@@ -272,13 +273,6 @@ def source_of(env: Any) -> str:
     source = getattr(env.unwrapped, "task_source", None)
     text = "" if source is None else str(source)
     return text if len(text) <= _LONGEST_SOURCE else f"{text[:60]}… {derive_seed(text):x}"
-
-
-Env = gym.Env[str, str]
-
-
-# A plain environment may never end an episode by itself.
-_DEFAULT_MAX_TURNS = 1000
 
 
 def turn_limit(env: Env) -> int:

@@ -1,9 +1,14 @@
-"""What was played: turns and episodes."""
+"""What was played: turns, episodes and groups of them."""
 
 import logging
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
+from statistics import fmean
 from typing import Any, Self
+
+import numpy as np
 
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.model import Reply, Sampling, Schema, Tokens, ToolCall, Usage
@@ -95,7 +100,7 @@ class Episode:
     sampling: Sampling | None = field(default=None, repr=False)
     tool_manual: str = field(default="", repr=False)
     split: str | None = field(default=None, repr=False)
-    """The side that its task is on, if the environment has sides. No learner takes one of "test"."""
+    """Its task's, if the environment has splits. No learner takes one of "test"."""
     source: str = field(default="", repr=False)
     """Its task's document or template, if the environment names one."""
     task_key: int | None = field(default=None, repr=False)
@@ -204,7 +209,7 @@ def within_a_turns_limits(files: object) -> Files:
     for name, content in files.items():
         fits = len(kept) < MAX_FILES_A_TURN and len(content) <= room
         kept[name] = content if fits else None
-        room -= fits * len(content)
+        room -= len(content) if fits else 0
     return kept
 
 
@@ -215,6 +220,17 @@ def grouped_by(episodes: Sequence[Episode], key: str) -> dict[str, Group]:
         if isinstance(name := episode.info.get(key), str):
             groups.setdefault(name, []).append(episode)
     return dict(sorted(groups.items()))
+
+
+def mean_parts(episodes: Sequence[Episode], labels: Collection[str] = ()) -> dict[str, float]:
+    """The mean of each number in the last `info`, but for `labels`, whose mean says nothing."""
+    parts: dict[str, list[float]] = {}
+    left_out = {"success", *labels}
+    for episode in episodes:
+        for key, value in episode.info.items():
+            if key not in left_out and isinstance(value, Real | np.bool_) and math.isfinite(value):
+                parts.setdefault(str(key), []).append(float(value))
+    return {key: fmean(values) for key, values in parts.items()}
 
 
 def warn_if_cut_off(episodes: Sequence[Episode], max_new_tokens: int) -> bool:

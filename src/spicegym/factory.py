@@ -1,4 +1,4 @@
-"""From an id, `file.py:Class`, `module:Class` or a callable to environments."""
+"""From a name, such as an id or `file.py:Class`, to a user's code and to copies of an environment."""
 
 import contextlib
 import importlib
@@ -93,23 +93,34 @@ def _find_creator(source: EnvSource) -> Callable[..., Env]:
         target = gym.spec(source).entry_point
         assert target is not None
         return cast(Callable[..., Env], load_env_creator(target) if isinstance(target, str) else target)
-    module_name, _, name = source.rpartition(":")
-    if not module_name:
-        if source.endswith(".py"):
-            raise InputError(f"Name the class too, as in {source}:MyEnv.")
+    if ":" not in source and not source.endswith(".py"):
         raise unknown_name("environment", source, filter(_is_added, gym.registry))
-    module = import_source(module_name)
-    creator: Callable[..., Env] | None = getattr(module, name, None)
-    if not callable(creator):
-        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
-        raise unknown_name(f"class in {module_name}", name, classes)
-    return creator
+    return cast(Callable[..., Env], import_named(source, "class", callable))
 
 
 def _is_added(env_id: str) -> bool:
     """Whether it is not one of Gymnasium's own, none of which takes text."""
     target = gym.spec(env_id).entry_point
     return not (target if isinstance(target, str) else target.__module__).startswith("gymnasium.")
+
+
+def open_function(source: str | Callable[..., Any]) -> Callable[..., Any]:
+    return (
+        source if callable(source) else cast(Callable[..., Any], import_named(source, "function", callable))
+    )
+
+
+def import_named(source: str, kind: str, is_one: Callable[[object], bool]) -> Any:
+    """What `file.py:name` or `module:name` names. `kind` says what that must be, and `is_one` checks it."""
+    where, _, name = source.rpartition(":")
+    if not where or source.lower().endswith(".py"):
+        file = source if source.lower().endswith(".py") else "file.py"
+        raise InputError(f"Name the {kind} too, as in {file}:{'MyEnv' if kind == 'class' else kind}.")
+    module = import_source(where)
+    if not is_one(found := getattr(module, name, None)):
+        offered = (key for key, value in vars(module).items() if is_one(value) and key[0] != "_")
+        raise unknown_name(f"{kind} in {where}", name, offered)
+    return found
 
 
 def import_source(name: str) -> ModuleType:

@@ -1,10 +1,11 @@
-"""The settings of every run, and how they are checked."""
+"""The settings of every run, and how they are checked. A setting's docstring is its line of `--help`."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from spicegym.errors import InputError, unknown_name
 from spicegym.model import Sampling
@@ -16,13 +17,24 @@ _Stops = Annotated[
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+    _replaced_defaults: ClassVar[Mapping[str, Any]] = {}
+
+    @classmethod
+    def refuse_unknown(cls, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in cls.model_fields:
+                raise unknown_name("setting", name, cls.model_fields)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        for key in values:
-            if key not in cls.model_fields:
-                raise unknown_name("setting", key, cls.model_fields)
+        cls.refuse_unknown(values)
         # The command line reads the word as None, even where it is one of a setting's choices.
         words = {key: "none" for key, value in values.items() if value is None and cls._takes_word_none(key)}
         try:
@@ -31,6 +43,10 @@ class Settings(BaseModel):
             first = error.errors()[0]
             if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
                 raise cause from None
+            if not first["loc"]:
+                raise InputError(first["msg"].removeprefix("Value error, ")) from None
+            if first["type"] == "missing":
+                raise InputError(f"The setting {first['loc'][0]} has no default. Give it a value.") from None
             name = first["loc"][0]
             raise InputError(f"The setting {name} cannot be {first['input']!r}. {first['msg']}.") from None
 
@@ -38,15 +54,38 @@ class Settings(BaseModel):
     def _takes_word_none(cls, key: str) -> bool:
         return "none" in get_args(cls.model_fields[key].annotation)
 
+    @classmethod
+    def with_defaults(cls, defaults: Mapping[str, Any]) -> type[Self]:
+        """These settings with other defaults, and the same limits."""
+        cls.refuse_unknown(defaults)
+        fields: dict[str, Any] = {}
+        for name, default in defaults.items():
+            field = copy.copy(cls.model_fields[name])
+            field.default, field.default_factory = default, None
+            fields[name] = field.annotation, field
+        kind = create_model(cls.__name__, __base__=cls, **fields)
+        kind._replaced_defaults = {name: cls.default_of(name) for name in defaults}
+        return kind
+
+    @classmethod
+    def default_of(cls, name: str) -> Any:
+        return cls.model_fields[name].get_default(call_default_factory=True)
+
+    @classmethod
+    def description_of(cls, name: str) -> str:
+        """A subclass that only changes a default keeps its base's description."""
+        fields = (base.model_fields.get(name) for base in cls.__mro__ if issubclass(base, Settings))
+        return next((field.description for field in fields if field and field.description), "")
+
     def stored(self) -> dict[str, Any]:
         """For config.toml. TOML has no None, so one is left out where it is the default anyway."""
-        fields = type(self).model_fields
-        return {k: v for k, v in self.model_dump().items() if v is not None or fields[k].default is not None}
+        return {k: v for k, v in self.model_dump().items() if v is not None or self.default_of(k) is not None}
 
     def refuse_unused(self, names: Iterable[str], reason: str) -> None:
         """A setting that does nothing could make a control the same as its method."""
         for name in names:
-            if getattr(self, name) != type(self).model_fields[name].get_default(call_default_factory=True):
+            default = self.default_of(name)
+            if getattr(self, name) not in (default, self._replaced_defaults.get(name, default)):
                 raise InputError(f"The setting {name} would do nothing: {reason}")
 
     def part(self, kind: "type[Settings]") -> dict[str, Any]:
@@ -58,14 +97,23 @@ class SamplingSettings(Settings):
     """How replies are drawn, by a run's agent or by a second role."""
 
     max_new_tokens: int = Field(512, ge=1)
+    """The limit on each reply."""
     temperature: float = Field(1.0, ge=0)
+    """Of sampling."""
     system_prompt: str | None = None
+    """A first message for every conversation."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """For the model's chat template, as in {"enable_thinking": false}."""
     stop: _Stops = Field(default_factory=list)
+    """Texts that end a reply."""
     max_context: int | None = Field(None, ge=2)
+    """In tokens. By default, the model's own."""
     top_p: float = Field(1.0, gt=0, le=1)
+    """Nucleus sampling. Training refuses it."""
     reasoning_effort: str | None = None
+    """For an API, or a chat template that has it."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    """More fields for a server's chat route."""
 
     def sampling(self) -> Sampling:
         return replace(Sampling(**self.part(SamplingSettings)), stop=tuple(self.stop))
@@ -75,11 +123,17 @@ class PlaySettings(SamplingSettings):
     """How episodes are played."""
 
     seed: int = 0
+    """Fixes tasks and samples."""
     concurrency: int = Field(128, ge=1)
+    """Episodes in flight, each on its own copy of the environment."""
     retries: int = Field(2, ge=0)
+    """For an episode that raises. After them it is an error, with no reward."""
     step_timeout: float = Field(1800.0, gt=0)
+    """Seconds for one reset or step."""
     max_error_rate: float = Field(0.5, ge=0, lt=1)
+    """The run stops once a larger share of one batch of episodes has failed."""
     ray: str | None = None
+    """The address of a Ray cluster to play episodes on, or local."""
 
     def for_runner(self, **changes: Any) -> dict[str, Any]:
         """The part of a run's settings that a `Runner` takes."""

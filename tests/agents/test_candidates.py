@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from spicegym import Episode, Turn
 from spicegym.agents import centred, normalised
-from spicegym.agents.learners.losses import preference_loss
+from spicegym.agents.learners.dpo import preference_loss
 from spicegym.agents.pretraining import candidates
 from spicegym.agents.pretraining.thoughts import only_adds_thoughts
 from spicegym.rewards.judges.formulas import matchups, win_shares

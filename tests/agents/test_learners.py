@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from spicegym import Episode, InputError, Turn, llm
 from spicegym.agents import GRPO, SFT, Runner, centred, clipped_loss, normalised
 from spicegym.agents.learners.advantages import turn_advantages
-from spicegym.agents.learners.losses import kl_penalty
+from spicegym.agents.learners.grpo import kl_penalty
 from spicegym.llm.local.loading import open_module
 from spicegym.llm.local.scoring import score, score_plainly
 from spicegym.model import Tokens

@@ -12,7 +12,8 @@ from spicegym import Episode, InputError, Turn, llm
 from spicegym.agents import DPO, GRPO, BestOfN, Critic, Runner
 from spicegym.agents.learners import critic as critics
 from spicegym.agents.learners import dpo, learner
-from spicegym.agents.learners.losses import preference_loss, turn_advantage
+from spicegym.agents.learners.critic import turn_advantage
+from spicegym.agents.learners.dpo import preference_loss
 from spicegym.agents.learners.pairs import brevity_pairs, drawn_pairs, margin_pairs, success_pairs
 from spicegym.benchmarks import evaluate
 from spicegym.llm.local.prefix_tree import PrefixTree, partition_sets

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 from experiments import dreamgym
 from spicegym.benchmarks.evaluation import Evaluation
-from spicegym.recipes.config import configure
+from support import configured
 
 
 def write_run(folder, steps, rewards):
@@ -27,4 +27,4 @@ def test_the_report_places_each_evaluation_and_skips_finished_runs(tmp_path, cap
 
 def test_every_experiment_has_valid_settings():
     for recipe, settings in dreamgym.RUNS.values():
-        assert configure(recipe, None, None, {}, settings, None).env == "Shop-v0"
+        assert configured(recipe, None, None, {}, settings, None).env == "Shop-v0"

@@ -7,8 +7,8 @@ import pytest
 
 import support
 from spicegym.cli import main
+from spicegym.cli.options import parse_pairs
 from spicegym.cli.output import show
-from spicegym.cli.values import parse_pairs
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import spicegym
 from experiments.data_simulation import brevity, instant, scripted, write_input
 from spicegym.agents.curation import inputs
 from spicegym.agents.curation.settings import DataSettings
-from spicegym.cli.values import parse_pairs
+from spicegym.cli.options import parse_pairs
 from spicegym.recipe_names import DATA as RECIPES
 from spicegym.recipes import make_data, train
 from spicegym.recipes.data.config import recipe_module

@@ -9,7 +9,7 @@ from spicegym.agents import GRPO, SFT
 from spicegym.benchmarks import evaluate
 from spicegym.envs.shop.env import ShopEnv
 from spicegym.recipes import dreamgym, train
-from spicegym.recipes.dreamgym_play import have_parted
+from spicegym.recipes.dreamgym import have_parted
 from spicegym.world_models import ExperienceModel, ReplayBuffer, Result, curriculum
 from spicegym.world_models.real import prompts_of
 from support import Letters, same_tensors, weights_of

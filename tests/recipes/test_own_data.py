@@ -8,14 +8,15 @@ import torch
 
 from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents.curation.work import Rejected
+from spicegym.agents.learners.dpo import preference_loss
 from spicegym.agents.learners.learner import Learner
-from spicegym.agents.learners.losses import preference_loss
 from spicegym.concurrency import run_sync
 from spicegym.episode import Turn
 from spicegym.llm.local.model import LocalModel
 from spicegym.model import Reply
-from spicegym.recipes import launch, rlhi, train
+from spicegym.recipes import rlhi, train
 from spicegym.rewards.judges.knockout import knockout
+from spicegym.training import launch
 from support import same_tensors, weights_of
 
 SMALL = {"steps": 2, "tasks_per_step": 2, "eval_episodes": 0, "learning_rate": 1e-3, "checkpoint_every": 1}

@@ -18,9 +18,9 @@ from spicegym import InfrastructureError, InputError
 from spicegym.agents.pretraining import ConceptModel, RoutedClassifier, images
 from spicegym.llm.local.loading import open_tokenizer
 from spicegym.model import Request, Sampling
-from spicegym.recipes import checkpoint, train
-from spicegym.recipes.config import configure
-from support import same_tensors, weights_of
+from spicegym.recipes import train
+from spicegym.training import checkpoint
+from support import configured, same_tensors, weights_of
 
 LETTERS, SECRET = (f"{support.__file__}:{name}" for name in ("Letters", "Secret"))
 COCOMIX = {
@@ -65,7 +65,7 @@ def stage(run, name, key):
 
 def test_these_methods_load_only_when_they_are_used():
     code = (
-        "import sys, spicegym.cli, spicegym.agents, spicegym.recipes.config; "
+        "import sys, spicegym.cli, spicegym.agents, spicegym.training.recipe; "
         "assert not [name for name in sys.modules if 'pretraining' in name or 'continuation' in name]; "
         "import spicegym.agents.pretraining; assert 'torch' not in sys.modules"
     )
@@ -130,7 +130,7 @@ def test_best_only_and_the_control_imitate_one_source_and_learn_no_end_of_text(i
 
 def test_further_arguments_for_the_template_leave_the_text_bare():
     given = {"chat_template_kwargs": {"mood": "calm"}}
-    settings = configure("self-improving-pretraining", None, None, {}, given, None).settings
+    settings = configured("self-improving-pretraining", None, None, {}, given, None).settings
     assert settings.chat_template_kwargs.keys() == {"mood", "chat_template"}
 
 
@@ -400,7 +400,7 @@ def test_a_sequences_paths_are_kept_in_full_so_that_it_resumes_in_any_directory(
     for name in ("birds", "drawn", "b.py"):
         (tmp_path / name).mkdir()
     monkeypatch.chdir(tmp_path)
-    config = configure("igsp", "birds, drawn,b.py:B,Shop-v0", None, {"2.corpus": "birds"}, {}, None)
+    config = configured("igsp", "birds, drawn,b.py:B,Shop-v0", None, {"2.corpus": "birds"}, {}, None)
     assert config.env == f"{tmp_path}/birds,drawn,{tmp_path}/b.py:B,Shop-v0"
     assert config.env_args == {"2.corpus": f"{tmp_path}/birds"}
 

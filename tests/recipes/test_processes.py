@@ -11,8 +11,9 @@ import torch
 
 import support
 from spicegym.llm.remote.launching import free_port
-from spicegym.recipes import checkpoint, train
+from spicegym.recipes import train
 from spicegym.runs.folder import RunFolder
+from spicegym.training import checkpoint
 from support import weights_of
 
 pytestmark = pytest.mark.distributed

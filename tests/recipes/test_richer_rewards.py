@@ -10,8 +10,8 @@ import torch
 import support
 from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import DPO, Runner
+from spicegym.agents.learners.dpo import preference_loss
 from spicegym.agents.learners.learner import Learner
-from spicegym.agents.learners.losses import preference_loss
 from spicegym.recipes import train
 from spicegym.rewards.judges import prompts
 from support import same_tensors, weights_of

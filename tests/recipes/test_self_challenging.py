@@ -9,7 +9,7 @@ import spicegym
 from spicegym.agents import GRPO, SFT
 from spicegym.envs.tools.calc.env import CalcEnv
 from spicegym.llm import load
-from spicegym.recipes import self_challenging, train
+from spicegym.recipes import Training, self_challenging, train
 from support import same_tensors, weights_of
 
 SMALL = {"steps": 2, "tasks_per_step": 1, "group_size": 2, "max_new_tokens": 4, "eval_episodes": 2}
@@ -87,10 +87,10 @@ def test_rft_imitates_successes_and_grpo_compares_them_with_failures(
 ):
     script([duty(120)])
     replies, trained = iter(["submit(6)", "submit(7)"]), []
-    runner = self_challenging.Training.runner
+    runner = Training.runner
     stand_in = load(lambda _: next(replies))
     monkeypatch.setattr(
-        self_challenging.Training,
+        Training,
         "runner",
         lambda self, name, _, **more: runner(self, name, stand_in, **more),
     )

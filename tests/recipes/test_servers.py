@@ -11,9 +11,8 @@ from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import GRPO
 from spicegym.concurrency import run_sync
 from spicegym.model import Sampling
-from spicegym.recipes import train
-from spicegym.recipes.config import PRESETS, configure
-from support import REAL_MODEL, real_server, same_tensors, weights_of
+from spicegym.recipes import PRESETS, train
+from support import REAL_MODEL, configured, real_server, same_tensors, weights_of
 
 LETTERS = f"{support.__file__}:Letters"
 SMALL = {"tasks_per_step": 1, "group_size": 4, "max_new_tokens": 4, "eval_episodes": 0, "precision": "fp32"}
@@ -105,7 +104,7 @@ def test_a_server_that_is_down_at_the_start_leaves_the_folder_free(serve, run):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_is_valid(preset):
-    assert configure(preset, None, None, {}, {}, None).settings.steps > 100
+    assert configured(preset, None, None, {}, {}, None).settings.steps > 100
 
 
 WAYS = {

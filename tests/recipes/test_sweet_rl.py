@@ -9,7 +9,7 @@ from spicegym.agents import Critic
 from spicegym.agents.learners import learner
 from spicegym.llm.local.model import LocalModel
 from spicegym.recipes import train
-from spicegym.recipes.training import Training
+from spicegym.training.loop import Training
 from support import REAL_MODEL, make_tokenizer, real_server, same_tensors, weights_of
 
 SECRET = f"{support.__file__}:Secret"

@@ -11,7 +11,8 @@ import support
 from spicegym import InputError
 from spicegym.agents import GRPO
 from spicegym.benchmarks import write_report
-from spicegym.recipes import launch, train
+from spicegym.recipes import train
+from spicegym.training import launch
 
 SMALL = {"tasks_per_step": 1, "group_size": 2, "max_new_tokens": 3, "eval_episodes": 2, "checkpoint_every": 2}
 

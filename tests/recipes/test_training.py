@@ -11,10 +11,10 @@ import pytest
 import support
 from spicegym import InfrastructureError, InputError
 from spicegym.agents import GRPO
-from spicegym.recipes import checkpoint, train
-from spicegym.recipes.config import configure
+from spicegym.recipes import train
 from spicegym.runs.folder import RunFolder
-from support import same_tensors, weights_of
+from spicegym.training import checkpoint
+from support import configured, same_tensors, weights_of
 
 LETTERS = f"{support.__file__}:Letters"
 # Six tasks at two a step: an epoch ends with step 3.
@@ -103,7 +103,8 @@ def test_a_run_killed_while_it_writes_a_checkpoint_resumes_to_the_same_weights(r
     settings = {**SMALL, "steps": 7, "checkpoint_every": 2}
     code = f"""
 import os, torch
-from spicegym.recipes import checkpoint, train
+from spicegym.recipes import train
+from spicegym.training import checkpoint
 torch.set_num_threads(1)
 save_file, calls = checkpoint.save_file, iter(range(9))
 def dies(tensors, path, metadata):
@@ -140,15 +141,15 @@ def test_a_run_is_never_overwritten_or_changed_midway(run):
 
 def stored(tmp_path, recipe, **settings):
     folder = RunFolder(tmp_path)
-    folder.write_config(configure(recipe, None, None, {}, settings, None).as_table())
+    folder.write_config(configured(recipe, None, None, {}, settings, None).as_table())
     return folder
 
 
 def test_none_is_a_choice_that_a_resumed_run_keeps(tmp_path):
     folder = stored(tmp_path, "sweet-rl", advantage_floor=None, system_prompt="Be brief.")
-    assert configure("sweet-rl", None, None, {}, {}, folder).settings.advantage_floor is None
+    assert configured("sweet-rl", None, None, {}, {}, folder).settings.advantage_floor is None
     with pytest.raises(InputError, match=r"system_prompt = 'Be brief\.', so it cannot resume with None"):
-        configure("sweet-rl", None, None, {}, {"system_prompt": None}, folder)
+        configured("sweet-rl", None, None, {}, {"system_prompt": None}, folder)
 
 
 @pytest.mark.parametrize("is_new", [True, False])
@@ -158,7 +159,7 @@ def test_a_failed_start_removes_only_what_it_surely_wrote(tmp_path, is_new):
         folder.check_is_free()
     folder.write_config({})
     (tmp_path / "judge").mkdir()
-    folder.abandon_if_unstarted()
+    folder.abandon()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["config.toml", "judge"] * (not is_new)
 
 
@@ -193,11 +194,11 @@ def test_bad_input_is_named_and_leaves_no_folder(run, tmp_path, settings, messag
 def test_a_config_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
     path = tmp_path / "MINE.TOML"
     path.write_bytes('recipe = "sft"\r\n[settings]\r\nsystem_prompt = "Café"\r\n'.encode(encoding))
-    assert configure(path, None, None, {}, {}, None).settings.system_prompt == "Café"
+    assert configured(path, None, None, {}, {}, None).settings.system_prompt == "Café"
 
 
 def test_the_papers_preset_has_the_papers_settings():
-    config = configure("spice-paper", None, None, {}, {}, None)
+    config = configured("spice-paper", None, None, {}, {}, None)
     wanted = {"steps": 640, "tasks_per_step": 128, "group_size": 8, "learning_rate": 1e-6, "temperature": 1}
     assert wanted.items() <= config.settings.model_dump().items() and config.env_args["open_book"] is False
 
@@ -249,7 +250,7 @@ def test_a_task_that_is_too_long_is_skipped_and_changed_tasks_do_not_resume(run,
 def test_none_survives_the_config_and_a_resumed_run_keeps_its_own_settings(run, tmp_path, caplog):
     (tmp_path / "long.toml").write_text('recipe = "grpo"\n[settings]\nsteps = 5\n')
     first = run(recipe=tmp_path / "long.toml", steps=1, env_args={"render_mode": None})
-    config = configure(tmp_path / "long.toml", None, None, {}, {}, RunFolder(first.path))
+    config = configured(tmp_path / "long.toml", None, None, {}, {}, RunFolder(first.path))
     assert (config.settings.steps, config.env_args) == (1, {"render_mode": None})
     assert "keeps its own steps" in caplog.text
 
@@ -261,6 +262,6 @@ def test_an_environment_that_ignores_its_split_is_not_called_held_out_in_silence
 
 def test_defaults_for_the_small_model_do_not_reach_other_models_or_tasks():
     def rate(model=None, **env_args):
-        return configure("grpo", "Principia-Math-v0", model, env_args, {}, None).settings.learning_rate
+        return configured("grpo", "Principia-Math-v0", model, env_args, {}, None).settings.learning_rate
 
     assert (rate(), rate("Qwen/Qwen3-8B"), rate(tasks="mine.jsonl")) == (4e-5, 1e-5, 1e-5)

@@ -5,26 +5,28 @@ On `Aggregate-v0` it takes that environment's pools. On any other, the solver pl
 
 from pydantic import Field
 
-from spicegym.recipes import grpo, stages
-from spicegym.recipes.settings import SHORT_MATHS, for_small_model
-from spicegym.recipes.training import Training
+from spicegym.recipes import grpo
+from spicegym.training import offline, stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.stages import train_grpo
 
-DEFAULT_ENV = SHORT_MATHS
 AGGREGATE = "Aggregate-v0"
-WRITES = stages.RECORDINGS
 
 
 class Settings(grpo.Settings):
     solver: str | None = None
-    """By default, the model as it starts."""
+    """The model whose attempts are aggregated. By default, the policy as it starts."""
     collected_tasks: int = Field(256, ge=1)
+    """Tasks that the solver attempts."""
     candidates: int = Field(8, ge=2)
+    """Attempts in a pool."""
     pools_per_task: int = Field(1, ge=1)
+    """Pools of attempts at each task."""
     easy_per_hard: float | None = Field(0.5, ge=0)
+    """Pools whose majority is right, for each whose majority is wrong. None keeps all."""
     masked: bool = False
-
-
-TUNED = for_small_model(Settings, steps=16, collected_tasks=64, candidates=4, learning_rate=2e-5)
+    """Hide the pool from the aggregator, as a control."""
 
 
 def run(training: Training, settings: Settings) -> None:
@@ -35,11 +37,11 @@ def run(training: Training, settings: Settings) -> None:
         if settings.warmup_steps:
             settings.refuse_unused(["warmup_steps"], f"on {AGGREGATE}, no solver plays first.")
     else:
-        stages.warm_up(training, settings)
+        stages.warm_up_on_expert(training, settings)
         attempts = settings.candidates * settings.pools_per_task
-        held_out_tasks = -(-settings.eval_episodes // settings.pools_per_task)
-        groups, held_out = stages.record(
-            training, settings.collected_tasks, held_out_tasks, attempts, settings.solver
+        test_tasks = -(-settings.eval_episodes // settings.pools_per_task)
+        groups, held_out = offline.record(
+            training, settings.collected_tasks, test_tasks, attempts, settings.solver
         )
         pools = {"candidates": settings.candidates, "masked": settings.masked}
         train_env = stages.built_on(
@@ -48,5 +50,14 @@ def run(training: Training, settings: Settings) -> None:
         test_env = test_env and stages.built_on(AGGREGATE, test_env, held_out, easy_per_hard=None, **pools)
     with stages.playing(training, train_env, test_env):
         training.evaluate("before")
-        grpo.train(training, settings, "aggregate")
+        train_grpo(training, settings, "aggregate")
         training.evaluate("after")
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env=MATHS,
+    writes=offline.RECORDINGS,
+    defaults=for_small_model(steps=16, collected_tasks=64, candidates=4, learning_rate=2e-5),
+)

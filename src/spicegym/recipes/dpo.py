@@ -1,45 +1,37 @@
 """DPO from offline to online (arXiv:2506.21495): `sync_every` updates pass between samplings."""
 
-from collections.abc import Sequence
-from statistics import fmean
 from typing import Literal
 
 from pydantic import Field
 
 from spicegym.agents import DPO
 from spicegym.agents.learners.pairs import best_and_worst, margin_pairs
-from spicegym.episode import Episode, Group
-from spicegym.recipes import offline, stages
-from spicegym.recipes.settings import SHORT_MATHS, WarmUpSettings, for_small_model
-from spicegym.recipes.training import Training
-
-DEFAULT_ENV = SHORT_MATHS
-WRITES = (offline.SAMPLED,)
+from spicegym.training import offline, stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.settings import ExpertWarmUpSettings
 
 
-class Settings(WarmUpSettings):
+class Settings(ExpertWarmUpSettings):
     group_size: int = Field(8, ge=2)
     temperature: float = Field(1.0, gt=0)
     learning_rate: float = Field(1e-6, gt=0)
     sync_every: int = Field(1, ge=0)
-    """1 is online. 0 is offline: the starting model plays every step."""
+    """Updates between samplings. 1 is online, and 0 offline: the starting model plays every step."""
     sync_reference: bool = False
+    """The reference is whichever weights drew the replies, in place of the starting model."""
     pairs: Literal["best-worst", "all"] = "best-worst"
+    """One pair a group, or every two episodes whose rewards differ."""
     beta: float = Field(0.1, gt=0)
+    """DPO's."""
     nll_weight: float = Field(0.0, ge=0)
-
-
-TUNED = for_small_model(Settings, steps=20, tasks_per_step=8, group_size=6, learning_rate=1e-5)
+    """Of the chosen reply's likelihood, in DPO's loss."""
 
 
 def run(training: Training, settings: Settings) -> None:
-    start = stages.warm_up(training, settings)
+    start = stages.warm_up_on_expert(training, settings)
     training.evaluate("before")
-    runner = training.runner("grpo")
-
-    def play(step: int) -> list[Group]:
-        return training.collect(runner, step, settings.tasks_per_step, settings.group_size)
-
+    play = training.batches(training.runner())
     learner = DPO(
         training.model,
         reference=None if settings.sync_reference else start,
@@ -48,15 +40,14 @@ def run(training: Training, settings: Settings) -> None:
         **settings.for_learner(beta=settings.beta, nll_weight=settings.nll_weight),
     )
     collect = offline.played_in_blocks(training, play, settings.sync_every, settings.steps)
-    training.stage("dpo", settings.steps, learner, collect, describe=_signs_of_collapse)
+    training.stage("dpo", settings.steps, learner, collect)
     training.evaluate("after")
 
 
-def _signs_of_collapse(episodes: Sequence[Episode]) -> dict[str, float]:
-    replies = [turn.tokens for episode in episodes for turn in episode.turns if turn.tokens]
-    if not replies:
-        return {}
-    return {
-        "reply_tokens": fmean(len(tokens.reply) for tokens in replies),
-        "entropy": -fmean(logprob for tokens in replies for logprob in tokens.logprobs),
-    }
+recipe = Recipe(
+    run,
+    Settings,
+    env=MATHS,
+    writes=(offline.SAMPLED,),
+    defaults=for_small_model(steps=20, tasks_per_step=8, group_size=6, learning_rate=1e-5),
+)

@@ -4,25 +4,29 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median, stdev
 from typing import Any
 
 from pydantic import Field
 
-from spicegym.agents import SFT
-from spicegym.episode import Episode, Group, refuse_held_out
-from spicegym.errors import InputError
+from spicegym.agents.learners.learner import Metrics
+from spicegym.agents.rollout.pool import Assignment
+from spicegym.episode import Episode, Group, by_group, refuse_held_out
+from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.local.loading import open_tokenizer
 from spicegym.llm.specs import is_server
-from spicegym.recipes import grpo, recorded, sft
-from spicegym.recipes.config import Config
-from spicegym.recipes.dreamgym_play import Dreaming
-from spicegym.recipes.recorded import FROM_SCRATCH, RecordedSettings
-from spicegym.recipes.settings import DEFAULT_MODEL, RLSettings
-from spicegym.recipes.training import Training
-from spicegym.runs.folder import INITIAL_MODEL, RunFolder
-from spicegym.world_models import ExperienceModel, ReplayBuffer
+from spicegym.runs.folder import EPISODES, RunFolder
+from spicegym.seeds import derive_seed
+from spicegym.training import recorded, stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe, Setup
+from spicegym.training.recorded import FROM_SCRATCH, RecordedSettings
+from spicegym.training.settings import Config, RLSettings, WarmUpSettings
+from spicegym.training.stages import grpo_learner, sft_learner
+from spicegym.world_models import ExperienceModel, ReplayBuffer, replay, storage
+from spicegym.world_models.curriculum import Curriculum
+from spicegym.world_models.env import DreamGymEnv
 from spicegym.world_models.experience import RetrievalExperience
 from spicegym.world_models.language import LanguageExperience
 from spicegym.world_models.real import record
@@ -31,64 +35,80 @@ from spicegym.world_models.storage import RECORDED
 from spicegym.world_models.transitions import Trajectory, episode_of
 from spicegym.world_models.wording import phrases
 
-DEFAULT_ENV = "Shop-v0"
-EXPERIENCE_MODEL = "experience_model"
-WRITES = (RECORDED, recorded.UNTRAINED, EXPERIENCE_MODEL)
+SHOP, EXPERIENCE_MODEL = "Shop-v0", "experience_model"
+_TOLERATED_GAP = 0.1
+_GAPS_KEPT = 48
 
 _log = logging.getLogger("spicegym")
 
 
-class Settings(RLSettings, RecordedSettings):
+class Settings(RLSettings, RecordedSettings, WarmUpSettings):
     experience: str | None = None
+    """A run's folder, an episodes.jsonl or a saved buffer, in place of recording."""
     recorded_episodes: int = Field(500, ge=1)
+    """How many real episodes to record."""
     noise: float = Field(0.5, ge=0, le=1)
+    """The share of those that are mostly random."""
     teacher: str | None = None
+    """A model that explains each recorded step."""
     warmup_steps: int = Field(30, ge=0)
     warmup_batch_size: int = Field(4, ge=1)
-    warmup_learning_rate: float = Field(1e-4, gt=0)
+    """Recorded episodes in a step of the warm-up."""
     experience_model: str | None = None
+    """A model spec, from-scratch or retrieval. By default, a copy of the starting model."""
     fit_steps: int = Field(100, ge=0)
+    """Steps that train the experience model. With 0 it is only prompted."""
     fit_learning_rate: float = Field(1e-4, gt=0)
+    """Of those steps."""
     scratch_rate: float = Field(3e-3, gt=0)
+    """In place of that, for an experience model from scratch."""
     examples: int = Field(1, ge=0)
+    """Similar recorded steps that the experience model is shown."""
     dreamed_examples: bool = False
+    """Whether dreamed steps may be among those."""
     prediction_tokens: int = Field(512, ge=1)
+    """The limit on the experience model's replies."""
     variation_share: float = Field(0.0625, ge=0, le=1)
+    """The curriculum's share of the tasks."""
     task_writer: str | None = None
+    """A model that writes those tasks. By default a rule does."""
     check_every: int = Field(10, ge=0)
+    """Steps between checks of the dream in the real environment. 0 for none."""
     real_training_steps: int = Field(0, ge=0)
+    """Steps of GRPO in the real environment, after the dream."""
     eval_every: int = Field(0, ge=0)
+    """Steps between tests in the real stage or, with keep=best, between validations."""
     eval_episodes: int = Field(200, ge=0)
 
-
-class _OnALaptop(Settings):
-    """The experience model answers every step of every episode, so a pretrained one would be too slow."""
-
-    steps: int = Field(24, ge=0)
-    # With fewer tasks or a higher rate, the policy stops trying some of a page's choices, and stalls.
-    tasks_per_step: int = Field(8, ge=1)
-    group_size: int = Field(4, ge=2)
-    learning_rate: float = Field(1e-5, gt=0)
-    normalise_advantages: bool = True
-    warmup_steps: int = Field(12, ge=0)
-    experience_model: str | None = FROM_SCRATCH
-    fit_steps: int = Field(1000, ge=0)
-    check_every: int = Field(4, ge=0)
-    checkpoint_every: int = Field(50, ge=1)
+    @property
+    def validates_every(self) -> int:
+        """Validation costs real steps, which this method is there to save."""
+        return super().validates_every if self.keep == "best" else 0
 
 
-class _InTheShop(_OnALaptop):
-    max_new_tokens: int = Field(24, ge=1)
+def defaults(setup: Setup) -> dict[str, Any]:
+    """On a CPU, a pretrained experience model would be too slow: it answers every step of every episode."""
+    if setup.model == FROM_SCRATCH or not setup.has_small_model:
+        return {}
+    return {
+        "steps": 24,
+        # With fewer tasks or a higher rate, the policy stops trying some of a page's choices, and stalls.
+        "tasks_per_step": 8,
+        "group_size": 4,
+        "normalise_advantages": True,
+        "warmup_steps": 12,
+        "experience_model": FROM_SCRATCH,
+        "fit_steps": 1000,
+        "check_every": 4,
+        "checkpoint_every": 50,
+        **({"max_new_tokens": 24} if setup.plays_bundled(SHOP) else {}),
+    }
 
 
-TUNED = {DEFAULT_MODEL: _OnALaptop, (DEFAULT_MODEL, DEFAULT_ENV): _InTheShop}
-
-
-def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:
+def prepare(folder: RunFolder, config: Config[Settings], env: EnvFactory) -> str:
     """Record the real environment, once a run. Returns the policy's starting model."""
     settings = config.settings
-    assert isinstance(settings, Settings)
-    if not (resuming and recorded.is_ready(folder)):
+    if not recorded.is_ready(folder):
         for spec in (settings.experience_model, settings.task_writer):
             if spec not in (None, FROM_SCRATCH, "retrieval") and not is_server(spec):
                 open_tokenizer(str(spec))  # A wrong name would otherwise show only after the warm-up.
@@ -101,7 +121,7 @@ def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) 
         if settings.teacher:
             add_reasoning(buffer, settings.teacher)
         builds = FROM_SCRATCH in (config.model, settings.experience_model)
-        recorded.keep(folder, config, buffer, phrases(step.result for step in buffer), builds_model=builds)
+        recorded.keep(folder, settings, buffer, phrases(step.result for step in buffer), builds_model=builds)
     return recorded.starting_model(folder, config)
 
 
@@ -109,14 +129,13 @@ def run(training: Training, settings: Settings) -> None:
     buffer = ReplayBuffer.load(training.folder.path / RECORDED)
     if training.has_begun("real") and settings.steps > training.position.steps.get("dream", 0):
         raise InputError("This run has gone on in the real environment, so it cannot dream more steps.")
-    warm_up(training, settings, buffer)
+    imitate_recording(training, settings, buffer)
     if not training.has_begun("fit", "dream", "real"):
-        training.save_model(INITIAL_MODEL)
         training.evaluate("before")
     if settings.steps:
         dreaming = Dreaming(training, settings, fit(training, settings, buffer))
         with dreaming.runner:
-            learner = grpo.make_learner(training, settings)
+            learner = grpo_learner(training, settings)
             training.stage("dream", settings.steps, learner, dreaming.collect, describe=dreaming.describe)
         if settings.real_training_steps and not training.has_begun("real"):
             training.evaluate("dream")
@@ -125,7 +144,7 @@ def run(training: Training, settings: Settings) -> None:
     training.evaluate("after")
 
 
-def warm_up(training: Training, settings: Settings, buffer: ReplayBuffer) -> None:
+def imitate_recording(training: Training, settings: Settings, buffer: ReplayBuffer) -> None:
     """Imitating the recorded successes shows the policy the form of an action, and costs no new real step."""
     tools = recorded.tools_of(training)
     successes = [steps for steps in buffer.trajectories() if steps[-1].result.success]
@@ -134,10 +153,8 @@ def warm_up(training: Training, settings: Settings, buffer: ReplayBuffer) -> Non
     solved = [episode_of(steps, *tools) for steps in successes if len(steps) <= usual]
     if settings.warmup_steps and not solved:
         _log.warning("No recorded episode succeeded, so there is no warm-up. Lower noise to have one.")
-    steps = settings.warmup_steps if solved else 0
-    learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
-    size, seen = settings.warmup_batch_size, buffer.real_steps
-    recorded.imitate(training, "warm-up", steps, size, learner, solved, real_steps=seen)
+    collect = recorded.draws(training, stages.WARM_UP, solved, settings.warmup_batch_size) if solved else None
+    stages.warm_up(training, settings, collect, **recorded.imitation(buffer.real_steps))
 
 
 def fit(training: Training, settings: Settings, buffer: ReplayBuffer) -> ExperienceModel:
@@ -160,39 +177,29 @@ def fit(training: Training, settings: Settings, buffer: ReplayBuffer) -> Experie
         outcomes = [(step.result.reward, step.result.done) for step in buffer]
         counts = Counter(outcomes)
         weights = [counts[outcome] ** -0.5 for outcome in outcomes]
-        limits = settings.model_dump(include={"max_grad_norm", "micro_batch_tokens"})
-        learner = SFT(
-            model, learning_rate=settings.scratch_rate if is_new else settings.fit_learning_rate, **limits
+        learner = sft_learner(
+            training, settings.scratch_rate if is_new else settings.fit_learning_rate, model
         )
-        lessons, seen = experience.training_episodes(), buffer.real_steps
-        recorded.imitate(
-            training,
-            "fit",
-            settings.fit_steps,
-            settings.batch_size,
-            learner,
-            lessons,
-            real_steps=seen,
-            weights=weights,
+        collect = recorded.draws(
+            training, "fit", experience.training_episodes(), settings.batch_size, weights
         )
+        training.stage("fit", settings.fit_steps, learner, collect, **recorded.imitation(buffer.real_steps))
         folder = training.save_model(EXPERIENCE_MODEL, model)
         model.world.on_leader(lambda: experience.save_settings(folder))
     return experience
 
 
 def go_on_for_real(training: Training, settings: Settings, recorded_steps: int) -> None:
-    runner, memory = training.runner("real"), training.position.memory
-
-    def collect(step: int) -> list[Group]:
-        if step and settings.eval_every and step % settings.eval_every == 0:
-            training.evaluate(f"real {step}")
-        return training.collect(runner, step, settings.tasks_per_step, settings.group_size)
+    collect, memory = training.batches(training.runner("real")), training.memory
 
     def describe(episodes: Sequence[Episode]) -> dict[str, float]:
+        step = training.position.steps.get("real", 0)
+        if step and settings.eval_every and step % settings.eval_every == 0 and not settings.validates_every:
+            training.evaluate(f"real {step}")
         memory["real_steps"] = memory.get("real_steps", recorded_steps) + sum(len(e.turns) for e in episodes)
         return {"real_steps": memory["real_steps"]}
 
-    learner = grpo.make_learner(training, settings)
+    learner = grpo_learner(training, settings)
     training.stage("real", settings.real_training_steps, learner, collect, describe=describe)
 
 
@@ -209,3 +216,110 @@ def _real_training_episodes(source: str, env: EnvFactory) -> list[Trajectory]:
     if len(kept) < len(real):
         _log.warning(f"{len(real) - len(kept)} episodes of {source} are on test tasks, and were left out.")
     return kept
+
+
+class Dreaming:
+    """The dream's episodes, of real tasks and the curriculum's, with spot checks in the real environment.
+
+    What it must remember is in the run's checkpoint, so a resumed run draws the same tasks.
+    """
+
+    def __init__(self, training: Training, settings: Settings, experience: ExperienceModel) -> None:
+        self._settings, self._env, self._buffer = settings, training.train_env, experience.buffer
+        self._position = training.position
+        env, share = self._env, settings.variation_share
+        if share and recorded.holds_out(env) and recorded.is_endless(env):
+            _log.warning(
+                f"{env.name} has endless tasks, so the curriculum adds none: one might be a test task."
+            )
+            share = 0
+        self._curriculum = Curriculum(
+            self._buffer,
+            held_out=recorded.prompts_on("test", env) if share else (),
+            writer=settings.task_writer,
+            share=share,
+            seed=settings.seed,
+        )
+        if state := self._position.memory.get("curriculum"):
+            self._curriculum.restore(state)
+        if settings.dreamed_examples and self._position.steps.get("dream"):
+            played, _ = storage.read(training.folder.path / EPISODES)
+            self._buffer.extend([steps for steps in played if steps[0].dreamed])
+        arguments = {"env": env.source, "env_args": env.arguments, "curriculum": self._curriculum}
+        self.runner = training.shared_runner(
+            EnvFactory(DreamGymEnv),
+            training.model,
+            arguments | {"model": experience},
+            seed=derive_seed(settings.seed, "dream"),
+            ray=None,  # The experience model and the buffer live in this process.
+        )
+
+    def collect(self, step: int) -> list[Group]:
+        settings, count = self._settings, self.runner.num_tasks
+        numbers = range(step * settings.tasks_per_step, (step + 1) * settings.tasks_per_step)
+        seeds = [self.runner.seed_for(number) for number in numbers]
+        tasks: list[int | None] = [*self._curriculum.draw(len(numbers), numbers.start)]
+        tasks += [seed % count if count else None for seed in seeds[len(tasks) :]]
+        episodes = self.runner.play(
+            [
+                Assignment(str(number), task, seed, member)
+                for number, task, seed in zip(numbers, tasks, seeds, strict=True)
+                for member in range(settings.group_size)
+            ]
+        )
+        groups = by_group(episodes)
+        self._curriculum.observe(groups)
+        self._position.memory["curriculum"] = self._curriculum.state()
+        if settings.dreamed_examples:
+            self._buffer.add(episodes)
+        return groups
+
+    def describe(self, episodes: Sequence[Episode]) -> Metrics:
+        metrics: Metrics = {"real_steps": self._position.memory.get("real_steps", self._buffer.real_steps)}
+        step, every = self._position.steps.get("dream", 0) + 1, self._settings.check_every
+        is_due = every and (step % every == 0 or step == self._settings.steps)
+        return metrics | (self._check(episodes) if is_due else {})
+
+    def _check(self, episodes: Sequence[Episode]) -> Metrics:
+        """Repeat one episode of each group in the real environment. Nothing is learned from that."""
+        dreamed = list({episode.group: episode for episode in episodes}.values())
+        try:
+            real = replay(self._env.source, dreamed, env_args=self._env.arguments)
+        except InfrastructureError as error:
+            _log.warning(f"A check in the real environment was skipped. {error}")
+            return {}
+        pairs = [(dream, truth) for dream, truth in zip(dreamed, real, strict=True) if truth]
+        if not pairs:
+            return {}
+        gaps = [*self._position.memory.get("gaps", []), *(d.reward - truth.reward for d, truth in pairs)]
+        self._position.memory["gaps"] = gaps = gaps[-_GAPS_KEPT:]
+        metrics = {
+            "dreamed_reward": fmean(dream.reward for dream, _ in pairs),
+            "real_reward": fmean(truth.reward for _, truth in pairs),
+            "checked_steps": sum(len(truth.turns) for _, truth in pairs),
+        }
+        _log.info(
+            "the same actions earn {dreamed_reward:.2f} dreamed and {real_reward:.2f} real".format(**metrics)
+        )
+        if have_parted(gaps):
+            raise InfrastructureError(
+                f"The dream pays {fmean(gaps):.2f} more than the real environment for the same actions: the "
+                "policy is exploiting the experience model. Start again with more recorded_episodes or "
+                "fit_steps, or a stronger experience_model."
+            )
+        return metrics
+
+
+def have_parted(gaps: Sequence[float]) -> bool:
+    """Whether dreamed rewards exceed real ones by more than a little, and by more than chance."""
+    return len(gaps) > 1 and fmean(gaps) > max(_TOLERATED_GAP, 2 * stdev(gaps) / len(gaps) ** 0.5)
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env=SHOP,
+    writes=(RECORDED, recorded.UNTRAINED, EXPERIENCE_MODEL),
+    defaults=defaults,
+    prepare=prepare,
+)

@@ -8,46 +8,43 @@ from pydantic import Field
 
 from spicegym.episode import Episode
 from spicegym.factory import EnvFactory
-from spicegym.recipes import recorded, sft
-from spicegym.recipes.config import Config
-from spicegym.recipes.recorded import FROM_SCRATCH, RecordedSettings
-from spicegym.recipes.training import Training
 from spicegym.runs.folder import RunFolder
+from spicegym.training import recorded
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe
+from spicegym.training.recorded import FROM_SCRATCH, RecordedSettings
+from spicegym.training.settings import Config
+from spicegym.training.stages import sft_learner
 from spicegym.world_models import ReplayBuffer, branching
 from spicegym.world_models.real import record
 from spicegym.world_models.storage import RECORDED
 from spicegym.world_models.transitions import Trajectory, Transition, episode_of
 
-DEFAULT_ENV, DEFAULT_MODEL = "Shop-v0", FROM_SCRATCH
 BRANCHES = "branches.jsonl.gz"
-WRITES = (RECORDED, recorded.UNTRAINED, BRANCHES)
 
 
 class Settings(RecordedSettings):
     method: Literal["world-model", "reflection", "both", "imitation"] = "world-model"
+    """How other actions' results are used. imitation is the control, which uses none."""
     demonstrations: int = Field(200, ge=1)
+    """The expert's episodes to record."""
     alternatives: int = Field(3, ge=1)
+    """Other actions to try at each of their states."""
     world_model_share: float = Field(0.5, gt=0, lt=1)
+    """The share of the steps that learn to predict results."""
     reflector: str | None = None
+    """A model that explains why the expert's action was better. By default a rule does."""
     max_new_tokens: int = Field(192, ge=1)
     eval_episodes: int = Field(200, ge=0)
 
 
-class _FromScratch(Settings):
-    precision: Literal["auto", "bf16", "fp32"] = "fp32"
-    steps: int = Field(400, ge=0)
-    learning_rate: float = Field(3e-3, gt=0)
-    checkpoint_every: int = Field(50, ge=1)
+_FROM_SCRATCH = {"precision": "fp32", "steps": 400, "learning_rate": 3e-3, "checkpoint_every": 50}
 
 
-TUNED = {FROM_SCRATCH: _FromScratch}
-
-
-def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:
+def prepare(folder: RunFolder, config: Config[Settings], env: EnvFactory) -> str:
     """Record the expert and branch from its states, once a run. Returns the starting model."""
     settings = config.settings
-    assert isinstance(settings, Settings)
-    if not (resuming and recorded.is_ready(folder)):
+    if not recorded.is_ready(folder):
         seed, arguments = settings.seed, env.arguments
         episodes = record(env.source, settings.demonstrations, env_args=arguments, noise=0, seed=seed)
         shown, tried = ReplayBuffer(episodes), ReplayBuffer()
@@ -58,7 +55,7 @@ def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) 
         if settings.method in ("reflection", "both"):
             branching.add_reflections(shown, _last_steps(tried), settings.reflector)
         tried.save(folder.path / BRANCHES)
-        recorded.keep(folder, config, shown, branching.PHRASES, builds_model=config.model == FROM_SCRATCH)
+        recorded.keep(folder, settings, shown, branching.PHRASES, builds_model=config.model == FROM_SCRATCH)
     return recorded.starting_model(folder, config)
 
 
@@ -69,19 +66,20 @@ def run(training: Training, settings: Settings) -> None:
     if training.model.source != str((training.folder.path / recorded.UNTRAINED).resolve()):
         training.evaluate("before")  # Random weights have nothing to show.
 
-    def learn(stage: str, steps: int, lessons: list[Episode]) -> None:
-        learner = sft.make_learner(training, settings, settings.learning_rate)
-        recorded.imitate(
-            training, stage, steps, settings.batch_size, learner, lessons, real_steps=len(shown) + len(tried)
+    def learn(stage: str, steps: int, examples: list[Episode]) -> None:
+        collect = recorded.draws(training, stage, examples, settings.batch_size)
+        options = recorded.imitation(real_steps=len(shown) + len(tried))
+        training.stage(
+            stage, steps, sft_learner(training), collect, preparatory=stage != "imitation", **options
         )
 
     if settings.method in ("world-model", "both") and not training.has_begun("imitation"):
-        lessons = [branching.foresight_lesson(step) for step in [*shown, *tried]]
-        learn("world-model", math.floor(settings.world_model_share * settings.steps), lessons)
+        examples = [branching.foresight_lesson(step) for step in [*shown, *tried]]
+        learn("world-model", math.floor(settings.world_model_share * settings.steps), examples)
     tools, demonstrations = recorded.tools_of(training), shown.trajectories()
     reflected = [_thinking(steps) for steps in demonstrations if any(step.reasoning for step in steps)]
-    lessons = [episode_of(steps, *tools) for steps in demonstrations + reflected]
-    learn("imitation", settings.steps - training.position.steps.get("world-model", 0), lessons)
+    examples = [episode_of(steps, *tools) for steps in demonstrations + reflected]
+    learn("imitation", settings.steps - training.position.steps.get("world-model", 0), examples)
     training.evaluate("after")
 
 
@@ -97,3 +95,14 @@ def _thinking(steps: Trajectory) -> Trajectory:
         else t
         for t in steps
     ]
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env="Shop-v0",
+    model=FROM_SCRATCH,
+    writes=(RECORDED, recorded.UNTRAINED, BRANCHES),
+    defaults=lambda setup: _FROM_SCRATCH if setup.model == FROM_SCRATCH else {},
+    prepare=prepare,
+)

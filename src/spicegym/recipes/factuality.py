@@ -10,12 +10,11 @@ from typing import Literal
 from pydantic import Field
 
 from spicegym.episode import Episode
-from spicegym.recipes import grpo
-from spicegym.recipes.settings import RLSettings
-from spicegym.recipes.training import Training
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe
+from spicegym.training.settings import RLSettings
+from spicegym.training.stages import grpo_learner
 
-ENV = DEFAULT_ENV = "Factuality-v0"
-OWN_ARGUMENTS = ("embedding", "entailment", "reward")
 _LOGGED = ("claims", "supported", "counted", "off_topic", "repeated", "wins")
 
 
@@ -26,9 +25,11 @@ class Settings(RLSettings):
     learning_rate: float = Field(4e-5, gt=0)
     eval_episodes: int = Field(24, ge=0)
     embedding: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The model that finds a claim's evidence."""
     entailment: str = ""
-    """An empty name leaves that part to the environment's judge, or to its default."""
+    """The model that checks a claim. Empty leaves that to the environment's judge or default."""
     reward: Literal["full", "precision"] = "full"
+    """precision is the control: the share of supported claims alone."""
 
 
 def run(training: Training, settings: Settings) -> None:
@@ -38,8 +39,8 @@ def run(training: Training, settings: Settings) -> None:
     training.stage(
         "factuality",
         settings.steps,
-        grpo.make_learner(training, settings),
-        lambda step: training.collect(runner, step, settings.tasks_per_step, settings.group_size),
+        grpo_learner(training, settings),
+        training.batches(runner),
         describe=_mean_counts,
     )
     training.evaluate("after", **models)
@@ -47,3 +48,8 @@ def run(training: Training, settings: Settings) -> None:
 
 def _mean_counts(episodes: Sequence[Episode]) -> dict[str, float]:
     return {name: fmean(episode.info[name] for episode in episodes) for name in _LOGGED}
+
+
+recipe = Recipe(
+    run, Settings, env="Factuality-v0", only_env=True, sets_arguments=("embedding", "entailment", "reward")
+)

@@ -9,20 +9,26 @@ from spicegym.episode import Episode, by_group
 from spicegym.errors import InputError
 from spicegym.llm.scorers import load_scorer
 from spicegym.llm.settings import ModelSettings
-from spicegym.recipes import grpo, stages
-from spicegym.recipes.settings import SHORT_MATHS, for_small_model
-from spicegym.recipes.training import Training
-
-DEFAULT_ENV = SHORT_MATHS
+from spicegym.recipes import grpo
+from spicegym.training import stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.stages import train_grpo
 
 
 class Settings(grpo.Settings):
     reward_model: str = ""
+    """Required: a sequence classifier that scores replies, or file.py:function."""
     alpha: float = 0.1
+    """Wrong replies get rewards within this of 0."""
     beta: float = 0.1
+    """Right replies get rewards within this of 1."""
     min_weight: float = 0.5
+    """Of a group whose scores hardly differ."""
     max_weight: float = 2.0
+    """Of a group whose scores differ widely."""
     steepness: float = Field(5.0, ge=0)
+    """Of the sigmoid between those weights."""
 
     @model_validator(mode="after")
     def _keep_the_bands(self) -> "Settings":
@@ -36,11 +42,8 @@ class Settings(grpo.Settings):
         return self
 
 
-TUNED = for_small_model(Settings, steps=20, tasks_per_step=8, learning_rate=4e-5)
-
-
 def run(training: Training, settings: Settings) -> None:
-    memory = training.position.memory
+    memory = training.memory
     hero = Hero(
         load_scorer(settings.reward_model, **settings.part(ModelSettings)),
         alpha=settings.alpha,
@@ -56,7 +59,12 @@ def run(training: Training, settings: Settings) -> None:
         memory["usual_spread"] = hero.usual_spread
         return {"usual_spread": hero.usual_spread or 0.0}
 
-    stages.warm_up(training, settings)
+    stages.warm_up_on_expert(training, settings)
     training.evaluate("before")
-    grpo.train(training, settings, "hero", transform=hero, describe=score)
+    train_grpo(training, settings, "hero", transform=hero, describe=score)
     training.evaluate("after")
+
+
+recipe = Recipe(
+    run, Settings, env=MATHS, defaults=for_small_model(steps=20, tasks_per_step=8, learning_rate=4e-5)
+)

@@ -17,28 +17,34 @@ from spicegym.envs.composed.judgments import compare_sides
 from spicegym.episode import Episode, Group, by_group, scored
 from spicegym.factory import EnvFactory
 from spicegym.llm.local.model import LocalModel
-from spicegym.recipes import grpo, stages
-from spicegym.recipes.settings import SHORT_MATHS, for_small_model
-from spicegym.recipes.training import Training
+from spicegym.recipes import grpo
+from spicegym.training import offline, stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.stages import grpo_learner, sft_learner, succeeded
 
-DEFAULT_ENV = SHORT_MATHS
 JUDGE = "Judge-v0"
 _WARM_UP = "judge warm-up"
-WRITES = stages.RECORDINGS
 _log = logging.getLogger("spicegym")
 
 
 class JudgeSettings(grpo.Settings):
     collected_tasks: int = Field(256, ge=1)
+    """Tasks that are played to make pairs."""
     attempts: int = Field(6, ge=2)
+    """Episodes on each of those."""
     reference: bool = False
+    """Show the judge the reference answer."""
     judge_warmup_steps: int = Field(0, ge=0)
+    """Steps in which the judge first imitates right verdicts."""
     consistency_weight: float = Field(0.5, ge=0, le=1)
+    """The share of the judge's reward that needs both orders of a pair right."""
 
 
 class Settings(JudgeSettings):
     group_size: int = Field(5, ge=2)
     mode: str = "verdict"
+    """What the judge writes: a mode of Judge-v0."""
 
     @field_validator("mode")
     @classmethod
@@ -47,23 +53,20 @@ class Settings(JudgeSettings):
         return mode
 
 
-TUNED = for_small_model(Settings, steps=20, collected_tasks=160, judge_warmup_steps=6, learning_rate=2e-5)
-
-
 def run(training: Training, settings: Settings) -> None:
     if training.train_env.name == JUDGE:
         own = ("mode", "reference", "collected_tasks", "attempts")
         settings.refuse_unused(own, f"{JUDGE} makes its own pairs. Pass its arguments with --arg.")
         if settings.warmup_steps:
             settings.refuse_unused(["warmup_steps"], f"on {JUDGE}, only judge_warmup_steps are taken.")
-        sides = (
+        splits = (
             training.train_env,
             training.test_env and training.test_env.given(max_pairs=settings.eval_episodes),
         )
     else:
-        stages.warm_up(training, settings)
-        sides = own_pairs(training, settings, settings.mode)
-    with stages.playing(training, *sides, whole=True):
+        stages.warm_up_on_expert(training, settings)
+        splits = own_pairs(training, settings, settings.mode)
+    with stages.playing(training, *splits, whole=True):
         warm_up_judge(training, settings, training.model)
         training.evaluate("before")
         train_judge(training, settings, training.model, settings.steps)
@@ -71,8 +74,8 @@ def run(training: Training, settings: Settings) -> None:
 
 
 def own_pairs(training: Training, settings: JudgeSettings, mode: str) -> tuple[EnvFactory, EnvFactory | None]:
-    """The two sides of `Judge-v0`, on what the model plays now."""
-    groups, held_out = stages.record(
+    """The two splits of `Judge-v0`, on what the model plays now."""
+    groups, held_out = offline.record(
         training, settings.collected_tasks, settings.eval_episodes, settings.attempts
     )
     options = {"mode": mode, "reference": settings.reference}
@@ -93,9 +96,13 @@ def own_pairs(training: Training, settings: JudgeSettings, mode: str) -> tuple[E
 def warm_up_judge(training: Training, settings: JudgeSettings, model: LocalModel) -> None:
     """On both sides of each pair, or a step's chance excess of one verdict drowns what tells them apart."""
     expert, pairs = training.runner(_WARM_UP, "expert"), max(1, settings.warmup_tasks // 2)
-    steps = settings.judge_warmup_steps
-    stages.imitate(
-        training, settings, _WARM_UP, steps, model, lambda step: _both_sides(expert, step, pairs, 1)
+    training.stage(
+        _WARM_UP,
+        settings.judge_warmup_steps,
+        sft_learner(training, settings.warmup_learning_rate, model),
+        lambda step: _both_sides(expert, step, pairs, 1),
+        select=succeeded,
+        preparatory=True,
     )
 
 
@@ -116,7 +123,7 @@ def train_judge(training: Training, settings: JudgeSettings, model: LocalModel, 
     def describe(episodes: Sequence[Episode]) -> dict[str, float]:
         return {"consistent": fmean([episode.info.get("consistent", 0.0) for episode in episodes] or [0])}
 
-    learner = grpo.make_learner(training, settings, model=model, transform=rewards)
+    learner = grpo_learner(training, settings, model=model, transform=rewards)
     sizes = settings.tasks_per_step, settings.group_size
     training.stage("judge", steps, learner, lambda step: _both_sides(runner, step, *sizes), describe=describe)
 
@@ -135,3 +142,12 @@ def _both_sides(runner: Runner, step: int, count: int, group_size: int) -> list[
     for one, other in zip(groups[::2], groups[1::2], strict=True):
         compare_sides(scored(one), scored(other))
     return groups
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env=MATHS,
+    writes=offline.RECORDINGS,
+    defaults=for_small_model(steps=20, collected_tasks=160, judge_warmup_steps=6, learning_rate=2e-5),
+)

@@ -10,18 +10,19 @@ from spicegym.agents.aggregation import Aggregated
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.episode import Episode, Group, by_group, scored
 from spicegym.errors import InputError
-from spicegym.recipes import grpo, stages
-from spicegym.recipes.settings import SHORT_MATHS, for_small_model
-from spicegym.recipes.training import Training
-
-DEFAULT_ENV = SHORT_MATHS
+from spicegym.recipes import grpo
+from spicegym.training import stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.stages import grpo_learner
 
 
 class Settings(grpo.Settings):
     pass_k: int = Field(4, ge=1)
     candidates: int = Field(4, ge=2)
+    """Proposals in a pool."""
     rounds: int = Field(2, ge=0)
-    """Of aggregation, in the last evaluation."""
+    """Rounds of aggregation, in the last evaluation."""
 
     @model_validator(mode="after")
     def _pools_come_from_a_group(self) -> "Settings":
@@ -30,11 +31,8 @@ class Settings(grpo.Settings):
         return self
 
 
-TUNED = for_small_model(Settings, steps=16, learning_rate=3e-5)
-
-
 def run(training: Training, settings: Settings) -> None:
-    stages.warm_up(training, settings)
+    stages.warm_up_on_expert(training, settings)
     training.evaluate("before")
     train(training, settings)
     if settings.rounds:
@@ -44,14 +42,13 @@ def run(training: Training, settings: Settings) -> None:
 
 
 def train(training: Training, settings: Settings) -> None:
-    proposing = training.runner("grpo")
+    propose = training.batches(training.runner())
     aggregate = stages.built_on("Aggregate-v0", training.train_env, candidates=settings.candidates)
     with stages.playing(training, aggregate):
         aggregating = training.runner("aggregate")
 
     def collect(step: int) -> list[Group]:
-        tasks = settings.tasks_per_step
-        proposals = training.collect(proposing, step, tasks, settings.group_size)[:tasks]
+        proposals = list(propose(step)[: settings.tasks_per_step])
         work = [
             Assignment(f"{pool[0].group}/pool", pool[0].task, pool[0].seed or 0, member, {"episodes": pool})
             for pool in filter(None, map(scored, proposals))
@@ -69,5 +66,8 @@ def train(training: Training, settings: Settings) -> None:
         reviews = [episode for episode in episodes if episode.role == "aggregator"]
         return {"aggregator_reward": fmean(review.reward for review in reviews)} if reviews else {}
 
-    learner = grpo.make_learner(training, settings, transform=advantages, advantage=list)
+    learner = grpo_learner(training, settings, transform=advantages, advantage=list)
     training.stage("paragator", settings.steps, learner, collect, describe=describe)
+
+
+recipe = Recipe(run, Settings, env=MATHS, defaults=for_small_model(steps=16, learning_rate=3e-5))

@@ -5,9 +5,8 @@ reads the persona ranks new replies. `personas=shuffled` is the control.
 """
 
 import re
-from collections.abc import Mapping
 from random import Random
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -16,17 +15,16 @@ from spicegym.concurrency import run_sync
 from spicegym.envs.chat.env import reward_model_for_a_log
 from spicegym.episode import Group, Turn
 from spicegym.errors import InputError
-from spicegym.recipes.funnel import FILES, CuratingSettings, Funnel
-from spicegym.recipes.training import Training
 from spicegym.rewards.thoughts import without_thinking
+from spicegym.training.funnel import FILES, CuratingSettings, Funnel
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe, Setup
 
-ENV = DEFAULT_ENV = "Chat-v0"
 _ANSWERS_THE_FEEDBACK = re.compile(
     r"(?i)\b(?:sorry|apolog\w+|you(?:['’]re| are) (?:\w+ )?(?:right|correct)|my (?:mistake|bad)"
     r"|revised|rewritten|rewrite|corrected version|pointing (?:\w+ )?out"
     r"|(?:previous|whole) (?:reply|response))\b"
 )
-WRITES = FILES
 
 
 class Settings(CuratingSettings):
@@ -38,15 +36,20 @@ class Settings(CuratingSettings):
     learning_rate: float = Field(2e-5, gt=0)
     eval_episodes: int = Field(80, ge=0)
     personas: Literal["own", "shuffled"] = "own"
+    """shuffled is the control: each pair gets a random record's persona."""
     min_rejected_score: float | None = None
+    """Drop a pair whose rejected reply scores less."""
     max_gap: float | None = Field(None, gt=0)
+    """Drop a pair whose scores differ by more."""
     min_rejected_length: int = Field(0, ge=0)
+    """Drop a pair whose rejected reply has fewer characters."""
     max_length_ratio: float = Field(3.0, ge=1)
+    """How many times as long as the rejected reply the chosen one may be."""
 
 
-def check_arguments(arguments: Mapping[str, Any]) -> None:
-    if "tasks" in arguments:
-        reward_model_for_a_log(arguments.get("reward_model"))
+def check(setup: Setup) -> None:
+    if "tasks" in setup.env_args:
+        reward_model_for_a_log(setup.env_args.get("reward_model"))
 
 
 def run(training: Training, settings: Settings) -> None:
@@ -66,13 +69,13 @@ def run(training: Training, settings: Settings) -> None:
         logged = Turn("", exchange.reply, info["logged_score"]) if info["is_feedback"] else None
         chosen, rejected = pair([episode.turns[0] for episode in group], logged, settings)
         messages = exchange.context(personas[group[0].task])  # Without the feedback.
-        lessons = [funnel.lesson(messages, turn) for turn in (chosen, rejected)]
-        if lessons[0].turns[0].tokens == lessons[1].turns[0].tokens:
+        examples = [funnel.example(messages, turn) for turn in (chosen, rejected)]
+        if examples[0].turns[0].tokens == examples[1].turns[0].tokens:
             raise Rejected("not_better", "The two replies are alike up to max_new_tokens.")
         record.update(
             prompt=messages, chosen=chosen.reply.with_thinking, rejected=rejected.reply.with_thinking
         )
-        return lessons
+        return examples
 
     funnel.learn("dpo", funnel.dpo, funnel.sift(groups, select))
 
@@ -98,3 +101,6 @@ def pair(replies: list[Turn], logged: Turn | None, settings: Settings) -> tuple[
     if len(rejected.action) < settings.min_rejected_length:
         raise Rejected("length", "The rejected reply is under min_rejected_length.")
     return chosen, rejected
+
+
+recipe = Recipe(run, Settings, env="Chat-v0", only_env=True, writes=FILES, check=check)

@@ -1,6 +1,7 @@
 """RLLM (arXiv:2603.18886): a judge learns from the policy's own replies, and the policy from that judge."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -10,15 +11,15 @@ from spicegym.benchmarks.evaluation import play_tasks, summarise
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Group, scored
 from spicegym.model import Model
-from spicegym.recipes import grpo, j1, stages
-from spicegym.recipes.settings import DEFAULT_MODEL, SHORT_MATHS, for_small_model
-from spicegym.recipes.training import Training
+from spicegym.recipes import j1
 from spicegym.rewards.judges.formulas import Matching
 from spicegym.rewards.judges.judge import Judge
+from spicegym.training import offline, stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.stages import grpo_learner, train_grpo
 
-DEFAULT_ENV = SHORT_MATHS
 JUDGE, ACCURACY = "judge", "judge.json"
-WRITES = (*stages.RECORDINGS, JUDGE, ACCURACY)
 _OF_THE_JUDGE = (
     "judge_model",
     "judge_steps",
@@ -32,10 +33,13 @@ _log = logging.getLogger("spicegym")
 
 class Settings(j1.JudgeSettings):
     scoring: Literal["right-wrong", "pointwise", Matching] = "right-wrong"
+    """Whether the judge marks each reply alone, or sees a group's replies together."""
     judge: str | dict[str, Any] | None = None
     """A judge to use as it is, in place of training one."""
     judge_model: str | None = None
+    """What the judge is trained from. By default, the policy as it starts."""
     judge_steps: int = Field(30, ge=0)
+    """Steps of GRPO for the judge."""
     consistency_weight: float = Field(0.0, ge=0, le=1)
 
     @property
@@ -43,25 +47,11 @@ class Settings(j1.JudgeSettings):
         return self.scoring if self.scoring in ("right-wrong", "pointwise") else "scores"
 
 
-TUNED = for_small_model(
-    Settings,
-    steps=8,
-    learning_rate=2e-5,
-    collected_tasks=192,
-    reference=True,
-    judge_warmup_steps=32,
-    judge_steps=4,
-)
-
-
 def run(training: Training, settings: Settings) -> None:
     if settings.judge:
-        # Another run's config.toml may hold the small model's defaults, which nobody chose.
-        tuned = TUNED[DEFAULT_MODEL].model_fields
-        chosen = (name for name in _OF_THE_JUDGE if getattr(settings, name) != tuned[name].default)
-        settings.refuse_unused(chosen, "judge is used as it is, and none is trained.")
+        settings.refuse_unused(_OF_THE_JUDGE, "judge is used as it is, and none is trained.")
     judge = training.open(settings.judge) if settings.judge else None
-    start = stages.warm_up(training, settings)
+    start = stages.warm_up_on_expert(training, settings)
     training.evaluate("before")
     if judge is None:
         if not training.has_begun("policy"):
@@ -83,7 +73,7 @@ def train_judge(training: Training, settings: Settings, start: str) -> None:
         if test_env:
             with training.shared_runner(test_env, model, {}, seed=0, temperature=0.0) as runner:
                 result = summarise(play_tasks(runner, None, "held-out, judge"))
-            training.model.world.on_leader(lambda: training.folder.write_json(ACCURACY, result.as_dict()))
+            training.world.on_leader(lambda: training.folder.write_json(ACCURACY, result.as_dict()))
             _log.info(f"held-out accuracy of the judge: {result.success.written('.1%')}")
         training.release(model)
 
@@ -95,14 +85,30 @@ def train_policy(training: Training, settings: Settings, judge: Model) -> None:
             "Judged-v0", training.train_env, judge=judge, mode=scoring, reference=reference
         )
         with stages.playing(training, judged):
-            return grpo.train(training, settings, "policy")
-    runner, comparing = training.runner("grpo"), Judge(judge)
+            return train_grpo(training, settings, "policy")
+    play, comparing = training.batches(training.runner()), Judge(judge)
 
-    def collect(step: int) -> list[Group]:
-        groups = training.collect(runner, step, settings.tasks_per_step, settings.group_size)
+    def collect(step: int) -> Sequence[Group]:
+        groups = play(step)
         entrants = [episode for group in groups for episode in scored(group)]
         run_sync(gather(rejudge(group, comparing, scoring, reference) for group in groups))
         stop_if_unranked(entrants, settings.max_error_rate)
         return groups
 
-    return training.stage("policy", settings.steps, grpo.make_learner(training, settings), collect)
+    return training.stage("policy", settings.steps, grpo_learner(training, settings), collect)
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env=MATHS,
+    writes=(*offline.RECORDINGS, JUDGE, ACCURACY),
+    defaults=for_small_model(
+        steps=8,
+        learning_rate=2e-5,
+        collected_tasks=192,
+        reference=True,
+        judge_warmup_steps=32,
+        judge_steps=4,
+    ),
+)

@@ -16,14 +16,13 @@ from spicegym.envs.rag.prompts import KINDS, USUAL
 from spicegym.episode import Episode, Group, Turn
 from spicegym.errors import InputError
 from spicegym.model import Model
-from spicegym.recipes import sft
-from spicegym.recipes.funnel import FILES, CuratingSettings, Funnel
-from spicegym.recipes.training import Training
 from spicegym.rewards.judges.knockout import knockout
+from spicegym.training.funnel import FILES, CuratingSettings, Funnel
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe
+from spicegym.training.stages import sft_learner
 
-ENV = DEFAULT_ENV = "RAG-v0"
 _RANKING = "\n\n(A right answer is best, a refusal is next, and a wrong answer is worst.)"
-WRITES = FILES
 
 
 class Settings(CuratingSettings):
@@ -35,9 +34,13 @@ class Settings(CuratingSettings):
     learning_rate: float = Field(5e-5, gt=0)
     eval_episodes: int = Field(80, ge=0)
     method: Literal["sft", "dpo"] = "sft"
+    """Imitate the best reply, or prefer it to a worse one."""
     targets: Literal["own", "gold"] = "own"
+    """gold is the control, RA-IT, which imitates the gold answers."""
     judge: str | dict[str, Any] | None = None
+    """A model that picks the best reply, in place of the reward."""
     refusals_per_answer: float = Field(0.5, ge=0)
+    """The most refusals to keep for each answer."""
 
     @model_validator(mode="after")
     def _the_control_imitates(self) -> "Settings":
@@ -52,16 +55,18 @@ def run(training: Training, settings: Settings) -> None:
     funnel, judge = Funnel(training, settings), training.open(settings.judge) if settings.judge else None
     training.evaluate("before")
     if settings.targets == "gold":
-        lessons = funnel.sift(funnel.draw([{}], "expert"), lambda group, record: [_gold(group[0], record)])
+        examples = funnel.sift(funnel.draw([{}], "expert"), lambda group, record: [_gold(group[0], record)])
     else:
         options = [{"prompt": kind} for kind in _kinds(settings)]
         groups = funnel.draw(options, review=lambda drawn: run_sync(gather(ranked(g, judge) for g in drawn)))
         allowed = refusals_to_keep(groups, settings)
-        lessons = funnel.sift(groups, lambda group, record: _select(funnel, settings, allowed, group, record))
+        examples = funnel.sift(
+            groups, lambda group, record: _select(funnel, settings, allowed, group, record)
+        )
     if settings.method == "dpo":
-        funnel.learn("dpo", funnel.dpo, lessons)
+        funnel.learn("dpo", funnel.dpo, examples)
     else:
-        funnel.learn("sft", lambda: sft.make_learner(training, settings, settings.learning_rate), lessons)
+        funnel.learn("sft", lambda: sft_learner(training), examples)
 
 
 async def ranked(group: Group, judge: Model | None) -> Group:
@@ -112,9 +117,12 @@ def _select(
             raise Rejected("no_loser", "Every reply was as good as the best.")
         turns.append(Random(first.seed).choice(losers).turns[0])
         record["rejected"] = turns[1].reply.with_thinking
-    return [funnel.lesson(messages, turn) for turn in turns]
+    return [funnel.example(messages, turn) for turn in turns]
 
 
 def _gold(episode: Episode, record: Record) -> Episode:
     record["chosen"] = episode.hidden
     return replace(episode, turns=[Turn(episode.turns[0].observation, episode.hidden, 1.0)])
+
+
+recipe = Recipe(run, Settings, env="RAG-v0", only_env=True, writes=FILES)

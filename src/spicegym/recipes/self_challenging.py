@@ -4,11 +4,9 @@ A small model cannot write a usable task at first, so it begins by imitating the
 """
 
 import functools
-import json
 import logging
 from collections import Counter
 from collections.abc import Container, Iterable
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -24,36 +22,47 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.specs import ModelSource
 from spicegym.progress import progress
-from spicegym.recipes import grpo, sft
-from spicegym.recipes.settings import OF_GRPO, RLSettings
-from spicegym.recipes.training import Training
-from spicegym.runs.folder import INITIAL_MODEL
+from spicegym.runs.codec import read_records
 from spicegym.seeds import derive_seed
+from spicegym.training import stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe
+from spicegym.training.settings import (
+    OF_GRPO,
+    RLSettings,
+    WarmUpSettings,
+)
+from spicegym.training.stages import grpo_learner, sft_learner, succeeded
 
-DEFAULT_ENV = "ToolUse-Calc-v0"
 PROPOSALS, KEPT, REPORT = "proposals.jsonl", "kept_tasks.jsonl", "filter.json"
-WRITES = (PROPOSALS, KEPT, REPORT)
 _TASKS_SHOWN = 5
 
 _log = logging.getLogger("spicegym")
 
 
-class Settings(RLSettings):
+class Settings(RLSettings, WarmUpSettings):
     steps: int = Field(20, ge=0)
     max_new_tokens: int = Field(32, ge=1)
     temperature: float = Field(0.8, gt=0)
     learning_rate: float = Field(1.5e-5, gt=0)
     checkpoint_every: int = Field(30, ge=1)
     method: Literal["rft", "grpo", "distill"] = "rft"
+    """Imitate the executor's own successes, learn from its rewards, or imitate a teacher."""
     teacher: str = "expert"
+    """With method=distill, the model whose successes are imitated."""
     warmup_steps: int = Field(30, ge=0)
-    warmup_learning_rate: float = Field(1e-4, gt=0)
     warmup_demonstrations: int = Field(6, ge=0)
+    """How many of the warm-up's steps add a solved task."""
     proposals: int = Field(192, ge=0)
+    """How many tasks the model writes."""
     proposal_tokens: int = Field(128, ge=1)
+    """The limit on each reply while it writes them."""
     explore_turns: int = Field(0, ge=0)
+    """The challenger's turns before its last."""
     attempts: int = Field(0, ge=0)
+    """From 2, keep a task only if the model solves it in some of so many tries, and not in all."""
     min_tasks: int = Field(8, ge=0)
+    """If fewer are kept, rule-written tasks make up the number."""
 
     @field_validator("attempts")
     @classmethod
@@ -80,7 +89,7 @@ def run(training: Training, settings: Settings) -> None:
     teacher = training.open(settings.teacher) if settings.method == "distill" else None
     training.evaluate("before", **turns)
     if settings.warmup_steps and env.task_list:
-        warm_up(training, settings, turns)
+        imitate_rules(training, settings, turns)
     if not training.has_begun("executor"):
         write_tasks(training, settings, turns)
     own = {**env.world_arguments(), "tasks": training.folder.path / KEPT, "split": "all"}
@@ -89,34 +98,30 @@ def run(training: Training, settings: Settings) -> None:
     training.evaluate("after", **turns)
 
 
-def warm_up(training: Training, settings: Settings, turns: dict[str, Any]) -> None:
+def imitate_rules(training: Training, settings: Settings, turns: dict[str, Any]) -> None:
     """The last steps each add one solved task, which shows the executor the form of an action."""
-    solving = training.runner("demonstrations", "expert", **turns)
+    solved = training.batches(training.runner("demonstrations", "expert", **turns), 1, 1)
     with _challenger(training, settings, "warm-up", "expert", turns) as writing:
+        written = training.batches(writing, group_size=1)
 
         def collect(step: int) -> list[Group]:
             shows = settings.warmup_steps - step <= settings.warmup_demonstrations
-            written = training.collect(writing, step, settings.tasks_per_step, 1)
-            return written + (training.collect(solving, step, 1, 1) if shows else [])
+            return [*written(step), *(solved(step) if shows else ())]
 
-        learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
-        training.stage(
-            "warm-up", settings.warmup_steps, learner, collect, keep=lambda episode: episode.success
-        )
+        stages.warm_up(training, settings, collect, select=succeeded)
     if not training.has_begun("executor"):
-        training.save_model(INITIAL_MODEL)
         training.evaluate("warm-up", **turns)
 
 
 def write_tasks(training: Training, settings: Settings, turns: dict[str, Any]) -> None:
-    """Have the model propose tasks, and save those that are kept, with a count of what fell where."""
+    """Have the model propose tasks, and save those that are kept, with a count of why the rest were not."""
     records = _propose(training, settings, turns)
     kept = _kept(records)
     report: dict[str, Any] = {"proposed": len(records), "errors": sum(bool(r["error"]) for r in records)}
     fell = Counter(record["info"].get("flaw") for record in records)
     fell[Flaw.REPEATED.label] += fell[""] - len(kept)  # The model wrote them twice.
     report |= {"fell": {flaw.label: fell[flaw.label] for flaw in Flaw}, "kept_from_model": len(kept)}
-    training.position.memory["samples"] = [task.instruction for task in kept.values()][:_TASKS_SHOWN]
+    training.memory["samples"] = [task.instruction for task in kept.values()][:_TASKS_SHOWN]
     causes = ", ".join(f"{name} {count}" for name, count in report["fell"].items() if count) or "none"
     _log.info(f"kept {len(kept)} of the model's {len(records)} tasks; rejected: {causes}")
     added: dict[str, ToolTask] = {}
@@ -137,7 +142,7 @@ def write_tasks(training: Training, settings: Settings, turns: dict[str, Any]) -
             authors = (("model", kept), ("rule", added))
             draft.write_text("".join(t.as_line(author=by) for by, own in authors for t in own.values()))
 
-    training.model.world.on_leader(save)
+    training.world.on_leader(save)
 
 
 def train_executor(training: Training, settings: Settings, runner: Runner) -> None:
@@ -145,17 +150,21 @@ def train_executor(training: Training, settings: Settings, runner: Runner) -> No
     training.stage(
         "executor",
         settings.steps,
-        grpo.make_learner(training, settings)
-        if by_reward
-        else sft.make_learner(training, settings, settings.learning_rate),
-        lambda step: training.collect(runner, step, settings.tasks_per_step, settings.group_size),
-        keep=lambda episode: by_reward or episode.success,
+        grpo_learner(training, settings) if by_reward else sft_learner(training),
+        training.batches(runner),
+        select=lambda episode: by_reward or episode.success,
     )
 
 
 def _propose(training: Training, settings: Settings, turns: dict[str, Any]) -> list[dict[str, Any]]:
     """The challenger's episodes. They are saved batch by batch, so that a resumed run goes on from there."""
-    records = training.model.world.on_leader(lambda: _read_whole_lines(training.folder.path / PROPOSALS))
+
+    def saved() -> list[dict[str, Any]]:
+        lines = [line for line, _ in read_records(training.folder.path / PROPOSALS)]
+        training.folder.write_lines(PROPOSALS, lines)  # Without any that a kill cut short.
+        return lines
+
+    records = training.world.on_leader(saved)
     # A copy of one of the environment's own tasks is not the model's work, and may be a held-out one.
     written = {task.key for task in tool_env(training.train_env.given(split="all")).task_list}
     training.model.sampling = settings.sampling()  # For when it tries a task as the executor.
@@ -169,7 +178,7 @@ def _propose(training: Training, settings: Settings, turns: dict[str, Any]) -> l
         while count := min(settings.concurrency, settings.proposals - len(records)):
             runner.groups_drawn = len(records)
             batch = [group[0].record() for group in runner.collect(count)[:count]]
-            training.model.world.on_leader(functools.partial(training.folder.append, PROPOSALS, batch))
+            training.world.on_leader(functools.partial(training.folder.append, PROPOSALS, batch))
             records += batch
             for _ in batch:
                 advance()
@@ -198,11 +207,4 @@ def _kept(records: Iterable[dict[str, Any]]) -> dict[str, ToolTask]:
     return {task.key: task for task in tasks if task}
 
 
-def _read_whole_lines(path: Path) -> list[dict[str, Any]]:
-    """A line that a killed run left unfinished is cut off."""
-    if not path.exists():
-        return []
-    with path.open("r+b") as file:
-        lines = [line for line in file if line.endswith(b"\n")]
-        file.truncate(sum(map(len, lines)))
-    return [json.loads(line) for line in lines]
+recipe = Recipe(run, Settings, env="ToolUse-Calc-v0", writes=(PROPOSALS, KEPT, REPORT))

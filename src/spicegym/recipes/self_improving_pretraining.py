@@ -13,17 +13,13 @@ from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
 from spicegym.llm.local.vocabularies import BARE_TEMPLATE
-from spicegym.recipes import sft
-from spicegym.recipes.metrics import measure
-from spicegym.recipes.settings import DEFAULT_MODEL as SMALL_INSTRUCT_MODEL
-from spicegym.recipes.settings import TrainSettings
-from spicegym.recipes.training import Training
 from spicegym.rewards.judges.formulas import Matching
 from spicegym.rewards.judges.judge import Judge
+from spicegym.training.loop import Training, measure
+from spicegym.training.recipe import DEFAULT_MODEL, Recipe
+from spicegym.training.settings import TrainSettings
+from spicegym.training.stages import sft_learner
 
-ENV = DEFAULT_ENV = "Continuation-v0"
-DEFAULT_MODEL = "distilbert/distilgpt2"
-OWN_ARGUMENTS = ("instruct",)
 UNJUDGED: dict[str, Any] = {"judge": None, "votes": 1}
 _PURPOSE = "pretraining"
 
@@ -46,6 +42,7 @@ class BareTextSettings(TrainSettings):
 
 class Settings(BareTextSettings):
     method: Literal["dpo", "best", "next-token"] = "dpo"
+    """DPO on the best and worst, imitation of the best, or the control, imitation of the suffix."""
     steps: int = Field(12, ge=0)
     tasks_per_step: int = Field(6, ge=1)
     group_size: int = Field(4, ge=1)
@@ -53,12 +50,15 @@ class Settings(BareTextSettings):
     temperature: float = Field(1.0, gt=0)
     learning_rate: float = Field(2e-5, gt=0)
     suffix: bool = True
-    """Whether the original is a candidate."""
-    rewriter: Annotated[str, BeforeValidator(_empty_if_none)] = SMALL_INSTRUCT_MODEL
-    """Empty for none."""
+    """Whether the original suffix is a candidate."""
+    rewriter: Annotated[str, BeforeValidator(_empty_if_none)] = DEFAULT_MODEL
+    """A model whose rewrite of the suffix is a candidate, or none."""
     rewrite_tokens: int | None = Field(None, ge=1)
+    """The limit on its reply. By default, max_new_tokens."""
     matching: Matching = "pairs"
+    """Which candidates a judge compares."""
     beta: float = Field(0.1, gt=0)
+    """DPO's."""
     eval_episodes: int = Field(48, ge=0)
 
     @model_validator(mode="after")
@@ -79,7 +79,7 @@ def run(training: Training, settings: Settings) -> None:
             settings.steps,
             make_learner(training, settings),
             contest.play,
-            keep=lambda episode: settings.method == "dpo" or candidates.is_chosen(episode),
+            select=lambda episode: settings.method == "dpo" or candidates.is_chosen(episode),
             describe=contest.describe,
             open_ended=True,
         )
@@ -98,7 +98,7 @@ def run(training: Training, settings: Settings) -> None:
 
 def make_learner(training: Training, settings: Settings) -> Learner:
     if settings.method != "dpo":
-        return sft.make_learner(training, settings, settings.learning_rate)
+        return sft_learner(training)
     options = settings.for_learner(beta=settings.beta, nll_weight=0.0)
     return DPO(training.model, pairs=candidates.chosen_and_rejected, **options)
 
@@ -129,7 +129,7 @@ class _Contest:
         )
         groups = [[episode for part in parts for episode in part] for parts in zip(*played, strict=True)]
         entrants = [scored(group) for group in groups]
-        rankings = training.model.world.on_leader(
+        rankings = training.world.on_leader(
             lambda: run_sync(gather(candidates.rank(own, self._judge, settings.matching) for own in entrants))
         )
         self._causes = [cause for ranking in rankings for cause in ranking.causes]
@@ -154,9 +154,19 @@ class _Contest:
 
 
 def _play(training: Training, runner: Runner, source: str, step: int, count: int) -> list[Group]:
-    groups = training.collect(runner, step, training.settings.tasks_per_step, count)
+    groups = list(training.batches(runner, group_size=count)(step))
     for episode in (episode for group in groups for episode in group):
         episode.role = source
         for turn in episode.turns if source != "rollout" else ():
             turn.cut_off = True  # The text goes on, so no end of it is learned.
     return groups
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env="Continuation-v0",
+    only_env=True,
+    model="distilbert/distilgpt2",
+    sets_arguments=("instruct",),
+)

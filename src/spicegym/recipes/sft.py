@@ -7,18 +7,19 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from spicegym.agents import SFT
 from spicegym.agents.learners.turns import requests_of, turn_tokens
 from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError, InputError
 from spicegym.llm.local.model import LocalModel
-from spicegym.recipes import offline
-from spicegym.recipes.settings import TrainSettings
-from spicegym.recipes.training import Training
 from spicegym.runs.config import anchored
 from spicegym.seeds import text_key
 from spicegym.tasks import Task, read_tasks
 from spicegym.text import words
+from spicegym.training import offline
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe
+from spicegym.training.settings import TrainSettings
+from spicegym.training.stages import sft_learner, succeeded
 from spicegym.world_models.real import prompts_of
 
 _log = logging.getLogger("spicegym")
@@ -26,32 +27,20 @@ _log = logging.getLogger("spicegym")
 
 class Settings(TrainSettings):
     teacher: str = "expert"
+    """The model whose successful episodes are imitated."""
     group_size: int = Field(4, ge=1)
     traces: Annotated[str | None, BeforeValidator(anchored)] = None
+    """A file of questions and responses to imitate, in place of a teacher."""
 
 
 def run(training: Training, settings: Settings) -> None:
     if settings.traces is not None:
         _imitate_traces(training, settings, settings.traces)
         return
-    teacher = training.runner("sft", settings.teacher)
+    teacher = training.batches(training.runner("sft", settings.teacher), same_seed=False)
     training.evaluate("before")
-    training.stage(
-        "sft",
-        settings.steps,
-        make_learner(training, settings, settings.learning_rate),
-        lambda step: training.collect(
-            teacher, step, settings.tasks_per_step, settings.group_size, same_seed=False
-        ),
-        keep=lambda episode: episode.success,
-    )
+    training.stage("sft", settings.steps, sft_learner(training), teacher, select=succeeded)
     training.evaluate("after")
-
-
-def make_learner(
-    training: Training, settings: TrainSettings, learning_rate: float, model: LocalModel | None = None
-) -> SFT:
-    return SFT(model or training.model, **settings.for_learner(learning_rate=learning_rate))
 
 
 def _imitate_traces(training: Training, settings: Settings, source: str) -> None:
@@ -60,36 +49,36 @@ def _imitate_traces(training: Training, settings: Settings, source: str) -> None
         raise InputError("traces and teacher both say what to imitate. Set one of them.")
     rows = read_tasks(source, required=("question", "response"), optional=("prompt",))
     is_held_out = _finder_of_tests(training)
-    allowed = [_lesson(row, settings) for row in rows if not is_held_out(row.text("question"))]
+    allowed = [_example(row, settings) for row in rows if not is_held_out(row.text("question"))]
     if not allowed:
         raise InputError(f"Every question in {source} is held out for testing. Set eval_episodes=0.")
     if held_out := len(rows) - len(allowed):
         _log.info(f"{held_out} of {len(rows)} traces are on held-out tasks, and are left out.")
-    if not (lessons := [[lesson] for lesson in allowed if _fits(lesson, training.model)]):
+    if not (examples := [[example] for example in allowed if _fits(example, training.model)]):
         raise InputError(f"No trace in {source} fits the model's context. Raise max_context.")
-    if too_long := len(allowed) - len(lessons):
+    if too_long := len(allowed) - len(examples):
         _log.warning(f"{too_long} of {len(rows)} traces are past the model's context, and are left out.")
     training.evaluate("before")
-    learner = make_learner(training, settings, settings.learning_rate)
+    learner = sft_learner(training)
     size = settings.tasks_per_step * settings.group_size
-    offline.learn_from(training, "sft", settings.steps, learner, lessons, size=size)
+    offline.learn_from(training, "sft", settings.steps, learner, examples, size)
     training.evaluate("after")
 
 
-def _lesson(row: Task, settings: Settings) -> Episode:
+def _example(row: Task, settings: Settings) -> Episode:
     turn = Turn(row.text("prompt") or row.text("question"), row.text("response"), 1.0)
     key, info = text_key(row.text("question")), {"success": True}
     return Episode(row.where, turns=[turn], info=info, sampling=settings.sampling(), task_key=key)
 
 
-def _fits(lesson: Episode, model: LocalModel) -> bool:
+def _fits(example: Episode, model: LocalModel) -> bool:
     """A trace that lost its end would teach reasoning that never answers."""
     try:
-        (tokens,) = turn_tokens(model, lesson)
+        (tokens,) = turn_tokens(model, example)
     except ContextOverflowError:
         return False
-    (request,) = requests_of(lesson, model.sampling)
-    return len(tokens.reply) == len(model.chat.written_ids(request, lesson.turns[0].reply))
+    (request,) = requests_of(example, model.sampling)
+    return len(tokens.reply) == len(model.chat.written_ids(request, example.turns[0].reply))
 
 
 def _finder_of_tests(training: Training) -> Callable[[str], bool]:
@@ -107,3 +96,6 @@ def _finder_of_tests(training: Training) -> Callable[[str], bool]:
         return pairs.issuperset(itertools.pairwise(own)) and f" {' '.join(own)} " in text
 
     return is_held_out
+
+
+recipe = Recipe(run, Settings)

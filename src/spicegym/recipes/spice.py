@@ -12,27 +12,27 @@ from pydantic import Field
 from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal
 from spicegym.episode import Episode, Group
-from spicegym.recipes import grpo, sft
-from spicegym.recipes.settings import RLSettings
-from spicegym.recipes.training import Training
 from spicegym.rewards.answers.question import Question
-from spicegym.runs.folder import INITIAL_MODEL
+from spicegym.training import stages
+from spicegym.training.loop import Training
+from spicegym.training.recipe import Recipe
+from spicegym.training.settings import RLSettings, WarmUpSettings
+from spicegym.training.stages import grpo_learner
 
-ENV = "SPICE-Corpus-v0"
-OWN_ARGUMENTS = ("role", "challenger", "reasoner", "asked")
 _WARMUP_ANSWERS, _WARMUP_QUESTIONS = 8, 4
 _QUESTIONS_SHOWN = 5
 
 
-class Settings(RLSettings):
+class Settings(RLSettings, WarmUpSettings):
     steps: int = Field(12, ge=0)
     tasks_per_step: int = Field(2, ge=1)
     max_new_tokens: int = Field(44, ge=1)
     temperature: float = Field(0.7, gt=0)
     warmup_steps: int = Field(30, ge=0)
-    warmup_learning_rate: float = Field(1e-4, gt=0)
     train_challenger: bool = True
+    """With false, a frozen copy from the start of self-play writes the questions."""
     questions_per_passage: int = Field(0, ge=0)
+    """How many of a passage's valid questions train the reasoner. 0 is all."""
 
 
 def run(training: Training, settings: Settings) -> None:
@@ -40,30 +40,28 @@ def run(training: Training, settings: Settings) -> None:
         training.train_env.given(role="challenger").count_tasks()
     training.evaluate("before")
     if settings.warmup_steps:
-        warm_up(training, settings)
+        imitate_rules(training, settings)
     self_play(training, settings)
     training.evaluate("after")
 
 
-def warm_up(training: Training, settings: Settings) -> None:
+def imitate_rules(training: Training, settings: Settings) -> None:
     # One purpose, so one order of passages: the roles share each passage's computation.
     answering = training.runner("warm-up", "expert")
-    asking = training.runner("warm-up", "expert", role="challenger", guards=False)  # Only imitated, not paid.
-
-    def collect(step: int) -> list[Group]:
-        tasks = settings.tasks_per_step
-        answers = training.collect(answering, step, tasks, _WARMUP_ANSWERS, same_seed=False)
-        return answers + training.collect(asking, step, tasks, _WARMUP_QUESTIONS, same_seed=False)[:tasks]
-
-    learner = sft.make_learner(training, settings, settings.warmup_learning_rate)
-    training.stage("warm-up", settings.warmup_steps, learner, collect)
+    asking = training.runner(
+        "warm-up", "expert", role="challenger", guards=False
+    )  # Only imitated, not scored.
+    answers = training.batches(answering, group_size=_WARMUP_ANSWERS, same_seed=False)
+    questions = training.batches(asking, group_size=_WARMUP_QUESTIONS, same_seed=False)
+    stages.warm_up(
+        training, settings, lambda step: [*answers(step), *questions(step)[: settings.tasks_per_step]]
+    )
     if not training.has_begun("self-play"):
-        training.save_model(INITIAL_MODEL)
         training.evaluate("warm-up")
 
 
 def self_play(training: Training, settings: Settings) -> None:
-    memory = training.position.memory
+    memory = training.memory
     asked = set(memory.setdefault("asked", []))
     challenger = None
     if not settings.train_challenger:
@@ -74,10 +72,10 @@ def self_play(training: Training, settings: Settings) -> None:
     runner = training.runner(
         "self-play", challenger, role="challenger", reasoner=training.model, attempts=attempts, asked=asked
     )
+    play = training.batches(runner)
 
     def collect(step: int) -> list[Group]:
-        groups = training.collect(runner, step, settings.tasks_per_step, settings.group_size)
-        proposals, answers = groups[: settings.tasks_per_step], []
+        proposals, answers = list(play(step)[: settings.tasks_per_step]), []
         for group in proposals:
             valid = [episode for episode in group if episode.success]
             count = min(settings.questions_per_passage or len(valid), len(valid))
@@ -95,17 +93,20 @@ def self_play(training: Training, settings: Settings) -> None:
         rates = {"pass_rate": fmean(episode.info["pass_rate"] for episode in valid)} if valid else {}
         return {"valid_share": len(valid) / len(proposals)} | rates
 
-    learner = grpo.make_learner(training, settings)
+    learner = grpo_learner(training, settings)
     roles = ("challenger", "reasoner") if settings.train_challenger else ("reasoner",)
     training.stage(
         "self-play",
         settings.steps,
         learner,
         collect,
-        keep=lambda episode: episode.role in roles,
+        select=lambda episode: episode.role in roles,
         describe=review,
     )
 
 
 def _questions(proposals: Iterable[Episode]) -> list[Question]:
     return [question for episode in proposals if (question := read_proposal(episode.turns[0].action))]
+
+
+recipe = Recipe(run, Settings, only_env=True, sets_arguments=("role", "challenger", "reasoner", "asked"))

@@ -8,40 +8,114 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
 
 from spicegym.agents import DPO, BestOfN
 from spicegym.agents.learners import critic as critics
+from spicegym.agents.learners.critic import order_of_pairs
 from spicegym.agents.learners.pairs import Pairing, brevity_pairs, drawn_pairs, margin_pairs, success_pairs
 from spicegym.agents.learners.turns import requests_of
-from spicegym.benchmarks.critics import order_of_pairs
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, Turn
 from spicegym.errors import InputError
-from spicegym.recipes import grpo, offline, sft, stages
-from spicegym.recipes.episode_file import read_groups
-from spicegym.recipes.settings import DEFAULT_MODEL
-from spicegym.recipes.stages import COLLECTED, HELD_OUT
-from spicegym.recipes.sweet_rl_settings import Settings, SmallModel
-from spicegym.recipes.training import Training
 from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG, INITIAL_MODEL
 from spicegym.seeds import derive_seed
+from spicegym.training import offline, stages
+from spicegym.training.loop import SCHEDULES, Training
+from spicegym.training.offline import COLLECTED, HELD_OUT, read_groups
+from spicegym.training.recipe import Recipe
+from spicegym.training.settings import ExpertWarmUpSettings, TrainSettings
+from spicegym.training.stages import sft_learner, succeeded
 
-DEFAULT_ENV = "ColBench-Backend-v0"
-TUNED = {DEFAULT_MODEL: SmallModel}
 RANKED = "ranked.jsonl"
 _MARGIN = 0.1
-_EPISODES_FOR_A_HELD_OUT_TASK = 8
-
-WRITES = (*stages.RECORDINGS, RANKED, critics.WEIGHTS, critics.DESCRIPTION)
+_EPISODES_FOR_A_TEST_TASK = 8
 _log = logging.getLogger("spicegym")
+_FOR_EACH_STEP = {"collected_tasks": 4, "critic_steps": 1.5, "ranked_turns": 9}
+
+
+class Settings(ExpertWarmUpSettings):
+    steps: int = Field(40, ge=0)
+    group_size: int = Field(6, ge=2)
+    max_new_tokens: int = Field(256, ge=1)
+    temperature: float = Field(1.0, gt=0)
+    learning_rate: float = Field(1e-6, gt=0)
+    anneal: bool = False
+    """Whether the policy's learning rate falls evenly to 0."""
+    eval_episodes: int = Field(400, ge=0)
+    checkpoint_every: int = Field(20, ge=1)
+    method: Literal["sweet-rl", "dpo", "rft"] = "sweet-rl"
+    """Or a baseline with no critic: DPO on whole episodes, or imitation of the successes."""
+    collected_tasks: int = Field(ge=1)
+    """Tasks that the starting model plays. By default, 4 times steps."""
+    episodes_from: str | None = None
+    """An earlier run whose episodes are used again."""
+    margin: float | None = Field(None, ge=0)
+    """Pair any two episodes whose rewards differ by this, in place of a success and a failure."""
+    prefer_short: bool = False
+    """The success with the fewest turns also beats longer ones."""
+    beta: float = Field(0.1, gt=0)
+    """DPO's, for the policy."""
+    nll_weight: float = Field(0.01, ge=0)
+    """Of the chosen reply's likelihood, in DPO's loss."""
+    critic_steps: int = Field(ge=1)
+    """Updates of the critic. By default, 1.5 times steps."""
+    critic_learning_rate: float = Field(1e-6, gt=0)
+    """Of those."""
+    critic_beta: float = Field(0.1, gt=0)
+    """DPO's, for the critic."""
+    critic_sees_hidden: bool = True
+    """Whether the critic reads the environment's hidden text."""
+    ranked_turns: int = Field(ge=1)
+    """Turns at which new actions are ranked. By default, 9 times steps."""
+    ranked_from: Literal["rejected", "all"] = "all"
+    """Take those turns from all episodes, or only from those that lost a pair."""
+    turns_per_step: int = Field(4, ge=1)
+    """Ranked turns in an update of the policy."""
+    candidates: int = Field(16, ge=2)
+    """Actions drawn at each of those turns."""
+    chosen_from: int = Field(8, ge=1)
+    """The chosen action is one of the best so many."""
+    advantage_margin: float = Field(0.0, ge=0)
+    """Its least lead over the rejected one."""
+    advantage_floor: float | None = None
+    """Its least advantage."""
+    pairs_per_turn: int = Field(4, ge=1)
+    """Pairs drawn from each turn's actions."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stages_grow_with_steps(cls, values: dict[str, Any]) -> dict[str, Any]:
+        steps = TrainSettings.parse({"steps": values.get("steps", cls.model_fields["steps"].default)}).steps
+        return {name: round(each * max(steps, 1)) for name, each in _FOR_EACH_STEP.items()} | values
+
+
+# It never succeeds at first, and has few episodes to learn from. docs/sweet-rl.md gives the reasons.
+_FOR_A_SMALL_MODEL = {
+    "max_new_tokens": 32,
+    "learning_rate": 2e-5,
+    "anneal": True,
+    "warmup_steps": 8,
+    "prefer_short": True,
+    "beta": 0.2,
+    "nll_weight": 1.0,
+    "critic_learning_rate": 2e-5,
+    "critic_beta": 5.0,
+    "ranked_from": "rejected",
+    "turns_per_step": 12,
+    "advantage_margin": 0.3,
+    "advantage_floor": -0.1,
+    "pairs_per_turn": 2,
+}
 
 
 def run(training: Training, settings: Settings) -> None:
     is_judged = _check_env(training, settings)
     earlier = _earlier_episodes(training, Path(settings.episodes_from)) if settings.episodes_from else None
-    start = training.model.source if earlier else stages.warm_up(training, settings)
+    start = training.model.source if earlier else stages.warm_up_on_expert(training, settings)
     training.evaluate("before")
     groups, held_out = earlier or collect(training, settings)
     pairs = _pairing(settings, groups, is_judged)
@@ -56,14 +130,14 @@ def run(training: Training, settings: Settings) -> None:
         ranked = rank(training, settings, rejected if settings.ranked_from == "rejected" else chain(*groups))
         useful, pairs = _candidate_pairing(settings, ranked)
     size = settings.turns_per_step if settings.method == "sweet-rl" else settings.tasks_per_step
-    pace: dict[str, Any] = {"size": size, "anneal": settings.anneal}
+    pace: dict[str, Any] = {"size": size, "schedule": SCHEDULES["linear" if settings.anneal else "constant"]}
     if not useful:
         _log.warning(
             "No episode was better than another, so the policy learned nothing. Try more warmup_steps."
         )
     elif settings.method == "rft":
-        imitator = sft.make_learner(training, settings, settings.learning_rate)
-        offline.learn_from(training, "policy", settings.steps, imitator, useful, lambda e: e.success, **pace)
+        imitator = sft_learner(training)
+        offline.learn_from(training, "policy", settings.steps, imitator, useful, select=succeeded, **pace)
     else:
         options = settings.for_learner(beta=settings.beta, nll_weight=settings.nll_weight)
         learner = DPO(training.model, reference=start, pairs=pairs, **options)
@@ -72,11 +146,11 @@ def run(training: Training, settings: Settings) -> None:
 
 
 def collect(training: Training, settings: Settings) -> tuple[list[Group], list[Group]]:
-    """The starting model's episodes: to learn from, and on the test side to measure the critic."""
-    held_out = math.ceil(settings.eval_episodes / _EPISODES_FOR_A_HELD_OUT_TASK) * (
-        settings.method == "sweet-rl"
+    """The starting model's episodes: to learn from, and on the test split to measure the critic."""
+    test_tasks = (
+        math.ceil(settings.eval_episodes / _EPISODES_FOR_A_TEST_TASK) if settings.method == "sweet-rl" else 0
     )
-    return stages.record(training, settings.collected_tasks, held_out, settings.group_size)
+    return offline.record(training, settings.collected_tasks, test_tasks, settings.group_size)
 
 
 def train_critic(
@@ -103,7 +177,7 @@ def train_critic(
         description = critics.description(training.folder.path, start, settings.critic_sees_hidden)
         training.folder.write_json(critics.DESCRIPTION, description)
         if held_out and (
-            result := order_of_pairs(grpo.open_critic(training, training.folder.path), held_out, pairs)
+            result := order_of_pairs(stages.open_critic(training, training.folder.path), held_out, pairs)
         ):
             training.folder.write_json(critics.DESCRIPTION, description | {"held_out": result})
             low, high = result["ci95"]
@@ -111,7 +185,7 @@ def train_critic(
                 f"held-out pairs that the critic orders: {result['in_order']:.1%} ({low:.1%} to {high:.1%})"
             )
 
-    training.model.world.on_leader(describe)
+    training.world.on_leader(describe)
 
 
 def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) -> list[Group]:
@@ -122,9 +196,11 @@ def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) ->
         for request in requests_of(episode, settings.sampling())
     ]
     turns = Random(derive_seed(settings.seed, "rank")).sample(turns, min(len(turns), settings.ranked_turns))
-    at_once = stages.tasks_at_once(training, settings.candidates)
+    at_once = offline.tasks_at_once(training, settings.candidates)
     ranker = functools.cache(
-        lambda: BestOfN(training.model, grpo.open_critic(training, training.folder.path), settings.candidates)
+        lambda: BestOfN(
+            training.model, stages.open_critic(training, training.folder.path), settings.candidates
+        )
     )
 
     async def candidates(number: int) -> Group:
@@ -140,7 +216,7 @@ def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) ->
 
     def batch(step: int) -> list[Group]:
         numbers = range(len(turns))[step * at_once : (step + 1) * at_once]
-        return training.model.world.on_leader(lambda: run_sync(gather(map(candidates, numbers))))
+        return training.world.on_leader(lambda: run_sync(gather(map(candidates, numbers))))
 
     return offline.gather(training, "rank", RANKED, math.ceil(len(turns) / at_once), batch, logged=False)
 
@@ -190,3 +266,12 @@ def _candidate_pairing(settings: Settings, ranked: Sequence[Group]) -> tuple[lis
             "advantage_margin and advantage_floor left no pair, so they are ignored. Raise critic_steps."
         )
     return useful, drawn
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env="ColBench-Backend-v0",
+    writes=(*offline.RECORDINGS, RANKED, critics.WEIGHTS, critics.DESCRIPTION),
+    defaults=lambda setup: _FOR_A_SMALL_MODEL if setup.has_small_model else {},
+)

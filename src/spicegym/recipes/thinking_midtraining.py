@@ -15,20 +15,17 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
 from spicegym.llm.local.vocabularies import bare_text_tokenizer
-from spicegym.recipes import grpo, offline, sft, stages
-from spicegym.recipes.config import Config
-from spicegym.recipes.recorded import FROM_SCRATCH, UNTRAINED, RecordedSettings, starting_model
 from spicegym.recipes.self_improving_pretraining import UNJUDGED, BareTextSettings
-from spicegym.recipes.settings import RLSettings
-from spicegym.recipes.training import Training
 from spicegym.runs.folder import INITIAL_MODEL, RunFolder
 from spicegym.seeds import derive_seed
+from spicegym.training import offline
+from spicegym.training.loop import SCHEDULES, Training
+from spicegym.training.recipe import Recipe
+from spicegym.training.recorded import FROM_SCRATCH, UNTRAINED, RecordedSettings, starting_model
+from spicegym.training.settings import Config, RLSettings
+from spicegym.training.stages import grpo_learner, sft_learner
 
-ENV = DEFAULT_ENV = "Continuation-v0"
-DEFAULT_MODEL = FROM_SCRATCH
-OWN_ARGUMENTS = ("criterion", "instruct")
 ANNOTATED = "annotated.jsonl"
-WRITES = (UNTRAINED, ANNOTATED)
 _PREDICTING: dict[str, Any] = {"criterion": "prediction", "instruct": False}
 _TOKENIZER_CHUNKS, _VOCABULARY = 1000, 1024
 
@@ -36,38 +33,39 @@ _TOKENIZER_CHUNKS, _VOCABULARY = 1000, 1024
 class Settings(BareTextSettings, RLSettings, RecordedSettings):
     group_size: int = Field(8, ge=2)
     method: Literal["thinking", "next-token"] = "thinking"
+    """next-token is the control: the same texts without thoughts, and no GRPO."""
     teacher: str | None = None
+    """A model that puts thoughts into your own text."""
     chunks: int = Field(16_000, ge=1)
+    """The most texts to annotate."""
     sft_steps: int = Field(100, ge=1)
+    """Steps of imitating the annotated texts."""
     sft_learning_rate: float = Field(2e-5, gt=0)
+    """Of those steps."""
 
 
-class _FromScratch(Settings):
-    steps: int = Field(20, ge=0)
-    tasks_per_step: int = Field(16, ge=1)
-    max_new_tokens: int = Field(48, ge=1)
-    learning_rate: float = Field(1e-4, gt=0)
-    sft_steps: int = Field(1400, ge=1)
-    sft_learning_rate: float = Field(3e-3, gt=0)
-    # At 64 it learns to count, but on most runs not to name what it has counted.
-    width: int = Field(96, ge=scratch.HEAD_SIZE, multiple_of=scratch.HEAD_SIZE)
-    eval_episodes: int = Field(200, ge=0)
-    checkpoint_every: int = Field(200, ge=1)
+_FROM_SCRATCH = {
+    "steps": 20,
+    "tasks_per_step": 16,
+    "max_new_tokens": 48,
+    "learning_rate": 1e-4,
+    "sft_steps": 1400,
+    "sft_learning_rate": 3e-3,
+    "width": 96,  # At 64 it learns to count, but on most runs not to name what it has counted.
+    "eval_episodes": 200,
+    "checkpoint_every": 200,
+}
 
 
-TUNED = {FROM_SCRATCH: _FromScratch}
-
-
-def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) -> str:
+def prepare(folder: RunFolder, config: Config[Settings], env: EnvFactory) -> str:
     settings = config.settings
-    assert isinstance(settings, Settings)
     if settings.method == "thinking" and not settings.teacher and not _has_stories(env):
         raise InputError("Your own text needs a model to put thoughts into it. Name one with teacher=.")
     if config.model != FROM_SCRATCH:
         settings.refuse_unused(["layers", "width"], f"it is for a new model, and not {config.model}.")
     if _halves(env)[0] < 1:
         raise InputError("Half of the tasks are imitated and half are predicted, so there must be two.")
-    if config.model == FROM_SCRATCH and not (resuming and (folder.path / UNTRAINED).exists()):
+    if config.model == FROM_SCRATCH and not (folder.path / UNTRAINED).exists():
         chunks = _chunks(env, range(min(_TOKENIZER_CHUNKS, _halves(env)[0])), settings.seed)
         texts = (thoughts.annotate_story(*chunk) if _has_stories(env) else "".join(chunk) for chunk in chunks)
         size = {"layers": settings.layers, "width": settings.width}
@@ -78,12 +76,20 @@ def prepare(folder: RunFolder, config: Config, env: EnvFactory, resuming: bool) 
 
 def run(training: Training, settings: Settings) -> None:
     training.evaluate("before", **_PREDICTING)
-    learner = sft.make_learner(training, settings, settings.sft_learning_rate)
-    lessons = annotated(training, settings)
+    thinks = settings.method == "thinking" and settings.steps > 0
+    learner = sft_learner(training, settings.sft_learning_rate)
+    examples = annotated(training, settings)
     offline.learn_from(
-        training, "sft", settings.sft_steps, learner, lessons, size=settings.batch_size, anneal=True
+        training,
+        "sft",
+        settings.sft_steps,
+        learner,
+        examples,
+        settings.batch_size,
+        schedule=SCHEDULES["linear"],
+        preparatory=thinks,
     )
-    if settings.method == "thinking" and settings.steps:
+    if thinks:
         if not training.has_begun("grpo"):
             training.save_model(INITIAL_MODEL)
         training.evaluate("after sft", **_PREDICTING)
@@ -93,13 +99,13 @@ def run(training: Training, settings: Settings) -> None:
 
 def annotated(training: Training, settings: Settings) -> list[Group]:
     """The first half's texts, each as a reply to nothing, so that all of its tokens are learned."""
-    env, at_once = training.train_env, stages.tasks_at_once(training, 1)
+    env, at_once = training.train_env, offline.tasks_at_once(training, 1)
     count, thinks = min(settings.chunks, _halves(env)[0]), settings.method == "thinking"
     teacher = None
     if thinks and settings.teacher and not training.is_past("annotate"):
         teacher = training.open(settings.teacher)
 
-    async def lesson(task: int, prefix: str, suffix: str) -> Group:
+    async def example(task: int, prefix: str, suffix: str) -> Group:
         text = prefix + suffix
         if teacher:
             text = await thoughts.annotate(teacher, text, derive_seed(settings.seed, "annotate", task))
@@ -112,7 +118,7 @@ def annotated(training: Training, settings: Settings) -> list[Group]:
     def batch(step: int) -> list[Group]:
         tasks = range(step * at_once, min(count, (step + 1) * at_once))
         chunks = zip(tasks, _chunks(env, tasks, settings.seed), strict=True)
-        return training.model.world.on_leader(lambda: run_sync(gather(lesson(n, *own) for n, own in chunks)))
+        return training.world.on_leader(lambda: run_sync(gather(example(n, *own) for n, own in chunks)))
 
     steps = math.ceil(count / at_once)
     groups = offline.gather(training, "annotate", ANNOTATED, steps, batch, logged=False)
@@ -137,7 +143,7 @@ def predict(training: Training, settings: Settings) -> None:
         ]
         return by_group(runner.play(work))
 
-    learner = grpo.make_learner(training, settings)
+    learner = grpo_learner(training, settings)
     training.stage("grpo", settings.steps, learner, collect, open_ended=not _has_stories(training.train_env))
 
 
@@ -156,3 +162,16 @@ def _chunks(env: EnvFactory, tasks: Iterable[int], seed: int) -> list[tuple[str,
         own: Any = opened.unwrapped
         starts = (own.reset(seed=derive_seed(seed, "chunk", n), options={"task": n}) for n in tasks)
         return [(prefix, own.expert_action()) for prefix, _ in starts]
+
+
+recipe = Recipe(
+    run,
+    Settings,
+    env="Continuation-v0",
+    only_env=True,
+    model=FROM_SCRATCH,
+    sets_arguments=("criterion", "instruct"),
+    writes=(UNTRAINED, ANNOTATED),
+    defaults=lambda setup: _FROM_SCRATCH if setup.model == FROM_SCRATCH else {},
+    prepare=prepare,
+)

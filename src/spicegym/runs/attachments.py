@@ -4,23 +4,19 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Mapping
+import shutil
 from pathlib import Path
 
+from spicegym.disk import atomic_write, explaining_write_failure
 from spicegym.errors import InputError
-from spicegym.disk import explaining_write_failure
-from spicegym.episode import MAX_FILES_A_TURN, MAX_BYTES_A_TURN, Files, within_a_turns_limits
 
 FOLDER = "attachments"
 _LIMIT_VARIABLE, _DEFAULT_MIB = "SPICEGYM_ATTACHMENTS_MIB", 1024
 _SUFFIX = re.compile(r"\.[a-z0-9]{1,8}")
 _STORED_NAME = re.compile(rf"[0-9a-f]{{32}}{_SUFFIX.pattern}")
-_DRAFT = ".draft"
 
 
 _log = logging.getLogger("spicegym")
-
-
 
 
 class AttachmentStore:
@@ -52,18 +48,18 @@ class AttachmentStore:
             self._used += len(content)
         return f"{FOLDER}/{target.name}"
 
-    def drop_unnamed(self, log: Path) -> None:
-        """Remove the files that no line of `log` names."""
+    def drop_unnamed(self, *logs: Path) -> None:
+        """Remove the files that no line of `logs` names, and any draft that a kill left."""
         unnamed = {path.name for path in self._stored()}
-        if unnamed and log.exists():
-            mention = re.compile(f'"{FOLDER}/({_STORED_NAME.pattern})"')
+        mention = re.compile(f'"{FOLDER}/({_STORED_NAME.pattern})"')
+        for log in filter(Path.exists, logs if unnamed else ()):
             with log.open(encoding="utf-8", errors="replace") as lines:
                 for line in lines:
                     unnamed.difference_update(mention.findall(line))
         for name in unnamed:
             (self.path / name).unlink()
-        if self.path.is_dir():
-            (self.path / _DRAFT).unlink(missing_ok=True)
+        for draft in self.path.glob(".*.draft"):
+            shutil.rmtree(draft)
         self._used = None
 
     def _stored(self) -> list[Path]:
@@ -72,11 +68,8 @@ class AttachmentStore:
     def _write(self, target: Path, content: bytes) -> None:
         with explaining_write_failure(target):
             self.path.mkdir(exist_ok=True)
-            with (self.path / _DRAFT).open("wb") as draft:
-                draft.write(content)
-                draft.flush()
-                os.fsync(draft.fileno())
-            (self.path / _DRAFT).replace(target)
+            with atomic_write(target) as draft:
+                draft.write_bytes(content)
 
     def _warn_once(self) -> None:
         if not self._warned:

@@ -1,20 +1,25 @@
-"""Reading a run's logs back."""
+"""Episodes as a run's files hold them, and the one reader of its logs. `Episode.record` writes a line."""
 
 import contextlib
+import itertools
 import json
+import operator
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from spicegym.episode import Episode
-from spicegym.episode import Turn
-from spicegym.errors import InputError
-from spicegym.model import ToolCall, Usage
+from spicegym.episode import Episode, Group, Turn
+from spicegym.errors import InputError, check_format
+from spicegym.model import Tokens, ToolCall, Usage
 from spicegym.tasks.files import decode
 
 _Record = TypeVar("_Record", bound=BaseModel)
+_GROUP_FORMAT = 1
+_GROUP_FIELDS = ("group", "role", "task", "seed", "last_observation", "truncated", "info", "hidden", "tools")
+_OPTIONAL_FIELDS = ("tool_manual", "split", "source", "task_key")
 
 
 class SavedTurn(BaseModel):
@@ -64,9 +69,52 @@ class SavedEpisode(BaseModel):
         return Episode(self.group, self.role, self.task, self.seed, turns, *ending, **origin)
 
 
-def read_records(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each line with its place. A run that is going, or was killed, may have no log, or half a last line."""
-    if not path.exists():
+def pack_group(group: Group) -> dict[str, Any]:
+    """A line for episodes that a later stage learns from, with their token ids and hidden text.
+
+    A prompt is kept as the number of ids that it shares with the turn before it, and the rest.
+    """
+    episodes = []
+    before: tuple[int, ...] = ()
+    for episode in group:
+        turns = [turn.record() for turn in episode.turns]
+        for entry, turn in zip(turns, episode.turns, strict=True):
+            if tokens := turn.tokens:
+                shared = sum(itertools.takewhile(bool, map(operator.eq, before, tokens.prompt)))
+                entry["ids"] = {"shared": shared, "prompt": tokens.prompt[shared:], "reply": tokens.reply}
+                entry["drawn"] = {key: getattr(tokens, key) for key in ("logprobs", "temperature", "version")}
+                before = tokens.prompt + tokens.reply
+        optional = {key: value for key in _OPTIONAL_FIELDS if (value := getattr(episode, key))}
+        episodes.append({key: getattr(episode, key) for key in _GROUP_FIELDS} | {"turns": turns} | optional)
+    return {"format": _GROUP_FORMAT, "episodes": episodes}
+
+
+def unpack_group(line: Mapping[str, Any], where: str, sampler: str, version: int | None = None) -> Group:
+    """As the model `sampler` drew it or, given a `version`, as if those weights had just written its ids."""
+    group = []
+    before: tuple[int, ...] = ()
+    try:
+        check_format(where, line["format"], _GROUP_FORMAT)
+        for record in line["episodes"]:
+            keys = (*_GROUP_FIELDS, *record.keys() & _OPTIONAL_FIELDS)
+            group.append(Episode(**{key: record[key] for key in keys}))
+            for entry in record["turns"]:
+                tokens = None
+                if ids := entry.get("ids"):
+                    prompt, reply = (*before[: ids["shared"]], *ids["prompt"]), tuple(ids["reply"])
+                    tokens, before = Tokens(prompt, reply, (), 1.0, version or 0, sampler), prompt + reply
+                    if version is None:
+                        drawn = entry["drawn"] | {"logprobs": tuple(entry["drawn"]["logprobs"])}
+                        tokens = replace(tokens, **drawn)
+                group[-1].turns.append(replace(validated(SavedTurn, entry, where).as_turn(), tokens=tokens))
+    except (LookupError, TypeError, OverflowError) as error:
+        raise _damaged(where, repr(error)) from error
+    return group
+
+
+def read_records(path: Path, *, whole: bool = False) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each line with its place. Unless it must be `whole`, a log may be missing, or have half a last line."""
+    if not whole and not path.exists():
         return
     with _opened(path) as lines:
         for number, line in enumerate(lines, 1):
@@ -74,7 +122,7 @@ def read_records(path: Path) -> Iterator[tuple[dict[str, Any], str]]:
             try:
                 record = _parsed(line, where)
             except InputError:
-                if line.isspace() or not line.endswith("\n"):
+                if line.isspace() or not (whole or line.endswith("\n")):
                     continue
                 raise
             yield record, where

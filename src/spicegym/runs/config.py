@@ -1,10 +1,9 @@
-"""A run's config.toml: its values, its paths, and what a resumed run may not change."""
+"""A run's config.toml: reading it, and the form in which it holds values, paths and secrets."""
 
-import logging
 import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from spicegym.nesting import read_shallow
 from spicegym.tasks.files import decode
 from spicegym.tasks.splits import RUN_FORMAT
 
-_NOTES = ("format", "versions", "fingerprints")
+_NOTES = ("format", "versions", "fingerprints", "tasks_sha256")
 _MAX_CONFIG_LENGTH = 10_000_000
 PATH_ARGUMENTS = (
     *("tasks", "corpus", "shop", "catalogue", "experience", "data"),
@@ -24,6 +23,7 @@ PATH_ARGUMENTS = (
 PATH_SETTINGS = (
     *("critic", "episodes_from", "experience", "experience_model", "task_writer", "judge"),
     *("judge_model", "reward_model", "solver", "teacher", "reflector", "rewriter"),
+    *("advantage", "loss"),
 )
 LIVE_OBJECT = "python object: "
 _NONE = f"{LIVE_OBJECT}None"
@@ -35,7 +35,6 @@ _NAMES_A_SECRET = re.compile(
 _HOLDS_A_SECRET = re.compile(
     r"^(?:sk-|hf_|ghp_|AIza|Bearer )[\w.-]{16,}$|^[\w+]+://(?:[^/\s:@]*:[^/\s@]+@|\S*[?&][\w-]*(?:key|token|sig)=)"
 )
-_log = logging.getLogger("spicegym")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -49,7 +48,7 @@ def read_format(path: Path) -> int:
 
 
 def read_fingerprints(path: Path) -> dict[str, str]:
-    """None were kept at first, but for an evaluation's task file."""
+    """Format 1 has only that of an evaluation's task file."""
     config = _read_table(path)
     first = {"tasks": config["tasks_sha256"]} if "tasks_sha256" in config else {}
     return found if isinstance(found := config.get("fingerprints"), dict) else first
@@ -140,42 +139,3 @@ def with_anchors(arguments: Mapping[str, Any]) -> dict[str, Any]:
         else value
         for key, value in arguments.items()
     }
-
-
-def named_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """An environment's, under names that no setting has."""
-    return {f"the argument {key}": value for key, value in arguments.items()}
-
-
-def warn_if_overruled(file: Mapping[str, Any], saved: Mapping[str, Any], given: Collection[str]) -> None:
-    """A resumed run keeps its own settings, which flags may have set. So an edit to its file does nothing."""
-    kept = saved.get("settings", {})
-    settings = file.get("settings", {}).items()
-    if ignored := [
-        k for k, value in settings if k not in given and kept.get(k) not in (value, anchored(value))
-    ]:
-        _log.warning(
-            f"The run keeps its own {', '.join(ignored)}, and not the file's. Use --set to change that."
-        )
-
-
-def refuse_changes(
-    before: Mapping[str, Any],
-    now: Mapping[str, Any],
-    free: Collection[str] = (),
-    pinned: Collection[str] = (),
-) -> None:
-    """A resumed run keeps every choice that it started with, but for those that are `free`.
-
-    A file or folder that is `pinned` by its fingerprint may have moved, since its content is compared.
-    """
-    sides = storable(before), storable(now)
-    paths = {*pinned, *named_arguments(dict.fromkeys(pinned))}
-    free = {*free, *(key for key in paths if os.path.exists(str(sides[1].get(key, ""))))}  # noqa: PTH110
-    for key in {**before, **now}:
-        if key not in free and sides[0].get(key) != sides[1].get(key):
-            was, wanted = (repr(side[key]) if key in side else "unset" for side in (before, now))
-            raise InputError(
-                f"This run started with {key} = {was}, so it cannot resume with {wanted}. "
-                "Repeat its command, or choose another folder."
-            )

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from spicegym.disk import cache_folder
-from spicegym.runs.config import PATH_ARGUMENTS
-from spicegym.runs.config import PATH_SETTINGS
-from spicegym.runs.config import anchored
 from spicegym.errors import InputError
+from spicegym.runs.config import PATH_ARGUMENTS, PATH_SETTINGS, anchored
 from spicegym.tasks.files import find_files
 from spicegym.tasks.records import HUB_PREFIX, TABLE_SUFFIXES, hub_dataset, parse_hub_source
 

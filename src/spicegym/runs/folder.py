@@ -1,44 +1,40 @@
 """A run's folder. Whenever its process dies, the folder holds a whole, earlier state."""
 
 import contextlib
-import functools
 import importlib.metadata
 import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any
 
 import filelock
 import numpy as np
 import tomli_w
 
-from spicegym.runs.attachments import AttachmentStore
-from spicegym.runs.config import read_fingerprints
-from spicegym.runs.config import read_format
-from spicegym.runs.config import storable
+from spicegym.disk import atomic_write, explaining_write_failure, write_failure
 from spicegym.episode import Episode
 from spicegym.errors import InputError
-from spicegym.disk import explaining_write_failure
-from spicegym.runs.fingerprints import changed
-from spicegym.runs.fingerprints import fingerprint
-from spicegym.runs.fingerprints import named_inputs
-from spicegym.tasks.splits import as_in_format, run_format
+from spicegym.runs.attachments import AttachmentStore
+from spicegym.runs.config import read_fingerprints, read_format, storable
+from spicegym.runs.fingerprints import changed, fingerprint, named_inputs
 from spicegym.runs.trust import remember_as_own
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from spicegym.tasks.splits import as_in_format, run_format
 
 CONFIG, METRICS, EPISODES = "config.toml", "metrics.jsonl", "episodes.jsonl"
 REPLIES, SUMMARY, INITIAL_MODEL = "replies.jsonl", "summary.json", "initial_model"
+EVALUATIONS = "evaluations.jsonl"
+"""A training run's held-out episodes."""
+PROGRESS = "progress.json"
+"""The summary so far of a training run that has not ended."""
 WEIGHTS = ".weights"
 """Where weights wait for a server to read them."""
 CHECKPOINT = "checkpoint.safetensors"
-_USUAL_FILES = (METRICS, EPISODES, REPLIES, SUMMARY, CHECKPOINT, "model", INITIAL_MODEL)
+_LOGS = (METRICS, EPISODES, EVALUATIONS)
+_USUAL_FILES = (*_LOGS, REPLIES, PROGRESS, SUMMARY, CHECKPOINT, "model", INITIAL_MODEL)
 _LOCK = ".lock"
-_STAGING = ".staging"
 _LIBRARIES = ("spicegym", "gymnasium", "numpy", "torch", "transformers", "peft")
 
 
@@ -57,9 +53,11 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / CONFIG).is_file()
 
-    def check_is_free(self, hint: str = "") -> None:
+    def check_is_free(self) -> None:
         if self.holds_run:
-            raise InputError(f"{self.path} already holds a run. Choose another folder{hint}.")
+            raise InputError(
+                f"{self.path} already holds a run. Choose another folder, or pass --resume to go on with it."
+            )
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. A run needs a folder.")
         if taken := [name for name in self.writes if (self.path / name).exists()]:
@@ -110,37 +108,37 @@ class RunFolder:
     @contextlib.contextmanager
     def replacing(self, name: str) -> Iterator[Path]:
         """A path to write a file or folder to. It takes the name `name` once it is whole and on disk."""
-        staging, target = self.path / _STAGING, self.path / name
-        with explaining_write_failure(self.path / name):
-            shutil.rmtree(staging, ignore_errors=True)
-            staging.mkdir()
-            try:
-                draft = staging / name
-                yield draft
-                for path in [*draft.rglob("*"), draft]:
-                    _sync(path)
-                if target.is_dir():
-                    target.rename(staging / "replaced")
-                draft.replace(target)
-                _sync(self.path)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
+        with explaining_write_failure(self.path / name), atomic_write(self.path / name, locked=True) as draft:
+            yield draft
+
+    def write_lines(self, name: str, records: Iterable[Mapping[str, Any]]) -> int:
+        """Replace a JSON Lines file. Returns how many lines it has."""
+        count = 0
+        with self.replacing(name) as draft, draft.open("w", encoding="utf-8") as file:
+            for record in records:
+                file.write(json.dumps(record) + "\n")
+                count += 1
+        return count
 
     def append(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
         lines = "".join(json.dumps(_plain(record)) + "\n" for record in records).encode()
-        with explaining_write_failure(self.path / name), (self.path / name).open("ab", buffering=0) as log:
-            size = log.tell()
-            try:
-                written = 0
-                while written < len(lines):
-                    written += log.write(lines[written:])
-                if self._syncs_appends:
-                    os.fsync(log.fileno())
-            except BaseException:
-                log.truncate(size)
-                raise
+        try:
+            with (self.path / name).open("ab", buffering=0) as log:
+                size, written = log.tell(), 0
+                try:
+                    while written < len(lines):
+                        written += log.write(lines[written:])
+                    if self._syncs_appends:
+                        os.fsync(log.fileno())
+                except BaseException:
+                    log.truncate(size)
+                    raise
+        except OSError as error:
+            raise write_failure(self.path / name, error) from error
 
-    def append_episodes(self, episodes: Iterable[Episode], where: Mapping[str, Any] | None = None) -> None:
+    def append_episodes(
+        self, episodes: Iterable[Episode], where: Mapping[str, Any] | None = None, log: str = EPISODES
+    ) -> None:
         """A line an episode, opening with `where`. Attached files reach the disk before a line names them."""
         records = []
         for episode in episodes:
@@ -148,14 +146,11 @@ class RunFolder:
             for turn, entry in zip(episode.turns, records[-1]["turns"], strict=True):
                 if turn.files:
                     entry["files"] = {name: self._attachments.keep(name, c) for name, c in turn.files.items()}
-        if self._syncs_appends and self._attachments.path.is_dir():
-            _sync(self._attachments.path)
-        self.append(EPISODES, records)
+        self.append(log, records)
 
-    def abandon_if_unstarted(self) -> None:
-        """Free the folder if no step was recorded, so that a corrected command can use it."""
-        if not any(self.log_sizes().values()) and not (self.path / "model").exists():
-            self.abandon()
+    def has_steps(self) -> bool:
+        sizes = self.log_sizes()
+        return bool(sizes[METRICS] or sizes[EPISODES])
 
     def abandon(self) -> None:
         """A resumed run stays, since only files that were absent at the start are surely the run's own."""
@@ -166,7 +161,7 @@ class RunFolder:
                 path.unlink(missing_ok=True)
 
     def log_sizes(self) -> dict[str, int]:
-        paths = (self.path / name for name in (METRICS, EPISODES))
+        paths = (self.path / name for name in _LOGS)
         return {path.name: path.stat().st_size if path.exists() else 0 for path in paths}
 
     def cut_logs(self, sizes: Mapping[str, int]) -> None:
@@ -174,24 +169,13 @@ class RunFolder:
         for name, size in self.log_sizes().items():
             if size > sizes.get(name, 0):
                 os.truncate(self.path / name, sizes.get(name, 0))
-        self._attachments.drop_unnamed(self.path / EPISODES)
+        self._attachments.drop_unnamed(self.path / EPISODES, self.path / EVALUATIONS)
 
 
 def in_format_of(run: str | os.PathLike[str] | None) -> contextlib.AbstractContextManager[None]:
-    """Within this, documents have the text and the sides that they had when that run began, if it has."""
+    """Within this, documents have the text and the splits that they had when that run began, if it has."""
     has_begun = run is not None and (config := RunFolder(run).path / CONFIG).is_file()
     return as_in_format(read_format(config) if has_begun else run_format.get())
-
-
-def keeping_format(launch: Callable[P, T]) -> Callable[P, T]:
-    """For a function that may resume the run in its argument `out`."""
-
-    @functools.wraps(launch)
-    def launched(*arguments: P.args, **options: P.kwargs) -> T:
-        with in_format_of(cast(Any, options.get("out") if options.get("resume") else None)):
-            return launch(*arguments, **options)
-
-    return launched
 
 
 def installed_version(name: str) -> str | None:
@@ -212,12 +196,3 @@ def _plain(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value if isinstance(value, str | int | float | None) else repr(value)
-
-
-def _sync(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

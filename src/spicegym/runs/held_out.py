@@ -1,57 +1,41 @@
-"""Where an episode's task came from, and the guard that keeps held-out episodes out of training."""
+"""What keeps held-out tasks and trained ones apart, from one run to the next.
+
+A test run's logs are never training data, and a model's folder keeps a digest of each task that it was
+trained on.
+"""
 
 import contextlib
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any, get_args
-from spicegym.runs.config import read_config
-from spicegym.errors import InputError
-from spicegym.runs.fingerprints import named_inputs
-from spicegym.runs.folder import CONFIG
-from spicegym.runs.folder import EPISODES
-from spicegym.runs.folder import REPLIES
-from spicegym.seeds import derive_seed
-from spicegym.tasks import Split
-from spicegym.tasks.files import File, find_files, open_bytes
-from spicegym.tasks.records import HUB_PREFIX
-from spicegym.episode import refuse_held_out
-from spicegym.env import _LONGEST_SOURCE, split_of, source_of
-import os
-import unicodedata
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
-from spicegym.episode import Episode
+
+from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.runs.codec import read_records
-from spicegym.runs.folder import CHECKPOINT
-from spicegym.runs.folder import EPISODES
-from spicegym.seeds import derive_seed
+from spicegym.runs.config import read_config
+from spicegym.runs.fingerprints import named_inputs
+from spicegym.runs.folder import CHECKPOINT, CONFIG, EPISODES, REPLIES
 from spicegym.seeds import text_key
-from spicegym.episode import keys_of
-from spicegym.env import task_key, task_text
+from spicegym.tasks.files import File, find_files, open_bytes
+from spicegym.tasks.records import HUB_PREFIX
 
 _TEXT_INPUTS = ("tasks", "corpus", "traces", "input")
+TRAINED_ON = "trained_on.txt"
 _TEST_EPISODE = re.compile(rb'"seed": \d+, "split": "test", "source": ')
 
 
-
-
-
-
 def logged_split(log: Path) -> str | None:
-    """The side that a run's episodes.jsonl was played on, for lines too old to name their own."""
+    """The split that a run's episodes.jsonl was played on, for lines of format 1, which name none."""
     if log.name != EPISODES or not (config := log.with_name(CONFIG)).is_file():
         return None
-    arguments, sides = read_config(config).get("env_args"), []
+    arguments, splits = read_config(config).get("env_args"), []
     while isinstance(arguments, dict):  # Those of an environment inside another count too.
-        sides.append(arguments.get("split"))
+        splits.append(arguments.get("split"))
         arguments = arguments.get("env_args")
-    return "test" if "test" in sides else next(filter(None, sides), None)
-
-
+    return "test" if "test" in splits else next(filter(None, splits), None)
 
 
 def refuse_held_out_files(arguments: Mapping[str, Any]) -> None:
@@ -72,17 +56,6 @@ def _split_in(file: File) -> str | None:
     return None
 
 
-TRAINED_ON = "trained_on.txt"
-
-
-
-
-
-
-
-
-
-
 def was_trained_on(episode: Episode, keys: Set[int]) -> bool:
     """A prompt alone does not overrule a test split, as tasks may differ in what they hide."""
     if episode.task_key in keys:
@@ -98,7 +71,8 @@ def read_trained_on(model: str | os.PathLike[str]) -> set[int]:
         return set()
     folder = folder.resolve()
     # TRL saves checkpoints in folders beneath its own.
-    for path in (folder / TRAINED_ON, *[folder.parent / TRAINED_ON] * folder.name.startswith("checkpoint-")):
+    places = (folder, folder.parent) if folder.name.startswith("checkpoint-") else (folder,)
+    for path in (place / TRAINED_ON for place in places):
         if path.is_file():
             try:
                 return {int(line, 16) for line in path.read_text().split()}
@@ -109,7 +83,7 @@ def read_trained_on(model: str | os.PathLike[str]) -> set[int]:
 
 
 def logged_keys(run: Path) -> set[int]:
-    """For a run that is older than the record: the prompts in its log."""
+    """For a run of format 1, which kept no digests: the prompts in its log."""
     turns = (record.get("turns") for record, _ in read_records(run / EPISODES))
     return {text_key("prompt", own[0]["observation"]) for own in turns if own}
 

@@ -74,10 +74,13 @@ def _has_key(engine: str) -> bool:
 
 
 def _origin(module: str) -> str | None:
-    """Where its package lies, without importing it."""
+    """Where its package lies, without importing it. None for a module that spicegym does not have."""
     with contextlib.suppress(ImportError, ValueError):
         if spec := importlib.util.find_spec(module.partition(".")[0]):
-            return next(iter(spec.submodule_search_locations or ()), spec.origin)
+            origin = next(iter(spec.submodule_search_locations or ()), spec.origin)
+            own = Path(str(origin), *module.split(".")[1:])
+            is_absent = spec.name == "spicegym" and not (own.is_dir() or Path(f"{own}.py").is_file())
+            return None if is_absent else origin
     return None
 
 

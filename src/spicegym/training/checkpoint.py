@@ -3,7 +3,8 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -11,6 +12,33 @@ from torch import Tensor
 
 from spicegym.errors import InputError
 from spicegym.runs.folder import CHECKPOINT, RunFolder
+
+
+class Weights(Protocol):
+    def state(self) -> dict[str, Tensor]: ...
+
+
+class Trainee(Protocol):
+    """A model, as a checkpoint and a run folder see it."""
+
+    version: int
+
+    @property
+    def weights(self) -> Weights: ...
+
+    def restore(self, tensors: Mapping[str, Tensor], version: int) -> None: ...
+
+    def export(self, masters: Mapping[str, Tensor], folder: Path) -> None: ...
+
+
+class Optimising(Protocol):
+    """A learner, as a checkpoint sees it."""
+
+    def optimizer_state(self) -> dict[str, Tensor]: ...
+
+    def load_optimizer_state(self, tensors: Mapping[str, Tensor]) -> None: ...
+
+    def free_memory(self) -> None: ...
 
 
 @dataclass

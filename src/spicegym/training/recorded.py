@@ -3,21 +3,20 @@
 import contextlib
 from collections.abc import Iterable, Sequence
 from random import Random
+from typing import Any
 
 from pydantic import Field
 
-from spicegym.agents import SFT
 from spicegym.env import TextEnv, task_count
-from spicegym.episode import Episode, Group
+from spicegym.episode import Episode
 from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
 from spicegym.llm.local.vocabularies import episode_tokenizer
 from spicegym.model import Schema
-from spicegym.recipes.config import Config
-from spicegym.recipes.settings import TrainSettings
-from spicegym.recipes.training import Training
 from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed
+from spicegym.training.loop import Collect, Training
+from spicegym.training.settings import Config, TrainSettings
 from spicegym.world_models import ReplayBuffer
 from spicegym.world_models.real import prompts_of
 from spicegym.world_models.storage import RECORDED
@@ -29,16 +28,22 @@ _RISING_STEPS = 20
 
 class RecordedSettings(TrainSettings):
     layers: int = Field(2, ge=1)
+    """Of a model from scratch."""
     width: int = Field(64, ge=scratch.HEAD_SIZE, multiple_of=scratch.HEAD_SIZE)
+    """Of a model from scratch."""
     batch_size: int = Field(16, ge=1)
+    """Examples in a step of supervised training."""
 
 
 def keep(
-    folder: RunFolder, config: Config, buffer: ReplayBuffer, phrases: Iterable[str], *, builds_model: bool
+    folder: RunFolder,
+    settings: RecordedSettings,
+    buffer: ReplayBuffer,
+    phrases: Iterable[str],
+    *,
+    builds_model: bool,
 ) -> None:
     """Build any new model, and save the recording last, as the sign that all is ready."""
-    settings = config.settings
-    assert isinstance(settings, RecordedSettings)
     if builds_model:
         steps = list(buffer)
         texts = [steps[0].situation.task for steps in buffer.trajectories()]
@@ -50,7 +55,7 @@ def keep(
 
 
 def holds_out(env: EnvFactory) -> bool:
-    """Whether the run trains on one side and holds the other out."""
+    """Whether the run trains on one split and holds the other out."""
     return env.accepts("split") and env.arguments["split"] == "train"
 
 
@@ -59,41 +64,37 @@ def is_endless(env: EnvFactory) -> bool:
         return not task_count(opened)
 
 
-def prompts_on(side: str, env: EnvFactory) -> set[str]:
+def prompts_on(split: str, env: EnvFactory) -> set[str]:
     """Empty if nothing is held out."""
-    return set(prompts_of(env.source, env_args=env.arguments | {"split": side}) if holds_out(env) else ())
+    return set(prompts_of(env.source, env_args=env.arguments | {"split": split}) if holds_out(env) else ())
 
 
 def is_ready(folder: RunFolder) -> bool:
     return (folder.path / RECORDED).exists()
 
 
-def starting_model(folder: RunFolder, config: Config) -> str:
+def starting_model(folder: RunFolder, config: Config[Any]) -> str:
     return str(folder.path / UNTRAINED) if config.model == FROM_SCRATCH else config.model
 
 
-def imitate(
+def draws(
     training: Training,
     stage: str,
-    steps: int,
+    examples: Sequence[Episode],
     size: int,
-    learner: SFT,
-    lessons: Sequence[Episode],
-    *,
-    real_steps: int,
     weights: Sequence[float] | None = None,
-) -> None:
-    """A stage of SFT on `size` seeded draws a step from `lessons`. Its rate rises, holds and falls."""
-    settings, (rates,) = training.settings, learner.optimizer.param_groups
-    peak, rising = rates["lr"], min(_RISING_STEPS, max(1, steps // 10))
+) -> Collect:
+    seed = training.settings.seed
+    return lambda step: [Random(derive_seed(seed, stage, step)).choices(examples, weights, k=size)]
 
-    def collect(step: int) -> list[Group]:
-        rates["lr"] = peak * min((step + 1) / rising, 1, 2 * (1 - step / steps))
-        return [Random(derive_seed(settings.seed, stage, step)).choices(lessons, weights, k=size)]
 
-    training.stage(
-        stage, steps, learner, collect, describe=lambda _: {"real_steps": real_steps}, logged=False
-    )
+def imitation(real_steps: int) -> dict[str, Any]:
+    """The options of a stage of SFT on `draws`. Its learning rate rises, holds and falls."""
+
+    def schedule(step: int, steps: int) -> float:
+        return min((step + 1) / min(_RISING_STEPS, max(1, steps // 10)), 1, 2 * (1 - step / steps))
+
+    return {"schedule": schedule, "describe": lambda _: {"real_steps": real_steps}, "logged": False}
 
 
 def tools_of(training: Training) -> tuple[list[Schema], str]:

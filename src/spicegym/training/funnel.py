@@ -1,4 +1,4 @@
-"""What the recipes that curate their own training data share: drawing candidates, and counting what fell."""
+"""For recipes that curate their own training data: drawing candidates, and counting those rejected."""
 
 import logging
 import math
@@ -19,12 +19,12 @@ from spicegym.episode import Episode, Group, Turn, by_group
 from spicegym.errors import ContextOverflowError
 from spicegym.llm.specs import ModelSource
 from spicegym.model import Message, Request
-from spicegym.recipes import offline, stages
-from spicegym.recipes.settings import TrainSettings
-from spicegym.recipes.training import Training
 from spicegym.seeds import derive_seed
+from spicegym.training import offline
+from spicegym.training.loop import SCHEDULES, Training
+from spicegym.training.settings import TrainSettings
 
-FILES = (stages.COLLECTED, DATA, REJECTED, FUNNEL)
+FILES = (offline.COLLECTED, DATA, REJECTED, FUNNEL)
 _FORMAT = 1
 _log = logging.getLogger("spicegym")
 
@@ -37,7 +37,9 @@ class CuratingSettings(TrainSettings):
     """The most tasks to draw candidates for."""
     tasks_per_step: int = Field(8, ge=1)
     beta: float = Field(0.1, gt=0)
+    """DPO's."""
     nll_weight: float = Field(0.0, ge=0)
+    """Of the chosen reply's likelihood, in DPO's loss."""
 
 
 class Funnel:
@@ -46,7 +48,9 @@ class Funnel:
         with training.train_env() as env:
             self.env: Any = env.unwrapped
         dice, count = Random(derive_seed(settings.seed, "funnel")), self.env.num_tasks
-        self._tasks = dice.sample(range(count), min(settings.limit, count))
+        withheld = training.validation.numbers if training.validation else frozenset()
+        drawn = dice.sample(range(count), min(settings.limit + len(withheld), count))
+        self._tasks = [task for task in drawn if task not in withheld][: settings.limit]
 
     def draw(
         self,
@@ -58,7 +62,7 @@ class Funnel:
 
         Any failure that outlasts the retries stops the run, so that resuming loses no task.
         """
-        training, at_once = self._training, stages.tasks_at_once(self._training, len(options))
+        training, at_once = self._training, offline.tasks_at_once(self._training, len(options))
 
         def batch(step: int) -> list[Group]:
             work = [
@@ -71,17 +75,17 @@ class Funnel:
             except ContextOverflowError:
                 return []
             whole = [group for group in groups if not any(episode.error for episode in group)]
-            return training.model.world.on_leader(lambda: review(whole))
+            return training.world.on_leader(lambda: review(whole))
 
         with training.shared_runner(
             training.train_env, player or training.model, {}, max_error_rate=0
         ) as runner:
             steps = math.ceil(len(self._tasks) / at_once)
-            return offline.gather(training, "collect", stages.COLLECTED, steps, batch)
+            return offline.gather(training, "collect", offline.COLLECTED, steps, batch)
 
     def sift(self, groups: Sequence[Group], select: Select) -> list[Group]:
         """What `select` keeps. Every task ends as a kept or a rejected record."""
-        by_task, lessons, kept, rejected = {group[0].task: group for group in groups}, [], [], []
+        by_task, examples, kept, rejected = {group[0].task: group for group in groups}, [], [], []
         for task in self._tasks:
             record: Record = {"format": _FORMAT, "task": task, "source": self.env.source_of(task)}
             try:
@@ -90,17 +94,17 @@ class Funnel:
                 record["candidates"] = [
                     {"reply": e.turns[0].reply.with_thinking, "reward": e.reward} for e in by_task[task]
                 ]
-                lessons.append(select(by_task[task], record))
+                examples.append(select(by_task[task], record))
                 kept.append(record)
-            except Rejected as fall:
-                rejected.append(record | {"stage": fall.stage, "reason": fall.reason})
+            except Rejected as rejection:
+                rejected.append(record | {"stage": rejection.stage, "reason": rejection.reason})
             except ContextOverflowError as error:
                 rejected.append(record | {"stage": "too_long", "reason": str(error)})
-        self._training.model.world.on_leader(lambda: write_results(self._training.folder, kept, rejected))
+        self._training.world.on_leader(lambda: write_results(self._training.folder, kept, rejected))
         _log.info(f"Kept {len(kept)} of {len(self._tasks)} records to learn from.")
-        return lessons
+        return examples
 
-    def lesson(self, messages: Sequence[Message], turn: Turn) -> Episode:
+    def example(self, messages: Sequence[Message], turn: Turn) -> Episode:
         """`turn` as the reply to `messages`. One that the model drew after another prompt keeps its ids."""
         model, sampling = self._training.model, self._settings.sampling()
         tokens = encoded(model, Request(messages, sampling, 0), turn.reply)
@@ -110,13 +114,15 @@ class Funnel:
         return Episode(turns=[replace(turn, observation=messages[-1]["content"], tokens=tokens)])
 
     def dpo(self) -> DPO:
-        """For lessons that are a chosen episode and then a rejected one."""
+        """For examples that are a chosen episode and then a rejected one."""
         options = self._settings.for_learner(beta=self._settings.beta, nll_weight=self._settings.nll_weight)
         return DPO(self._training.model, pairs=lambda pair: [(pair[0], pair[1])], **options)
 
-    def learn(self, stage: str, learner: Callable[[], Learner], lessons: Sequence[Group]) -> None:
+    def learn(self, stage: str, learner: Callable[[], Learner], examples: Sequence[Group]) -> None:
         training, settings = self._training, self._settings
-        if lessons:
+        if examples:
             size = settings.tasks_per_step
-            offline.learn_from(training, stage, settings.steps, learner(), lessons, size=size, anneal=True)
+            offline.learn_from(
+                training, stage, settings.steps, learner(), examples, size, schedule=SCHEDULES["linear"]
+            )
             training.evaluate("after")

@@ -8,10 +8,9 @@ from numbers import Real
 from typing import Any
 
 from spicegym.errors import InputError, require_extra
-from spicegym.recipes.config import Config
-from spicegym.recipes.settings import TrainSettings
 from spicegym.runs.codec import read_records
 from spicegym.runs.folder import METRICS, RunFolder
+from spicegym.training.settings import Config, TrainSettings
 
 _log = logging.getLogger("spicegym")
 
@@ -19,7 +18,7 @@ _log = logging.getLogger("spicegym")
 class _TensorBoard:
     name = "TensorBoard"
 
-    def __init__(self, folder: RunFolder, config: Config) -> None:
+    def __init__(self, folder: RunFolder, config: Config[Any]) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         # The purge hides what earlier starts of this run wrote.
@@ -36,7 +35,7 @@ class _TensorBoard:
 class _WeightsAndBiases:
     name = "Weights & Biases"
 
-    def __init__(self, folder: RunFolder, config: Config) -> None:
+    def __init__(self, folder: RunFolder, config: Config[Any]) -> None:
         import wandb
 
         self._run = wandb.init(
@@ -74,19 +73,19 @@ class Trackers:
     """Each start of a run sends its whole history, so that a resumed one has no step lost or doubled."""
 
     def __init__(self) -> None:
-        self._open: list[_Service] = []
+        self.services: list[_Service] = []
 
     def start(
-        self, folder: RunFolder, config: Config, held_out: Iterable[tuple[int, Mapping[str, Any]]]
+        self, folder: RunFolder, config: Config[Any], held_out: Iterable[tuple[int, Mapping[str, Any]]]
     ) -> None:
         for key, service in _SERVICES.items():
             if getattr(config.settings, key):
                 try:
-                    self._open.append(service(folder, config))
+                    self.services.append(service(folder, config))
                 except Exception as error:
                     message = f"{service.name} did not start ({error}). Mend that, or set {key}=false."
                     raise InputError(message) from error
-        if self._open:
+        if self.services:
             for line, _ in read_records(folder.path / METRICS):
                 self.log_step(line)
         for step, result in held_out:
@@ -100,11 +99,11 @@ class Trackers:
         self._log(step, "evaluation", {key: result[key] for key in ("mean_reward", "success_rate")})
 
     def close(self, finished: bool) -> None:
-        for service in list(self._open):
+        for service in list(self.services):
             self._close(service, finished)
 
     def _close(self, service: _Service, finished: bool) -> None:
-        self._open.remove(service)
+        self.services.remove(service)
         try:
             service.close(finished)
         except Exception as error:
@@ -116,7 +115,7 @@ class Trackers:
             for key, value in values.items()
             if isinstance(value, Real) and math.isfinite(value)
         }
-        for service in list(self._open):
+        for service in list(self.services):
             try:
                 service.log(step, numbers)
             except Exception as error:

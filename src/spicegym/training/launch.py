@@ -1,0 +1,135 @@
+"""A training run from start to end: open its folder, environment and model, run the recipe, and save."""
+
+import contextlib
+import logging
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from spicegym.benchmarks.evaluation.summary import Evaluation, read_estimate
+from spicegym.benchmarks.report import write_report
+from spicegym.errors import InputError, SpicegymError
+from spicegym.factory import EnvFactory, open_function
+from spicegym.intervals import Estimate
+from spicegym.runs.codec import read_records
+from spicegym.runs.folder import METRICS, PROGRESS, SUMMARY, WEIGHTS, RunFolder
+from spicegym.runs.held_out import refuse_held_out_files
+from spicegym.runs.launch import Launch
+from spicegym.training.recipe import Recipe
+from spicegym.training.settings import Config, RLSettings, S
+from spicegym.training.splits import Splits, splits_of
+from spicegym.training.tracking import check_installed
+
+if TYPE_CHECKING:
+    from spicegym.llm.local.world import World
+    from spicegym.training.loop import Training
+
+_log = logging.getLogger("spicegym")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    path: Path
+    evaluations: dict[str, Evaluation]
+    """Results on the test split, in order: "before", any that the recipe adds, and "after"."""
+    samples: list[str]
+    """A few things that the model wrote, such as SPICE's questions."""
+    report: Path | None = None
+    """Its report.html, or None if that could not be written. Of several processes, only the first has it."""
+    figures: dict[str, Estimate] = field(default_factory=dict)
+    """Other results, such as bits per byte. A count's interval is the count itself."""
+
+    @property
+    def model(self) -> str:
+        """The trained model's spec, which is its folder."""
+        return str(self.path / "model")
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        return [line for line, _ in read_records(self.path / METRICS)]
+
+
+def run_recipe(recipe: Recipe[S], config: Config[S], launch: Launch) -> Run:
+    folder, settings = launch.folder, config.settings
+    inputs = {"model": config.model, **settings.stored(), **config.env_args}
+    # Whatever is wrong with the arguments shows now, before torch is imported or anything is written.
+    check_installed(settings)
+    refuse_held_out_files(inputs)
+    own_functions = [settings.advantage, settings.loss] if isinstance(settings, RLSettings) else []
+    for function in filter(None, [*own_functions, *settings.callbacks]):
+        open_function(function)
+    splits = (
+        None if recipe.start else splits_of(EnvFactory(config.env, config.env_args), settings, recipe.plays)
+    )
+
+    from spicegym.llm.local.world import join_world
+
+    world = join_world()
+    with contextlib.ExitStack() as stack:
+
+        def claim_folder() -> None:
+            stack.enter_context(launch.claimed(config.as_table(), inputs))
+            shutil.rmtree(folder.path / WEIGHTS, ignore_errors=True)
+            stack.callback(shutil.rmtree, folder.path / WEIGHTS, ignore_errors=True)
+
+        def has_progress() -> bool:
+            return folder.has_steps() or (folder.path / "model").exists()
+
+        world.on_leader(claim_folder)
+        with launch.freed_on(InputError, unless=has_progress):
+            with launch.freed_on(SpicegymError, unless=has_progress):
+                if splits:
+                    training = _start(recipe, folder, config, splits, world, stack)
+                else:
+                    assert recipe.start
+                    training = cast("Training", recipe.start(folder, config, world, stack))
+            with training.tracked():
+                recipe.run(training, settings)
+                training.save_model("model", adapter_only=settings.save_adapter)
+        summary = training.summary()
+
+        def finish() -> None:
+            folder.write_json(SUMMARY, summary)
+            (folder.path / PROGRESS).unlink(missing_ok=True)
+
+        world.on_leader(finish)
+        training.hand_over()
+    return Run(
+        folder.path,
+        {label: Evaluation.from_dict(result) for label, result in summary["evaluations"].items()},
+        summary["samples"],
+        # Only now, so that no server or other process waits while a long log is read.
+        _report(folder) if world.is_leader else None,
+        {name: read_estimate(estimate) for name, estimate in summary.get("figures", {}).items()},
+    )
+
+
+def _start(
+    recipe: Recipe[S],
+    folder: RunFolder,
+    config: Config[S],
+    splits: Splits,
+    world: "World",
+    stack: contextlib.ExitStack,
+) -> "Training":
+    from spicegym.llm.local.model import LocalModel
+    from spicegym.training.loop import Training
+
+    prepare = recipe.prepare
+    source = world.on_leader(lambda: prepare(folder, config, splits.train)) if prepare else config.model
+    # Beside the run, where a server on another machine is likeliest to see it.
+    staging = {"weights_folder": config.settings.weights_folder or str(folder.path / WEIGHTS)}
+    policy = LocalModel(source, config.settings.model_copy(update=staging), world)
+    stack.callback(policy.close)
+    return stack.enter_context(contextlib.closing(Training(folder, policy, config, splits)))
+
+
+def _report(folder: RunFolder) -> Path | None:
+    try:
+        return write_report(folder.path)
+    except Exception as error:  # The run is whole without it.
+        _log.warning(f"The run is finished, but `spicegym report` could not write its report: {error}")
+        return None

@@ -1,0 +1,555 @@
+"""The one training loop. A step collects episodes, updates the weights, logs, and now and then saves.
+
+`Training` is what a recipe is given. `Loop` is the part of it that needs no environment.
+"""
+
+import collections
+import contextlib
+import functools
+import inspect
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from spicegym.agents.learners.advantages import centred
+from spicegym.agents.learners.grpo import GRPO
+from spicegym.agents.learners.learner import Learner, Metrics
+from spicegym.agents.rollout.runner import Runner
+from spicegym.benchmarks.evaluation.plan import without_trained_tasks
+from spicegym.benchmarks.evaluation.playing import play_tasks
+from spicegym.benchmarks.evaluation.summary import Evaluation, in_json_types, labels_of, summarise
+from spicegym.benchmarks.report import write_report
+from spicegym.concurrency import Worker
+from spicegym.envs.composed.judged import TRUE_REWARD
+from spicegym.episode import Episode, Group, grouped_by, keys_of, mean_parts, scored, warn_if_cut_off
+from spicegym.errors import ContextOverflowError, InputError, SpicegymError
+from spicegym.factory import EnvFactory, open_function
+from spicegym.intervals import Estimate
+from spicegym.llm.local.model import LocalModel
+from spicegym.llm.local.world import World
+from spicegym.llm.settings import ModelSettings, TrainableSettings
+from spicegym.llm.specs import ModelSource, load
+from spicegym.model import Model
+from spicegym.progress import progress
+from spicegym.runs.folder import EVALUATIONS, INITIAL_MODEL, METRICS, PROGRESS, RunFolder
+from spicegym.runs.held_out import logged_keys, write_trained_on
+from spicegym.seeds import derive_seed
+from spicegym.training import checkpoint
+from spicegym.training.checkpoint import Optimising, Trainee
+from spicegym.training.settings import Config, TrainSettings
+from spicegym.training.splits import Splits, ValidationTasks, check_unchanged
+from spicegym.training.tracking import Trackers
+
+Collect = Callable[[int], Sequence[Group]]
+"""From a step's number to its groups, which must be the same whether or not the run was resumed."""
+Schedule = Callable[[int, int], float]
+"""From a step and the number of steps to a share of the peak learning rate."""
+SCHEDULES: dict[str, Schedule] = {
+    "constant": lambda step, steps: 1.0,
+    "linear": lambda step, steps: 1 - step / steps,
+    "cosine": lambda step, steps: (1 + math.cos(math.pi * step / steps)) / 2,
+}
+_TRAINED_ON, _BEST = "trained-on", "best"
+_SECONDS_BETWEEN_REPORTS = 60
+_IDLE_STEPS_BEFORE_WARNING = 5
+_STEPS_BETWEEN_ROUNDS = 1_000_003  # A resampling round takes the tasks of a step that no run reaches.
+_SHARED_WITH_SECOND_MODELS = (
+    *("precision", "device", "learner_gpus", "seed", "share_prefixes", "gradient_checkpointing"),
+    *("lora_rank", "lora_modules"),
+)
+_log = logging.getLogger("spicegym")
+
+
+class Loop:
+    """Running a recipe again on the same folder skips whatever its checkpoint already holds."""
+
+    def __init__(self, folder: RunFolder, model: Trainee, config: Config[Any], world: World) -> None:
+        self.folder, self.model, self.config, self.world = folder, model, config, world
+        self.settings: TrainSettings = config.settings
+        self.position = checkpoint.load_position(folder)
+        self.memory = self.position.memory
+        """Whatever the recipe must remember between steps, in JSON's types. It is in each checkpoint."""
+        self._check_inputs()
+        if not self.position.steps and (folder.path / "model").exists() and folder.has_steps():
+            raise InputError(
+                f"{folder.path} has lost its checkpoint. Start a new run from its model/ folder."
+            )
+        self._trackers = Trackers()
+        self._callbacks = [open_function(callback) for callback in self.settings.callbacks]
+        self._models: dict[str, Trainee] = {}
+        self._best: dict[str, Tensor] = {}
+        self._unsaved, self._next_report = False, 0.0
+        self.add_model("weights", model)
+        world.on_leader(lambda: folder.cut_logs(self.position.log_sizes))
+        self.trained_on: set[int] = model.trained_on if isinstance(model, LocalModel) else set()
+        """The keys of the tasks that any of the run's models has learned from, in this run or before it."""
+        if self.position.steps:
+            saved = checkpoint.load_part(folder, _TRAINED_ON)
+            self.trained_on.update(saved["keys"].tolist() if saved else logged_keys(folder.path))
+
+    def fit(self, name: str, steps: int, learner: Optimising, learn: Callable[[int], Metrics]) -> None:
+        """A stage without episodes. `learn(step)` updates the weights, by nothing but them and `step`."""
+        unplayed = {"mean_reward": math.nan, "sampled_tokens": 0}
+        self._loop(name, steps, learner, lambda step: (unplayed | learn(step), ()))
+
+    def _loop(
+        self,
+        name: str,
+        steps: int,
+        learner: Optimising | None,
+        take_step: Callable[[int], tuple[Metrics, Sequence[Episode]]],
+        validate: Callable[[], Metrics] = dict,
+    ) -> None:
+        """`take_step(step)` gives its metrics and the episodes to log."""
+        done = self.position.steps.get(name, 0)
+        if done > steps:
+            raise InputError(
+                f"This run has already done {done} steps of {name}; it cannot go back to {steps}."
+            )
+        if done < steps:
+            if done and learner:
+                learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
+            self._report_progress()
+            with progress(name, steps, done) as advance:
+                for step in range(done, steps):
+                    started = time.perf_counter()
+                    metrics, episodes = take_step(step)
+                    self.position.steps[name] = step + 1
+                    line = {"step": self.steps_done, "stage": name, "seconds": time.perf_counter() - started}
+                    line |= metrics | validate()
+                    self._record(line, episodes)
+                    if step + 1 == steps or (step + 1) % self.settings.checkpoint_every == 0:
+                        self._save(learner)
+                    self._report_progress()
+                    self._call_back(line, episodes)
+                    advance(_progress_note(metrics, learns=learner is not None))
+        if learner:
+            learner.free_memory()
+
+    def lr_share(self, step: int, steps: int, usual: Schedule = SCHEDULES["constant"]) -> float:
+        """The share of the peak learning rate. The recipe's `usual` schedule holds unless one was set."""
+        rising, chosen = self.settings.lr_warmup_steps, self.settings.lr_schedule
+        if step < rising:
+            return (step + 1) / rising
+        return (SCHEDULES[chosen] if chosen else usual)(step - rising, steps - rising)
+
+    @property
+    def steps_done(self) -> int:
+        return sum(self.position.steps.values())
+
+    def has_begun(self, *stages: str) -> bool:
+        """Whether any of these has taken a step."""
+        return not self.position.steps.keys().isdisjoint(stages)
+
+    def is_past(self, stage: str) -> bool:
+        """Whether a later stage has begun."""
+        return stage in list(self.position.steps)[:-1]
+
+    def add_model(self, part: str, model: Trainee) -> None:
+        """Put a model in the checkpoints, and give it the weights that the last one holds."""
+        self._models[part] = model
+        if part in self.position.versions:
+            model.restore(checkpoint.load_part(self.folder, part), self.position.versions[part])
+
+    def release(self, model: Trainee) -> None:
+        """Leave a second model out of later checkpoints, once it has been exported."""
+        self._models = {part: kept for part, kept in self._models.items() if kept is not model}
+
+    def save_model(self, name: str, model: Trainee | None = None, *, adapter_only: bool = False) -> Path:
+        """Export the policy, or a second model, to a folder of the run."""
+        model = model or self.model
+        masters = model.weights.state()
+        export = model.export_adapter if adapter_only and isinstance(model, LocalModel) else model.export
+
+        def write() -> None:
+            with self.folder.replacing(name) as draft:
+                export(masters, draft)
+                write_trained_on(draft, self.trained_on)
+
+        self.world.on_leader(write)
+        return self.folder.path / name
+
+    def add_evaluation(self, label: str, result: Evaluation) -> None:
+        self.position.evaluations[label] = result.as_dict()
+        self.memory.setdefault("evaluated_at", {})[label] = self.steps_done
+        self._trackers.log_held_out(self.steps_done, self.position.evaluations[label])
+        _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
+
+    def add_result(self, name: str, value: Estimate | int) -> None:
+        """A result that is no rate of success, for the summary and the report."""
+        estimate = value if isinstance(value, Estimate) else Estimate(value, (value, value))
+        self.memory.setdefault("figures", {})[name] = in_json_types(asdict(estimate))
+        _log.info(f"{name}: {value.written('.3f') if isinstance(value, Estimate) else f'{value:,}'}")
+
+    def unseen(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """Those that a held-out result may count."""
+        allowed = self.settings.allow_trained_tasks
+        return without_trained_tasks(episodes, frozenset() if allowed else self.trained_on)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "evaluations": self.position.evaluations,
+            "samples": self.memory.get("samples", []),
+            "steps": self.steps_done,
+            **{key: self.memory[key] for key in ("figures", _BEST) if self.memory.get(key)},
+        }
+
+    @contextlib.contextmanager
+    def tracked(self) -> Iterator[None]:
+        """While this lasts, metrics also go to the services that the settings name."""
+        steps, results = self.memory.get("evaluated_at", {}), self.position.evaluations
+        held_out = [(step, results[label]) for label, step in steps.items()]
+        finished = False
+        try:
+            self.world.on_leader(lambda: self._trackers.start(self.folder, self.config, held_out))
+            yield
+            finished = True
+        finally:
+            self._trackers.close(finished)
+
+    def hand_over(self) -> None:
+        """The run has ended well."""
+
+    def _check_inputs(self) -> None:
+        """Refuse to go on with other data than the run started with."""
+
+    def _record(self, line: Mapping[str, Any], episodes: Sequence[Episode]) -> None:
+        def write() -> None:
+            self.folder.append_episodes(episodes, {"step": line["step"], "stage": line["stage"]})
+            self.folder.append(METRICS, [line])
+            if self._trackers.services:
+                self._trackers.log_step(line)
+
+        self.world.on_leader(write)
+        self._unsaved = True
+
+    def _save(self, learner: Optimising | None) -> None:
+        parts = {part: model.weights.state() for part, model in self._models.items()}
+        parts["optimizer"], parts[_BEST] = learner.optimizer_state() if learner else {}, self._best
+        parts[_TRAINED_ON] = {"keys": torch.tensor(sorted(self.trained_on), dtype=torch.int64)}
+
+        def write() -> None:
+            self.folder.write_config(self.config.as_table())  # A resumed run may have been given more steps.
+            self.position.versions = {part: model.version for part, model in self._models.items()}
+            self.position.log_sizes = self.folder.log_sizes()
+            checkpoint.save(self.folder, self.position, parts)
+
+        self.world.on_leader(write)
+        self._unsaved = False
+
+    def _report_progress(self) -> None:
+        """About once a minute, but never for more than a fiftieth of the run's time."""
+        if self.world.is_leader and (started := time.monotonic()) >= self._next_report:
+            with contextlib.suppress(Exception):  # The run goes on, and its last report says what is wrong.
+                self.folder.write_json(PROGRESS, self.summary())
+                write_report(self.folder.path)
+            self._next_report = started + max(_SECONDS_BETWEEN_REPORTS, 50 * (time.monotonic() - started))
+
+    def _call_back(self, line: Mapping[str, Any], episodes: Sequence[Episode]) -> None:
+        offered = {"episodes": episodes, "training": self}
+        for callback in self._callbacks if self.world.is_leader else ():
+            wanted = list(inspect.signature(callback).parameters)[1:]
+            callback(dict(line), **{name: value for name, value in offered.items() if name in wanted})
+
+
+class Training(Loop):
+    """A run as its recipe sees it: a policy, an environment's splits, and stages of steps."""
+
+    model: LocalModel
+
+    def __init__(self, folder: RunFolder, model: LocalModel, config: Config[Any], splits: Splits) -> None:
+        self.train_env, self.test_env = splits
+        self.eval_episodes: int | None = config.settings.eval_episodes
+        """None plays each test task once."""
+        self._runners = contextlib.ExitStack()
+        self._eval_args: dict[str, Any] = {}
+        super().__init__(folder, model, config, model.world)
+        validates = self.settings.validates_every
+        self.validation = ValidationTasks(self.train_env, self.settings) if validates else None
+        self._withheld = set(self.validation.keys if self.validation else ())
+
+    def stage(
+        self,
+        name: str,
+        steps: int,
+        learner: Learner | None,
+        collect: Collect,
+        *,
+        select: Callable[[Episode], bool] = lambda episode: True,
+        describe: Callable[[Sequence[Episode]], Metrics] = lambda episodes: {},
+        schedule: Schedule = SCHEDULES["constant"],
+        preparatory: bool = False,
+        logged: bool = True,
+        open_ended: bool = False,
+    ) -> None:
+        """Learn from the episodes of `collect(step)` that `select` accepts, or with no learner only play.
+
+        `describe` adds to the metrics. The run's own learning-rate schedule and validation apply unless the
+        stage is `preparatory` or trains another model. `logged` is whether the episodes go to
+        episodes.jsonl. `open_ended` replies are meant to run into the token limit.
+        """
+        trains_policy = learner is not None and learner.model is self.model
+        is_main, is_rl = trains_policy and not preparatory, isinstance(learner, GRPO)
+        every = self.settings.validates_every if is_main else 0
+        rounds = getattr(self.settings, "resample_rounds", 0) if is_rl else 0
+        play = functools.partial(self._play_step, collect, rounds)
+        # Imitation never waits on the learner's own samples, so only RL plays ahead.
+        batches = _Ahead(play, self.settings.steps_ahead if is_rl and trains_policy else 0, steps, every)
+        peak = learner.learning_rate if learner else 0.0
+        left = steps - self.position.steps.get(name, 0)
+        idle_steps, overflows, warned = 0, 0, open_ended or not logged
+
+        def take_step(step: int) -> tuple[Metrics, Sequence[Episode]]:
+            nonlocal idle_steps, overflows, warned
+            try:
+                (groups, spare), overflows = batches(step), 0
+            except ContextOverflowError as error:
+                # A few tasks that are too long must not stop the run for good.
+                groups, spare, overflows = [], [], overflows + 1
+                if overflows == min(left, _IDLE_STEPS_BEFORE_WARNING) and not self.model.version:
+                    raise
+                _log.warning(f"A step was skipped. {error}")
+            except SpicegymError:
+                if self._unsaved:
+                    self._save(learner)
+                raise
+            episodes = [episode for group in groups + spare for episode in group]
+            if learner or logged:  # A later stage may learn from a rewritten copy, which names no task.
+                self.trained_on |= keys_of(episodes)
+            metrics = measure(episodes) | (describe(scored(episodes)) if groups else {})
+            if rounds:
+                metrics["resampled_groups"] = len(spare)
+            if learner:
+                share = self.lr_share(step, steps, schedule) if is_main else schedule(step, steps)
+                metrics["learning_rate"] = learner.learning_rate = peak * share
+                metrics |= learner.step([list(filter(select, group)) for group in groups])
+                idle_steps = 0 if metrics["trained_tokens"] else idle_steps + 1
+            else:
+                metrics |= {"loss": math.nan, "trained_tokens": 0}
+            warned = warned or warn_if_cut_off(episodes, self.settings.max_new_tokens)
+            if idle_steps == _IDLE_STEPS_BEFORE_WARNING:
+                _log.warning(
+                    f"{idle_steps} steps in a row had nothing to learn from. Are the tasks too hard?"
+                )
+            return metrics, episodes if logged else []
+
+        validating = self._validating(name, steps, every) if every and steps else contextlib.nullcontext(dict)
+        with contextlib.closing(batches), validating as validate:
+            self._loop(name, steps, learner, take_step, validate)
+
+    def _play_step(self, collect: Collect, rounds: int, step: int) -> tuple[list[Group], list[Group]]:
+        """The groups to learn from, and those that resampling left over, as in DAPO (arXiv:2503.14476)."""
+
+        def play(number: int) -> list[Group]:
+            return [g for g in collect(number) if not any(e.task_key in self._withheld for e in g)]
+
+        groups = play(step)
+        size = len(groups)
+        for extra in range(1, rounds + 1):
+            if sum(map(_rewards_differ, groups)) >= size:
+                break
+            groups += play(step + extra * _STEPS_BETWEEN_ROUNDS)
+            groups.sort(key=_rewards_differ, reverse=True)
+        return groups[:size], groups[size:]
+
+    def batches(
+        self,
+        runner: Runner,
+        tasks: int | None = None,
+        group_size: int | None = None,
+        *,
+        same_seed: bool = True,
+    ) -> Collect:
+        """For `stage`: each step plays a group on each of the next tasks, by default as the settings say."""
+        tasks, group_size = tasks or self.settings.tasks_per_step, group_size or self.settings.group_size
+
+        def collect(step: int) -> list[Group]:
+            runner.groups_drawn = step * tasks
+            return runner.collect(tasks, group_size, same_seed=same_seed)
+
+        return collect
+
+    def runner(self, purpose: str = "grpo", player: ModelSource | None = None, **env_args: Any) -> Runner:
+        """A runner on the training split, by default of the policy. Each `purpose` has its own order."""
+        seed = derive_seed(self.settings.seed, purpose)
+        runner = self.shared_runner(self.train_env, player or self.model, env_args, seed=seed)
+        if self.validation and self.validation.out_of == runner.num_tasks:
+            runner.skipped_tasks = self.validation.numbers
+        return self._runners.enter_context(runner)
+
+    def shared_runner(
+        self, env: EnvFactory, player: ModelSource, env_args: dict[str, Any], **changes: Any
+    ) -> Runner:
+        """A runner for all the learner's processes, with the run's settings but for `changes`."""
+        settings = self.settings.for_runner(**changes) | ({} if self.world.is_leader else {"ray": None})
+        runner = Runner(env.source, self.open(player), env_args=env.arguments | env_args, **settings)
+        if self.world.size > 1:
+            plays_elsewhere = self.model.sampler.is_remote or self.settings.ray
+            runner.share_with(self.world, players=1 if plays_elsewhere else self.world.size)
+        return runner
+
+    def open(self, spec: ModelSource) -> Model:
+        """A model that plays or judges and does not learn, on the run's device and with its time limits."""
+        return load(spec, **self.settings.part(ModelSettings) | {"device": str(self.model.device)})
+
+    def second_model(self, name: str, source: str | Path, **changes: Any) -> LocalModel:
+        """Another model to train, such as a critic. Open it on every resume, or checkpoints will lose it."""
+        shared = {key: getattr(self.settings, key) for key in _SHARED_WITH_SECOND_MODELS}
+        model = LocalModel(str(source), TrainableSettings.parse(shared | changes), self.world)
+        self.add_model(f"{name}-weights", model)
+        return model
+
+    @property
+    def warmed_up(self) -> Path:
+        """Where the model is saved after a warm-up."""
+        return self.folder.path / INITIAL_MODEL
+
+    def evaluate(self, label: str, player: ModelSource | None = None, /, **env_args: Any) -> None:
+        """Measure the policy on the test split, once for each `label`. Validation takes `env_args` too."""
+        self._eval_args = env_args
+        if self.test_env is None or label in self.position.evaluations:
+            return
+        if episodes := self.unseen(self.play_test(self.test_env, label, env_args, player)):
+            self.add_evaluation(label, summarise(episodes))
+
+    def play_test(
+        self, env: EnvFactory, label: str, env_args: dict[str, Any], player: ModelSource | None = None
+    ) -> list[Episode]:
+        """Greedy play, on tasks that do not depend on the run's seed."""
+        with self.shared_runner(env, player or self.model, env_args, seed=0, temperature=0.0) as runner:
+            episodes = play_tasks(runner, self.eval_episodes, f"held-out, {label}")
+        return self._logged(episodes, f"test, {label}")
+
+    def _logged(self, episodes: list[Episode], stage: str) -> list[Episode]:
+        where = {"step": self.steps_done, "stage": stage}
+        self.world.on_leader(lambda: self.folder.append_episodes(episodes, where, EVALUATIONS))
+        return episodes
+
+    @contextlib.contextmanager
+    def _validating(self, stage: str, steps: int, every: int) -> Iterator[Callable[[], Metrics]]:
+        """Gives what to call after each step. With keep=best, the stage ends on its best weights."""
+        tasks, env = self.validation, self.train_env
+        tasks = tasks if tasks and tasks.env is env else ValidationTasks(env, self.settings)
+        self._withheld |= tasks.keys
+        keeps_best = self.settings.keep == "best" and not self.is_past(stage)
+        bests = self.memory.setdefault(_BEST, {})
+
+        def validate() -> Metrics:
+            done = self.position.steps.get(stage, 0)
+            if done % every and done < steps:
+                return {}
+            with self.shared_runner(env, self.model, self._eval_args, seed=0, temperature=0.0) as runner:
+                episodes = self._logged(runner.play(tasks.work), "validation")
+            # The starting model, or a recording, may have met some of them.
+            seen = tasks.keys & self.trained_on
+            means = _means([e for e in scored(episodes) if e.task_key not in seen] or scored(episodes))
+            if keeps_best and means["mean_reward"] >= bests.get(stage, means)["mean_reward"]:
+                bests[stage] = {"step": self.steps_done, "mean_reward": means["mean_reward"]}
+                self._best = {
+                    key: t.detach().to("cpu", copy=True) for key, t in self.model.weights.state().items()
+                }
+            return {f"validation/{name}": value for name, value in means.items()}
+
+        if keeps_best and stage in bests:
+            self._best = checkpoint.load_part(self.folder, _BEST)
+        elif keeps_best:
+            validate()  # Training may only make it worse.
+        yield validate
+        if keeps_best:
+            # The checkpoint keeps the last weights, from which more steps would go on.
+            self.model.restore(self._best, self.model.version + 1)
+            self._best = {}
+            _log.info("Keeping step {step}, of validation reward {mean_reward:.3f}".format(**bests[stage]))
+
+    def hand_over(self) -> None:
+        self.model.sampler.hand_over(self.model.weights)
+
+    def close(self) -> None:
+        self._runners.close()
+
+    def _check_inputs(self) -> None:
+        envs = [env for env in (self.train_env, self.test_env) if env]
+        counts = [env.count_tasks() for env in envs]
+        if (before := self.memory.setdefault("task_counts", counts)) != counts:
+            raise InputError(
+                f"This run's train and test splits had {before} tasks, and now have {counts}. "
+                "Put its files back as they were, or start a new run."
+            )
+        check_unchanged(envs, self.memory, self.folder.path, self.settings.step_timeout)
+
+
+_Batch = tuple[list[Group], list[Group]]
+
+
+class _Ahead:
+    """`play`, with the next `ahead` steps played on a thread while the caller trains.
+
+    It never plays past `stop`, nor past a multiple of `pause_every`, when validation needs the sampler.
+    """
+
+    def __init__(self, play: Callable[[int], _Batch], ahead: int, stop: int, pause_every: int) -> None:
+        self._play, self._ahead, self._stop, self._pause_every = play, ahead, stop, pause_every or stop
+        self._started = collections.deque[Future[_Batch]]()
+        self._worker = Worker() if ahead else None
+
+    def __call__(self, step: int) -> _Batch:
+        if self._worker is None:
+            return self._play(step)
+        pause = (step // self._pause_every + 1) * self._pause_every
+        for later in range(step + len(self._started), min(step + self._ahead + 1, pause, self._stop)):
+            self._started.append(self._worker.submit(functools.partial(self._play, later)))
+        return self._started.popleft().result()
+
+    def close(self) -> None:
+        for future in self._started:
+            future.cancel()
+
+
+def measure(episodes: Sequence[Episode]) -> Metrics:
+    """What a step's episodes add to its line of metrics.jsonl."""
+    kept = scored(list(episodes))
+    # Each role has rewards of its own scale, so the means are for the role that the runner played.
+    own = [episode for episode in kept if episode.role == kept[0].role]
+    metrics = _means(own)
+    for env, part in grouped_by(own, "environment").items():
+        metrics |= {f"{name}/{env}": value for name, value in _means(part).items()}
+    labels = labels_of(own) if grouped_by(own, "figures_from") else ()
+    metrics |= {f"reward/{name}": value for name, value in mean_parts(own, labels).items()}
+    if replies := [turn.tokens for episode in kept for turn in episode.turns if turn.tokens]:
+        metrics["reply_tokens"] = fmean(len(tokens.reply) for tokens in replies)
+    # The mean surprise of sampled tokens estimates the entropy without bias, and needs no further pass.
+    if logprobs := [logprob for tokens in replies if tokens.temperature for logprob in tokens.logprobs]:
+        metrics["entropy"] = -fmean(logprobs)
+    return metrics | {
+        "episodes": len(episodes),
+        "errors": len(episodes) - len(kept),
+        "cut_off": sum(episode.cut_off for episode in kept),
+        "sampled_tokens": sum(episode.sampled_tokens for episode in episodes),
+    }
+
+
+def _means(episodes: Sequence[Episode]) -> Metrics:
+    true_rewards = [episode.info[TRUE_REWARD] for episode in episodes if TRUE_REWARD in episode.info]
+    return {
+        "mean_reward": fmean([episode.reward for episode in episodes] or [math.nan]),
+        "success_rate": fmean([episode.success for episode in episodes] or [math.nan]),
+        **({TRUE_REWARD: fmean(true_rewards)} if true_rewards else {}),
+    }
+
+
+def _rewards_differ(group: Group) -> bool:
+    return any(centred([episode.reward for episode in scored(group)] or [0.0]))
+
+
+def _progress_note(metrics: Metrics, learns: bool) -> str:
+    reward = [f"reward {metrics['mean_reward']:.3f}"] if "episodes" in metrics else []
+    return ", ".join([*reward, f"loss {metrics['loss']:.3g}"] if learns else reward)
