@@ -1,11 +1,12 @@
 """The models that play a recipe's roles."""
 
-import asyncio
 import logging
 import os
 import time
 from collections.abc import Mapping
 from typing import Any
+
+import stamina
 
 from spicegym.agents.curation.settings import SCORER, DataSettings
 from spicegym.errors import InfrastructureError
@@ -16,7 +17,8 @@ from spicegym.llm.specs import load
 from spicegym.model import Model, Reply, Request
 
 _log = logging.getLogger("spicegym")
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+# stamina warns of every retry, and `Patient` once for a whole outage.
+logging.getLogger("stamina").addHandler(logging.NullHandler())
 
 
 class Patient(Model):
@@ -29,24 +31,23 @@ class Patient(Model):
 
     async def reply(self, request: Request) -> Reply:
         # From the call's start, since a server's client has already waited this long before it fails.
-        deadline, pause = time.monotonic() + self._patience, _FIRST_PAUSE
-        while True:
-            try:
-                reply = await self._model.reply(request)
-                break
-            except RefusedError:
-                raise
-            except InfrastructureError as error:
-                if not self._answering or time.monotonic() + pause > deadline:
-                    self._answering = False
-                    raise
-                if not self._paused:
-                    _log.warning(f"Paused, for up to {self._patience:g} s. {error}")
+        deadline = time.monotonic() + self._patience
+
+        def waits_out(error: BaseException) -> bool:
+            if not isinstance(error, InfrastructureError) or isinstance(error, RefusedError):
+                return False
+            if time.monotonic() + attempt.next_wait > deadline:
+                self._answering = False
+            if self._answering and not self._paused:
+                _log.warning(f"Paused, for up to {self._patience:g} s. {error}")
                 self._paused = True
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            return self._answering
+
+        async for attempt in stamina.retry_context(waits_out, attempts=None, timeout=None, wait_jitter=0):
+            with attempt:
+                reply = await self._model.reply(request)
         self._answering = True
-        if pause > _FIRST_PAUSE:
+        if attempt.num > 1:
             self._paused = False
         return reply
 
