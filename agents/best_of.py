@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from spicegym.agents.aggregation import candidate_requests
-from spicegym.agents.learners.critic import Critic
 from spicegym.arguments import check_whole
 from spicegym.concurrency import Batcher, gather
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model, Reply, Request
+
+if TYPE_CHECKING:  # It needs torch.
+    from spicegym.agents.learners.critic import Critic
 
 Rated = list[tuple[Reply, float]]
 
@@ -21,7 +24,7 @@ class BestOfN(Model):
 
     reads_hidden = True
 
-    def __init__(self, model: ModelSource, critic: Critic, count: int) -> None:
+    def __init__(self, model: ModelSource, critic: "Critic", count: int) -> None:
         self._count = check_whole("count", count, least=1)
         self._model, self._critic = load(model), critic
         self._batcher = Batcher(self._rate)

@@ -15,14 +15,12 @@ from spicegym.seeds import derive_seed
 
 
 async def rejudge(group: Group, judge: Judge, matching: Matching, reference: bool) -> None:
-    """Pay each episode the mean of its scores. One that got no readable score becomes an error."""
+    """Make each episode's reward the mean of its scores. One that got no readable score becomes an error."""
     if not (kept := scored(group)):
         return
-    task, answer = kept[0].turns[0].observation, kept[0].hidden * reference
-    replies, seed = (
-        [Attempt.of(episode).exchange for episode in kept],
-        derive_seed(kept[0].group, kept[0].seed),
-    )
+    task, answer = kept[0].turns[0].observation, kept[0].hidden if reference else ""
+    replies = [Attempt.of(episode).exchange for episode in kept]
+    seed = derive_seed(kept[0].group, kept[0].seed)
     calls, causes = await side_by_side(judge, task, replies, answer, matching, seed)
     for episode, score in zip(kept, mean_scores(len(kept), calls), strict=True):
         if score is None:

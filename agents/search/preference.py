@@ -55,9 +55,10 @@ def knockout(
         drawn = random.permutation(left).tolist()
         left = drawn[-1:] if len(drawn) % 2 else []
         for pair in zip(drawn[::2], drawn[1::2], strict=False):
-            side = read_verdict(ask(_QUESTION.format(history=earlier, a=shown[pair[0]], b=shown[pair[1]])))
-            coin_flips += side is None
-            left.append(pair[random.integers(2) if side is None else side])
+            verdict = read_verdict(ask(_QUESTION.format(history=earlier, a=shown[pair[0]], b=shown[pair[1]])))
+            if verdict is None:
+                verdict, coin_flips = int(random.integers(2)), coin_flips + 1
+            left.append(pair[verdict])
     return Choice(left[0], coin_flips)
 
 

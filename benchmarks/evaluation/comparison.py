@@ -39,7 +39,7 @@ class Comparison:
     tasks: int
     """Those that both runs scored."""
     better: int
-    """Tasks on which the second run earned more."""
+    """Tasks on which the second run's reward is higher."""
     worse: int
     left_out: int
     """Episodes of either run that failed, or that have no counterpart."""
@@ -106,12 +106,12 @@ def _compared(
 def _corrected(parts: Mapping[str, Comparison]) -> dict[str, Comparison]:
     """Holm's p-values, since one of several tests would often pass by chance."""
     corrected = dict(parts)
-    for figure in ("reward", "success"):
+    for metric in ("reward", "success"):
         p_value = 0.0
-        for rank, env in enumerate(sorted(parts, key=lambda env: getattr(parts[env], figure).p_value)):
-            own = getattr(parts[env], figure)
+        for rank, env in enumerate(sorted(parts, key=lambda env: getattr(parts[env], metric).p_value)):
+            own = getattr(parts[env], metric)
             p_value = min(1.0, max(p_value, (len(parts) - rank) * own.p_value))
-            corrected[env] = replace(corrected[env], **{figure: replace(own, p_value=p_value)})
+            corrected[env] = replace(corrected[env], **{metric: replace(own, p_value=p_value)})
     return corrected
 
 
@@ -151,7 +151,7 @@ def _paired(a: SavedRun, b: SavedRun) -> _Pairs:
             f"{changed} of {len(shared)} problems of {b.config.env} have a different prompt in each run."
         )
     left_out = sum(map(len, played)) - sum(len(first[p]) + len(second[p]) for p in shared)
-    # An older run names no sources.
+    # A run of the first release names no sources, so the other run's serve for both.
     clusters = clusters_of([first[p][0] if first[p][0].source else second[p][0] for p in shared])
     tasks = [task for task, _ in shared]
     return _Pairs(tasks, clusters, [first[p] for p in shared], [second[p] for p in shared], left_out)

@@ -38,6 +38,19 @@ def test_four_documents_pin_little_down(env, tmp_path):
     assert (gain.better, gain.clusters, gain.success.p_value) == (20, 4, 0.5) and gain.success.ci95[0] < 0
 
 
+def test_a_run_of_the_first_release_takes_its_sources_from_the_other(tmp_path):
+    tasks = books(tmp_path / "q.jsonl", 4, 2)
+    for name in ("old", "new"):
+        evaluate("SPICE-Corpus-v0", knowing(), out=tmp_path / name, **tasks)
+    log = tmp_path / "old/episodes.jsonl"
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    for line in lines:
+        del line["source"]
+    log.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert compare(tmp_path / "old", tmp_path / "new").clusters == 4
+    assert compare(tmp_path / "new", tmp_path / "old").clusters == 4
+
+
 def test_within_one_document_the_tasks_are_counted(tmp_path):
     assert evaluate("SPICE-Corpus-v0", knowing("item 1"), **books(tmp_path / "q.jsonl", 1, 9)).clusters == 9
 
