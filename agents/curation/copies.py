@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from spicegym.agents.curation.work import Rejected
 from spicegym.errors import InputError
 from spicegym.tasks.reader import stream_tasks
 from spicegym.text import folded, words
@@ -24,6 +25,11 @@ def similarity(first: str, second: str) -> float:
     """The share of their distinct words that both have."""
     ours, theirs = set(words(first)), set(words(second))
     return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
+def refuse_copy(question: str, threshold: float, *shown: str) -> None:
+    if any(similarity(question, text) >= threshold for text in shown):
+        raise Rejected("copied", "The question repeats one that the writer was shown.")
 
 
 def _fingerprint(text: str) -> bytes:

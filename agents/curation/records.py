@@ -1,10 +1,10 @@
-"""A pool of records. They stay on disk; memory holds where each one is, and why it fell."""
+"""A pool of records. They stay on disk; memory holds where each one is, and why it was rejected."""
 
 import contextlib
 import json
 import os
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -24,16 +24,16 @@ class Records:
             self._offsets.append(offset)
         self.total = len(self._offsets)
         self._file_of = bytearray(self.total)
-        self._fallen: dict[int, tuple[str, str]] = {}
+        self._rejected: dict[int, tuple[str, str]] = {}
 
     def __len__(self) -> int:
-        return self.total - len(self._fallen)
+        return self.total - len(self._rejected)
 
     def __iter__(self) -> Iterator[Record]:
         return self.read(self.ids())
 
     def ids(self) -> list[int]:
-        return [number for number in range(self.total) if number not in self._fallen]
+        return [number for number in range(self.total) if number not in self._rejected]
 
     def read(self, ids: Iterable[int]) -> Iterator[Record]:
         with contextlib.ExitStack() as stack:
@@ -45,18 +45,13 @@ class Records:
                 yield json.loads(files[which].readline())
 
     def rejected(self) -> Iterator[Record]:
-        """Each as it stood when it fell, with its `stage` and `reason`."""
-        for record in self.read(sorted(self._fallen)):
-            stage, reason = self._fallen[record["id"]]
+        """Each as it stood when it was rejected, with its `stage` and `reason`."""
+        for record in self.read(sorted(self._rejected)):
+            stage, reason = self._rejected[record["id"]]
             yield {"id": record["id"], "stage": stage, "reason": reason} | record
 
     def reject(self, number: int, stage: str, reason: str) -> None:
-        self._fallen[number] = stage, reason
-
-    def reject_if(self, stage: str, why: Callable[[Record], str | None]) -> None:
-        for record in self:
-            if reason := why(record):
-                self.reject(record["id"], stage, reason)
+        self._rejected[number] = stage, reason
 
     def keep(self, places: Iterable[int], stage: str, reason: str) -> None:
         """Reject all but these, which count from 0 among the records that are still in."""

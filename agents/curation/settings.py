@@ -1,4 +1,4 @@
-"""The settings that data recipes share. docs/data.md explains each."""
+"""The settings that data recipes share."""
 
 import os
 from typing import Annotated, ClassVar
@@ -31,14 +31,20 @@ class DataSettings(PlaySettings, ModelSettings):
     """A recipe's settings that only choose among finished records, and so may change on resuming."""
 
     limit: int | None = Field(None, ge=1)
+    """Take only this many inputs, from the start."""
     per_input: int = Field(1, ge=1)
+    """How many records to make from each input."""
     columns: dict[str, str] | str | None = None
+    """The input's column names, where they are not the usual ones."""
     examples: bool = True
+    """Show worked examples as earlier turns, which small models need to keep to the form."""
     temperature: float = Field(0.7, gt=0)
     similarity: float = Field(0.55, ge=0.5, le=1)
+    """The share of their words that makes two texts near-duplicates. 1 removes only exact copies."""
     decontaminate: Annotated[
         tuple[Annotated[str, BeforeValidator(anchored)], ...], BeforeValidator(listed)
     ] = ()
+    """Test sets (files, folders or hf:NAME). A record that overlaps one of their questions is rejected."""
     max_error_rate: float = Field(0.0, ge=0, lt=1)
     # A record's step is many model calls, which wait behind those of all the others.
     step_timeout: float = Field(86_400.0, gt=0)
@@ -50,3 +56,4 @@ class DataSettings(PlaySettings, ModelSettings):
 
 class DocumentSettings(DataSettings):
     passage_words: int = Field(250, ge=1)
+    """A document with more words than this is cut into passages."""

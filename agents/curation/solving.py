@@ -1,16 +1,15 @@
 """Asking for solutions, and telling whether two answers are one."""
 
 import re
-from collections.abc import Callable
-from typing import TypeVar
 
-from spicegym.agents.curation.work import Work
+from spicegym.agents.curation.work import Record, Work
 from spicegym.concurrency import Worker
 from spicegym.model import Reply
 from spicegym.rewards import equivalent
+from spicegym.rewards.answers.question import make_question
+from spicegym.rewards.judges.judge import Judge
 from spicegym.text import as_number, same_text
 
-T = TypeVar("T")
 _PROSE = re.compile(r"[^\W\d_]{2}[\w ,.'’-]*")
 
 
@@ -36,7 +35,10 @@ async def solutions(work: Work, question: str, count: int) -> list[Reply]:
 
 
 def compare(first: str, second: str) -> bool | None:
-    """As numbers, as words or as mathematics. None if the rules cannot decide. It may block."""
+    """As numbers, as words or as mathematics. None if the rules cannot decide.
+
+    The grader may take seconds, so a step calls this on a `Worker`, where it holds up no other record.
+    """
     if first == second:
         return True
     if None not in (numbers := (as_number(first), as_number(second))):
@@ -50,6 +52,12 @@ def same(first: str, second: str) -> bool:
     return compare(first, second) is True
 
 
-async def off_the_loop(function: Callable[[], T]) -> T:
-    """The grader may take seconds, which must not hold up the other records."""
-    return await Worker().call(function)
+async def is_reference(answer: str, record: Record, work: Work) -> bool:
+    """By the rules, and by the judge where only the meaning of other words could make it so."""
+    question, reference, boxed = record["question"], record["reference"], rf"\boxed{{{answer}}}"
+    if await Worker().call(lambda: same(reference, answer)):
+        return True
+    verdict = await Worker().call(lambda: make_question(question, [reference]).mark(boxed))
+    if verdict.equivalent is not None:
+        return verdict.equivalent
+    return await Judge(work.roles["judge"]).rightness(question, [answer], reference, work.next_seed()) == 1

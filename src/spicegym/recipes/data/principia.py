@@ -1,15 +1,20 @@
-"""The Principia Collection (arXiv:2603.18886): from topics to problems about mathematical objects."""
+"""The Principia Collection (arXiv:2603.18886): turn topics into problems about mathematical objects."""
 
+import itertools
 import re
+from collections.abc import Collection
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from spicegym.agents.curation import inputs, replies, stages
+from spicegym.agents.curation import inputs, replies
+from spicegym.agents.curation.copies import refuse_copy
 from spicegym.agents.curation.pipeline import Pipeline
 from spicegym.agents.curation.settings import DataSettings, Role, listed
-from spicegym.agents.curation.solving import asking
+from spicegym.agents.curation.solving import asking, compare
 from spicegym.agents.curation.work import Record, Rejected, Work
+from spicegym.concurrency import Worker, gather
+from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError
 from spicegym.seeds import derive_seed
 
 
@@ -61,11 +66,17 @@ method? Say yes or no."""
 
 class Settings(DataSettings):
     writer: Role = None
+    """The model that names a skill within a topic, and writes a problem that needs it."""
     solver: Role = None
+    """The model whose answers vote on each problem's label."""
     judge: Role = None
+    """The model that vets each problem, and compares the answers that the grader cannot."""
     types: Annotated[tuple[Type, ...], BeforeValidator(listed)] = Field(tuple(_KINDS), min_length=1)
+    """The kinds of answer to ask for. Each problem draws one of them."""
     samples: int = Field(8, ge=1)
+    """How many answers the solver gives to each problem."""
     revise: bool = True
+    """Have the writer rewrite a problem that tests only recall."""
 
 
 def run(pipeline: Pipeline, settings: Settings) -> None:
@@ -91,8 +102,8 @@ async def _write(record: Record, work: Work, settings: Settings) -> None:
         record["question"] = await problem(
             _REVISE.format(record["question"], name), _REVISE.format(shown, name)
         )
-    stages.refuse_copy(record, settings.similarity, shown)
     question = record["question"]
+    refuse_copy(question, settings.similarity, shown)
     examples = (_VET.format("Discuss the figure above.", name), "No"), (_VET.format(shown, name), "Yes")
     is_sound = replies.verdict(await work.ask("judge", _VET.format(question, name), examples, greedy=True))
     if is_sound is None:
@@ -101,8 +112,53 @@ async def _write(record: Record, work: Work, settings: Settings) -> None:
         raise Rejected("vetting", "The judge refused it.")
     solved = await work.sample("solver", asking(question), [(asking(shown), solution)], settings.samples)
     record["votes"] = [replies.stated_answer(reply) for reply in solved]
-    answer = record["answer"] = await stages.elect(record, work)
+    answer = record["answer"] = await _elect(record, work)
     if not re.search(sign, answer):
         raise Rejected("wrong_type", f"The elected answer is not {name}.")
     if "".join(answer.split()) in "".join(question.split()):
         raise Rejected("given_away", "The elected answer stands in the problem.")
+
+
+async def _elect(record: Record, work: Work) -> str:
+    """The winner of its `votes`. The rules compare each pair, and the judge those that they cannot decide."""
+
+    async def agree(first: str, second: str) -> bool:
+        if (found := await Worker().call(lambda: compare(first, second))) is not None:
+            return found
+        seed = derive_seed(pairs_seed, first, second)  # The grader's threads end in any order.
+        try:
+            return await Judge(work.roles["judge"]).rightness(record["question"], [second], first, seed) == 1
+        except UnreadableJudgeError:
+            return False  # The other votes may still have a majority.
+
+    votes: list[str | None] = record["votes"]
+    pairs_seed = work.next_seed()
+    distinct = list(itertools.combinations(sorted(set(filter(None, votes))), 2))
+    agreed = set(itertools.compress(distinct, await gather(agree(*pair) for pair in distinct)))
+    equivalent = [
+        (i, j)
+        for (i, first), (j, second) in itertools.combinations(enumerate(votes), 2)
+        if first and (first == second or (first, second) in agreed or (second, first) in agreed)
+    ]
+    winners = [answer for i in transitive_majority(len(votes), equivalent) if (answer := votes[i])]
+    if not winners:
+        raise Rejected("vote", "No answer has more than half of the votes.")
+    return max(winners, key=winners.count)
+
+
+def transitive_majority(count: int, equivalent: Collection[tuple[int, int]]) -> list[int]:
+    """The answers that a vote over pairwise verdicts elects, or none without an outright majority.
+
+    Each third answer is a witness to a pair, and is consistent if it equals both or neither. A pair is cut
+    unless most of its witnesses are consistent.
+    """
+    linked = {*equivalent, *((second, first) for first, second in equivalent)}
+    groups = [{answer} for answer in range(count)]
+    for first, second in equivalent:
+        witnesses = [other for other in range(count) if other not in (first, second)]
+        consistent = sum(((first, other) in linked) == ((second, other) in linked) for other in witnesses)
+        if 2 * consistent > len(witnesses) or not witnesses:
+            joined = groups[first] | groups[second]
+            groups = [joined if answer in joined else group for answer, group in enumerate(groups)]
+    largest = max(groups, key=len, default=set())
+    return sorted(largest) if 2 * len(largest) > count else []
