@@ -33,7 +33,8 @@ NAMES = {
     "spicegym.envs.tools": "State ToolEnv ToolError",
     "spicegym.intervals": "Estimate interval",
     "spicegym.llm": "load",
-    "spicegym.recipes": "DataRun RLSettings Recipe Run TrainSettings Training grpo_learner make_data sft_learner train",
+    "spicegym.recipes": "DataRun RLSettings Recipe Run TrainSettings Training grpo_learner make_data "
+    "sft_learner train",
     "spicegym.rewards": "equivalent explain grade trl_reward verl_reward",
     "spicegym.spaces": "UnicodeText",
     "spicegym.world_models": "ExperienceModel ReplayBuffer Result Situation measure replay",
@@ -41,8 +42,9 @@ NAMES = {
 IDS = """Aggregate Autodata Chat ColBench-Backend ColBench-Frontend Continuation DreamGym Factuality Judge
 Judged Mix NanoGPT-Speedrun OptimalThinking Principia-Math RAG ReasoningGym SPICE-Corpus SelfChallenge Shop
 ToolUse-Calc ToolUse-Retail ToolUse-Web"""
-RECIPES = """agglm cocomix distill dpo dreamgym early-experience factuality grpo hero igsp j1 paragator rlhi rllm
-sd-ra-it self-challenging self-improving-pretraining sft spice sweet-rl thinking-midtraining"""
+RECIPES = """agglm cocomix distill dpo dreamgym early-experience factuality grpo hero igsp j1 paragator
+rlhi rllm sd-ra-it self-challenging self-improving-pretraining sft spice sweet-rl
+thinking-midtraining"""
 DATA_RECIPES = "autodata cot-self-instruct natural-reasoning natural-thoughts principia rewire"
 
 

@@ -44,7 +44,7 @@ def _sync(path: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.f_sync(descriptor)
+            os.fsync(descriptor)
         finally:
             os.close(descriptor)
 

@@ -13,9 +13,8 @@ from experiments.data_simulation import brevity, instant, scripted, write_input
 from spicegym.agents.curation import inputs
 from spicegym.agents.curation.settings import DataSettings
 from spicegym.cli.options import parse_pairs
-from spicegym.recipe_names import DATA as RECIPES
-from spicegym.recipes import make_data, train
-from spicegym.recipes.data.config import recipe_module
+from spicegym.recipes import DATA as RECIPES
+from spicegym.recipes import make_data, open_data_recipe, train
 from support import data_rows
 
 MATHS, READING = "Principia-Math-v0", "SPICE-Corpus-v0"
@@ -359,5 +358,5 @@ def test_topics_are_read_as_people_save_them(tmp_path, name, content):
 
 @pytest.mark.parametrize(("recipe", "name"), [("cot-self-instruct", "filter"), ("natural-thoughts", "mix")])
 def test_the_word_none_from_the_command_line_is_a_choice(recipe, name):
-    settings = recipe_module(recipe).Settings.parse(parse_pairs("--set", [f"{name}=none"]))
+    settings = open_data_recipe(recipe)[0].settings.parse(parse_pairs("--set", [f"{name}=none"]))
     assert getattr(settings, name) == "none"

@@ -73,8 +73,9 @@ def test_hidden_text_reaches_the_critic_and_never_the_policy(run, tmp_path, monk
 def test_a_run_stopped_in_every_stage_ends_as_one_that_was_not(run, whole, tmp_path, monkeypatch):
     record, stopped = Training._record, set()
 
-    def stops_once_a_step(self, stage, *rest):
-        record(self, stage, *rest)
+    def stops_once_a_step(self, line, episodes):
+        record(self, line, episodes)
+        stage = line["stage"]
         if (place := (stage, self.position.steps[stage])) not in stopped and place[1] != 2:
             stopped.add(place)
             raise KeyboardInterrupt

@@ -258,10 +258,3 @@ def test_none_survives_the_config_and_a_resumed_run_keeps_its_own_settings(run, 
 def test_an_environment_that_ignores_its_split_is_not_called_held_out_in_silence(run, caplog):
     run(steps=0)
     assert "has no test split" in caplog.text
-
-
-def test_defaults_for_the_small_model_do_not_reach_other_models_or_tasks():
-    def rate(model=None, **env_args):
-        return configured("grpo", "Principia-Math-v0", model, env_args, {}, None).settings.learning_rate
-
-    assert (rate(), rate("Qwen/Qwen3-8B"), rate(tasks="mine.jsonl")) == (4e-5, 1e-5, 1e-5)

@@ -14,7 +14,7 @@ from spicegym.llm.specs import ModelSource
 from spicegym.runs.config import LIVE_OBJECT, anchored, storable
 from spicegym.runs.launch import Launch, Table, keeping_format, read_recipe_file
 from spicegym.training.data import DATA_FILES, DataRecipe, DataRun, run_data_recipe
-from spicegym.training.launch import Run, run_recipe
+from spicegym.training.launch import REPORT, Run, run_recipe
 from spicegym.training.recipe import Recipe, configure
 from spicegym.training.settings import RLSettings, TrainSettings
 
@@ -68,7 +68,7 @@ def train(
     """
     require_extra("train", "Training", "torch", "transformers", "peft")
     found, file = open_recipe(recipe)
-    launch = Launch(out, resume, found.writes)
+    launch = Launch(out, resume, (*found.writes, REPORT))
     given = {"env": env, "model": model, "env_args": env_args or {}, "settings": settings}
     return run_recipe(found, configure(found, file, given, launch), launch)
 

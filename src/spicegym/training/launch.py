@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from spicegym.llm.local.world import World
     from spicegym.training.loop import Training
 
+REPORT = "report.html"
 _log = logging.getLogger("spicegym")
 
 
