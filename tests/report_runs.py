@@ -35,9 +35,38 @@ def start(path, **config):
     return folder
 
 
-def record_step(folder, step, stage, episodes, **metrics):
+def record_step(folder, step, stage, episodes, /, **metrics):
     folder.append_episodes(episodes, {"step": step, "stage": stage})
     folder.append(METRICS, [{"step": step, "stage": stage, **metrics}])
+
+
+def record_held_out(folder, step, stage, episodes):
+    folder.append("evaluations.jsonl", [{"step": step, "stage": stage, **one.record()} for one in episodes])
+
+
+def answers(word, reward):
+    """The same three tasks each time."""
+    return [episode(f"{word} {task}", reward, str(task), task=task, seed=task) for task in range(3)]
+
+
+def write_validated(path, summary="summary.json"):
+    """Steps 3 to 6 follow a warm-up. They are validated twice, and step 4 is kept."""
+    folder = start(path, recipe="grpo")
+    for step in (1, 2):
+        record_step(folder, step, "warm-up", [], loss=8 / step, sampled_tokens=0)
+    record_held_out(folder, 2, "test, before", answers("guess", 0))
+    for step, validation in {3: None, 4: 0.75, 5: None, 6: 0.25}.items():
+        metrics = {"mean_reward": step / 10, "loss": step / 1000, "entropy": 1 / step, "errors": 0}
+        metrics |= {r"reward/$\frac_a$": step, "reward/length": -step}
+        if validation:
+            metrics["validation/mean_reward"] = validation
+            record_held_out(folder, step, "validation", answers(f"try at {step},", validation))
+        record_step(folder, step, "grpo", answers(f"practice {step},", 0), **metrics)
+    record_held_out(folder, 6, "test, after", answers("answer", 1)[::-1])
+    results = {"before": {"mean_reward": 0}, "after": {"mean_reward": 1}}
+    best = {"grpo": {"step": 4, "mean_reward": 0.75}}
+    folder.write_json(summary, {"evaluations": results, "steps": 6, "best": best})
+    return folder
 
 
 class Quiz(spicegym.TextEnv):

@@ -1,4 +1,4 @@
-// Unpacks what archive.py packed, a chunk at a time and only when it is needed.
+// Unpacks what transcripts.py packed, a chunk at a time and only when it is needed.
 
 const CHUNKS_KEPT = 64;
 const chunks = new Map();

@@ -52,6 +52,7 @@ async function* turnRecords(episodes) {
         sampled_tokens: turn.sampled_tokens,
         last_observation: place === turns.length - 1 ? last_observation : null,
         thinking: turn.thinking,
+        kind: episode.kind,
       };
     }
   }

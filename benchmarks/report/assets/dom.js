@@ -51,7 +51,7 @@ function textBlock(text, pattern) {
   if (text.length < 2 * LONG_TEXT || pattern?.test(text)) return html("pre", {}, marked(text));
   const unfold = html(
     "button",
-    { class: "unfold", click: () => show(block, text) },
+    { class: "unfold", click: () => show(filled(block, { class: "opened" }, []), text) },
     `Show ${counted(text.length - LONG_TEXT, "more character")}`,
   );
   const block = html("pre", {}, text.slice(0, LONG_TEXT / 2), unfold, text.slice(-LONG_TEXT / 2));

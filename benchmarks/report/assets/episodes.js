@@ -2,6 +2,7 @@
 
 const ROWS_AT_ONCE = 60;
 const TYPING_PAUSE_MS = 150;
+const KINDS = { training: "Training", validation: "Validation", test: "Test", evaluation: "Evaluation" };
 const OUTCOMES = {
   Success: (episode) => episode.success,
   "No success": (episode) => !episode.success && episode.reward !== null,
@@ -54,7 +55,7 @@ class Viewer {
     const present = (key) => distinct(this.episodes.map((episode) => episode[key])).filter((value) => value !== "");
     const named = (names) => names.map((name) => [name, name]);
     offer(fields.run, present("run").map((run) => [run, data.runs[run].name]));
-    offer(fields.stage, named(present("stage")));
+    this.offerKinds(Object.keys(KINDS).filter((kind) => present("kind").includes(kind)));
     offer(fields.role, named(present("role")));
     offer(fields.outcome, named(Object.keys(OUTCOMES)));
     offer(fields.order, named(Object.keys(ORDERS)));
@@ -67,10 +68,35 @@ class Viewer {
       clearTimeout(timer);
       timer = setTimeout(() => this.filter(), event.target === fields.search ? TYPING_PAUSE_MS : 0);
     };
-    filled(this.form, { input: soon, reset: soon, submit: (event) => event.preventDefault() }, []);
+    const reset = (event) => {
+      // Clearing the filters does not change the tab.
+      for (const tab of this.form.querySelectorAll("[name=kind]")) tab.defaultChecked = tab.checked;
+      soon(event);
+    };
+    filled(this.form, { input: soon, reset, submit: (event) => event.preventDefault() }, []);
     filled(this.list, { scroll: () => this.growNearEnd(), keydown: (event) => this.moveBy(event) }, []);
     byId("export-episodes").addEventListener("click", () => downloadCsv("turns.csv", turnRecords(this.matches)));
     addEventListener("hashchange", () => this.followLink());
+  }
+
+  /** Tabs, which keep held-out episodes apart from those that were trained on. */
+  offerKinds(kinds) {
+    const tab = (value, title) => {
+      const count = this.episodes.filter(({ kind }) => !value || kind === value).length;
+      const input = html("input", { type: "radio", name: "kind", value, ...(value === kinds[0] && { checked: "" }) });
+      return html("label", {}, input, title, html("small", {}, count.toLocaleString("en")));
+    };
+    show(byId("kinds"), kinds.map((kind) => tab(kind, KINDS[kind])), tab("", "All"));
+    byId("kinds").hidden = kinds.length < 2;
+  }
+
+  /** The menu has the stages of the tab's episodes. */
+  offerStages(episodes) {
+    const menu = this.form.elements.stage;
+    const [chosen, stages] = [menu.value, distinct(episodes.map(({ stage }) => stage)).filter(Boolean)];
+    menu.length = 1;
+    offer(menu, stages.map((stage) => [stage, stage]));
+    menu.value = stages.length > 1 && stages.includes(chosen) ? chosen : "";
   }
 
   async start() {
@@ -81,27 +107,34 @@ class Viewer {
   async followLink() {
     const linked = this.episodes[/^#episode-(\d+)$/.exec(location.hash)?.[1] - 1];
     if (!linked) return;
+    const tabs = this.form.elements.kind;
+    if (tabs.value && tabs.value !== linked.kind) {
+      tabs.value = linked.kind;
+      await this.filter();
+    }
     await this.open(linked);
     byId("transcripts").scrollIntoView();
   }
 
-  hasStep(run, step) {
-    return this.episodes.some((episode) => episode.run === run && episode.step === step);
+  hasStep({ run, kind, step }) {
+    return this.episodes.some((episode) => episode.run === run && episode.kind === kind && episode.step === step);
   }
 
-  async showStep(run, step) {
+  async showStep({ run, kind, step }) {
     for (const name of ["search", "stage", "role", "outcome", "task"]) this.form.elements[name].value = "";
-    this.form.elements.run.value = run;
-    this.form.elements.step.value = step;
+    for (const [name, value] of Object.entries({ run, kind, step })) this.form.elements[name].value = value;
     await this.filter();
     byId("transcripts").scrollIntoView();
   }
 
   async filter() {
     const round = ++this.round;
+    const kind = this.form.elements.kind.value;
+    const inTab = this.episodes.filter((episode) => !kind || episode.kind === kind);
+    this.offerStages(inTab);
     const { search, outcome, order, ...equal } = Object.fromEntries(new FormData(this.form));
     const wanted = Object.entries(equal).filter(([, value]) => value !== "");
-    let matches = this.episodes.filter(
+    let matches = inTab.filter(
       (episode) => wanted.every(([key, value]) => String(episode[key]) === value) && (!outcome || OUTCOMES[outcome](episode)),
     );
     const pattern = search ? new RegExp(`(${search.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "iu") : null;
@@ -116,8 +149,8 @@ class Viewer {
     }
     this.pattern = pattern;
     this.matches = matches.sort(ORDERS[order]);
-    const all = counted(this.episodes.length, "episode");
-    show(byId("count"), matches.length < this.episodes.length ? `${matches.length.toLocaleString("en")} of ${all}` : all);
+    const all = counted(inTab.length, "episode");
+    show(byId("count"), matches.length < inTab.length ? `${matches.length.toLocaleString("en")} of ${all}` : all);
     byId("export-episodes").disabled = !matches.length;
     this.list.replaceChildren();
     this.list.scrollTop = 0;
@@ -165,10 +198,23 @@ class Viewer {
     this.current = episode;
     [...this.list.children].forEach((row, place) => (row.ariaCurrent = this.matches[place] === episode));
     if (!episode) return show(pane, html("p", { class: "absent" }, "No episode matches."));
-    const texts = await entryAt(episode.entry);
+    const sharing = (one, ...keys) => this.episodes.filter((other) => keys.every((key) => other[key] === one[key]));
+    const open = (other) => this.choose(other);
+    const view = async (one) => {
+      const group = sharing(one, "group", "run", "kind", "stage", "step", "role");
+      return transcriptView(one, await entryAt(one.entry), group, this.pattern, open);
+    };
+    // A held-out episode stands beside the first on its task, and the first beside the last.
+    const attempts = episode.task_key === null ? [] : sharing(episode, "task_key", "run", "kind", "role");
+    const others = attempts.filter((other) => other.stage !== episode.stage || other.step !== episode.step);
+    const pair = others[0]?.id < episode.id ? [others[0], episode] : [episode, ...others.slice(-1)];
+    const views = await Promise.all(pair.map(view));
     if (episode !== this.current) return;
-    const group = this.episodes.filter((other) => ["group", "run", "step", "role"].every((key) => other[key] === episode[key]));
-    show(pane, transcriptView(episode, texts, group, this.pattern, (other) => this.choose(other)));
+    show(
+      pane,
+      others.length > 0 && relatives("This task", attempts, episode, open, measurementOf),
+      html("div", { class: "pair" }, views.map((parts) => html("div", {}, parts))),
+    );
     const mark = pane.querySelector("mark");
     pane.scrollTop = mark ? mark.offsetTop - pane.clientHeight / 2 : 0;
   }

@@ -12,4 +12,6 @@ const viewer = byId("transcripts") && new Viewer();
 byId("export-runs")?.addEventListener("click", () => downloadCsv("runs.csv", data.results));
 if (byId("curves")) startCurves(viewer);
 await Promise.all([viewer?.start(), byId("trees") && startTrees()]);
+await returnToPlace(viewer);
+if (byId("progress")) followRun(viewer);
 document.body.dataset.ready = "";

@@ -18,12 +18,15 @@ function whereabouts(episode) {
   return parts.filter(Boolean).join(" · ");
 }
 
+const isHeldOut = ({ kind }) => kind === "validation" || kind === "test";
+const measurementOf = ({ kind, stage, step }) => (kind === "test" ? stage.replace(/^test, /, "") : `step ${step}`);
+
 /** Buttons that open other episodes. */
-function relatives(title, episodes, current, open) {
+function relatives(title, episodes, current, open, nameOf) {
   const start = Math.max(0, episodes.indexOf(current) - RELATIVES_SHOWN + 1);
   const buttons = episodes.slice(start, start + RELATIVES_SHOWN).map((episode) => {
     const attributes = { title: episode.preview, "aria-current": episode === current, click: () => open(episode) };
-    return html("button", attributes, rewardBadge(episode));
+    return html("button", attributes, nameOf && html("small", {}, nameOf(episode)), rewardBadge(episode));
   });
   const rest = episodes.length - buttons.length;
   return html("div", { class: "relatives" }, html("span", {}, title), buttons, rest > 0 && `and ${rest} more`);
@@ -35,7 +38,7 @@ function attachment([name, path]) {
     const fate = path ? `is not in this page; see ${path} in the run's folder` : "was past a limit, and not kept";
     return html("p", { class: "absent" }, `${name} ${fate}.`);
   }
-  const enlarge = { title: "Change size", click: () => figure.classList.toggle("large") };
+  const enlarge = { title: "Change size", click: () => figure.classList.toggle("opened") };
   const figure = html(
     "figure",
     {},
@@ -46,7 +49,7 @@ function attachment([name, path]) {
 }
 
 function turnView(turn, place, children, pattern, open) {
-  const paid = html(
+  const reward = html(
     "span",
     { class: `reward ${turn.reward > 0 ? "good" : turn.reward < 0 ? "bad" : ""}` },
     `reward ${turn.reward > 0 ? "+" : ""}${number(turn.reward)}`,
@@ -60,7 +63,7 @@ function turnView(turn, place, children, pattern, open) {
     { class: "turn" },
     message("observation", "Observation", textBlock(turn.observation, pattern)),
     turn.thinking !== "" && message("action thinking", "Thinking, which is not graded", textBlock(turn.thinking, pattern)),
-    message("action", [`Action ${place + 1}`, tokens, cutOff, paid], textBlock(turn.action, pattern)),
+    message("action", [`Action ${place + 1}`, tokens, cutOff, reward], textBlock(turn.action, pattern)),
     children.length > 0 && relatives(`Played inside this step (${roles})`, children, null, open),
     files.length > 0 && html("div", { class: "files" }, files),
   );
@@ -76,6 +79,7 @@ function transcriptView(episode, texts, group, pattern, open) {
       { class: "title" },
       html("h3", {}, `Episode ${episode.id + 1}`),
       html("span", { class: "tag" }, episode.role),
+      isHeldOut(episode) && html("span", { class: "tag held-out" }, "held out"),
       episode.truncated && html("span", { class: "tag warning" }, "truncated"),
       html("small", {}, whereabouts(episode)),
       rewardBadge(episode),

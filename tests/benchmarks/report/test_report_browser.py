@@ -1,15 +1,25 @@
 """The page in headless Chromium, opened as a file with no network."""
 
+import contextlib
 import csv
-import re
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from report_runs import HOSTILE, episode, play_quiz, record_step, start, write_search
+from report_runs import (
+    HOSTILE,
+    answers,
+    episode,
+    play_quiz,
+    record_held_out,
+    record_step,
+    start,
+    write_search,
+    write_validated,
+)
 from spicegym import Episode
 from spicegym.benchmarks import write_report
-from spicegym.benchmarks.report import archive
+from spicegym.benchmarks.report import transcripts
 from spicegym.envs.colbench.frontend.chromium import find_chromium
 
 PATIENCE_MS = 120_000
@@ -40,7 +50,7 @@ def report(tmp_path_factory):
     odd.write_json("summary.json", {"evaluations": {"=after": result}})
     write_search(root / "c-search")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(archive, "_CHUNK_CHARACTERS", 300)  # More chunks than the page keeps unpacked.
+        patch.setattr(transcripts, "_CHUNK_CHARACTERS", 300)  # More chunks than the page keeps unpacked.
         return write_report(root)
 
 
@@ -57,8 +67,8 @@ def tab():
         browser.close()
 
 
-@pytest.fixture
-def page(tab, report):
+@contextlib.contextmanager
+def opened(tab, report):
     """Every test also shows that the page asks for nothing, and that its policy had nothing to block."""
     faults = []
     listeners = {
@@ -74,6 +84,52 @@ def page(tab, report):
     assert not faults and tab.evaluate("window.ran") is None and tab.locator("#fault").is_hidden()
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
+
+
+@pytest.fixture
+def page(tab, report):
+    with opened(tab, report):
+        yield tab
+
+
+@pytest.fixture(scope="module")
+def validated_report(tmp_path_factory):
+    root = tmp_path_factory.mktemp("validated")
+    write_validated(root / "a")
+    diverged = start(root / "b", recipe="grpo")
+    for step in range(1, 21):
+        record_step(diverged, step, "grpo", [], entropy=1000 * step)
+    return write_report(root)
+
+
+@pytest.fixture
+def validated(tab, validated_report):
+    with opened(tab, validated_report):
+        yield tab
+
+
+@pytest.fixture
+def timed_tab(tab):
+    """A tab whose clock a test can move."""
+    page = tab.context.browser.new_page(offline=True)
+    page.set_default_timeout(PATIENCE_MS)
+    page.clock.install()
+    yield page
+    page.close()
+
+
+def chart_of(page, metric):
+    return page.locator(".chart", has=page.locator(f"h3[title={metric}]"))
+
+
+def plotted(chart, kind):
+    """The values of a line's markers, as read off the lowest and highest lines of the grid."""
+    (low, bottom), *_, (high, top) = (
+        (float(tick.text_content()), float(tick.locator("path").get_attribute("d").split()[2]))
+        for tick in chart.locator(".ytick").all()
+    )
+    heights = [float(marker.get_attribute("y")) for marker in chart.locator(f".{kind} use").all()]
+    return [low + (high - low) * (bottom - y) / (bottom - top) for y in heights]
 
 
 def narrow(page, **filters):
@@ -156,21 +212,127 @@ def test_curves_go_by_stage_and_lead_to_a_steps_episodes(page):
     assert page.locator(".chart h3").all_text_contents() == ["mean reward", "loss"]
     page.select_option("#curve-stage", "warm-up")
     chart = page.locator(".chart").first
-    heights = [float(y) for y in re.findall(r",(\S+)", chart.locator(".curve").get_attribute("points"))]
-    ticks = {
-        tick.text_content(): float(tick.get_attribute("y")) - 3.5 for tick in chart.locator(".tick").all()
-    }
-    zero, unit = ticks["0.4"] + 2 * (ticks["0.4"] - ticks["0.6"]), 5 * (ticks["0.4"] - ticks["0.6"])
-    assert [(zero - y) / unit for y in heights] == pytest.approx([0.25, 0.5, 0.75], abs=0.001)
-    chart.locator("g .point").nth(1).hover()
-    expect(chart.locator("small")).to_have_text("0.5 step 2 · a-quiz")
+    assert plotted(chart, "curve") == pytest.approx([0.25, 0.5, 0.75], abs=0.001)
+    chart.locator(".curve use").nth(1).hover()
+    expect(chart.locator("figcaption small")).to_have_text("0.5 step 2 · a-quiz")
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#count")).to_have_text("50 of 186 episodes")
     assert page.text_content("#list .preview") == "filler 2.0"
-    assert chart.locator(".stage title").text_content() == "warm-up · steps 1 to 3"
+    assert chart.locator(".stage").get_attribute("title") == "warm-up · steps 1 to 3"
     page.click("#legend button:has-text('a-quiz')")
     assert page.locator(".chart").count() == 0
+
+
+def test_validation_and_the_kept_checkpoint_are_on_the_training_curve(validated):
+    chart = chart_of(validated, "mean_reward")
+    for kind, values in {"curve": [0.3, 0.4, 0.5, 0.6], "validation": [0.75, 0.25], "best": [0.75]}.items():
+        assert plotted(chart, kind) == pytest.approx(values, abs=0.001)
+    at_step_4 = (".curve use >> nth=1", ".validation use >> nth=0", ".best use")
+    assert len({chart.locator(marker).get_attribute("x") for marker in at_step_4}) == 1
+    chart.locator(".best use").click()
+    expect(validated.locator("#list .preview")).to_have_text([f"try at 4, {task}" for task in range(3)])
+    chart.locator(".best use").hover()
+    expect(chart.locator("figcaption small")).to_have_text("0.75 step 4 · validation · kept · a")
+
+
+def test_a_stage_or_the_runs_that_are_left_get_a_scale_of_their_own(validated):
+    validated.select_option("#curve-stage", "grpo")
+    assert plotted(chart_of(validated, "loss"), "curve") == pytest.approx([0.003, 0.004, 0.005, 0.006])
+    entropy = chart_of(validated, "entropy")
+    expect(entropy.locator(".smoothed")).to_be_visible()
+    validated.uncheck("#smooth")
+    expect(entropy.locator(".smoothed")).to_be_hidden()
+    validated.click("#legend button:text-is('b')")
+    assert plotted(entropy, "curve") == pytest.approx([1 / 3, 1 / 4, 1 / 5, 1 / 6], abs=0.002)
+    assert entropy.locator(".raw").count() == 0 and entropy.locator(".curve").bounding_box()["height"] > 100
+    entropy.locator(".curve use").nth(2).hover()
+    expect(entropy.locator("figcaption small")).to_have_text("0.2 step 5 · a")
+
+
+def test_reward_parts_keep_their_names_and_a_flat_metric_is_listed(validated):
+    main = ["mean reward", "loss", "entropy"]
+    assert validated.locator(".chart h3").all_text_contents() == main
+    validated.check("#reward-parts")
+    assert validated.locator(".chart h3").all_text_contents() == [*main, r"reward/$\frac_a$", "reward/length"]
+    validated.check("#all-metrics")
+    assert chart_of(validated, "errors").locator("button").all_text_contents() == ["0 steps 3 to 6 · a"]
+
+
+def test_held_out_episodes_are_apart_and_a_task_is_shown_before_and_after(validated):
+    actions = validated.locator("#transcript .action pre")
+    assert [text.split()[0] for text in narrow(validated)] == ["practice"] * 12
+    assert actions.count() == 1 and validated.locator(".held-out").count() == 0
+    validated.check("[name=kind][value=test]")
+    assert narrow(validated, stage="test, after") == ["answer 2", "answer 1", "answer 0"]
+    expect(actions).to_have_text(["guess 2", "answer 2"])
+    expect(validated.locator(".relatives button")).to_have_text(["before0", "after✓ 1"])
+    validated.click("[type=reset]")
+    assert len(narrow(validated)) == 6 and validated.locator(".held-out").count() == 2
+    expect(actions).to_have_text(["guess 0", "answer 0"])
+    assert {turn["kind"] for turn in exported(validated, "#export-episodes")} == {"test"}
+    validated.evaluate("location.hash = 'episode-17'")
+    expect(actions).to_have_text(["try at 4, 1", "try at 6, 1"])
+    expect(validated.locator("[name=kind]:checked")).to_have_value("validation")
+
+
+@contextlib.contextmanager
+def reloading(page):
+    with page.expect_event("load"):
+        yield
+    page.wait_for_selector("body[data-ready]")
+
+
+def stays_for(page, seconds):
+    """Whether the page is still there when its clock has moved on by so much."""
+    page.evaluate("window.stays = true")
+    page.clock.fast_forward(seconds * 1000)
+    page.wait_for_timeout(300)
+    return page.evaluate("window.stays")
+
+
+def test_an_open_report_follows_its_run_to_the_end_and_keeps_the_readers_place(timed_tab, tmp_path):
+    folder = write_validated(tmp_path / "run", "progress.json")
+    record_held_out(folder, 7, "validation", answers("long\n" * 900, 0))
+    scrolled = "[scrollY, document.querySelector('#transcript').scrollTop]"
+    with opened(timed_tab, write_report(folder.path)) as page:
+        page.check("#reward-parts")
+        page.check("[name=kind][value=validation]")
+        narrow(page, step="7")
+        page.locator(".row").nth(1).click()
+        expect(page.locator("#transcript h3").last).to_have_text("Episode 26")
+        page.click(".unfold")
+        page.evaluate("scrollTo(0, 700); document.querySelector('#transcript').scrollTop = 9000")
+
+        record_step(folder, 7, "grpo", answers("more", 0), mean_reward=1)
+        write_report(folder.path)
+        with reloading(page):
+            page.clock.fast_forward(70_000)
+        assert page.locator("#transcript h3").last.text_content() == "Episode 29"
+        assert page.url.endswith("#episode-29") and page.evaluate(scrolled) == [700, 9000]
+        assert len(narrow(page)) == 3 and page.locator(".chart").count() == 5
+
+        (folder.path / "progress.json").unlink()
+        folder.write_json("summary.json", {"evaluations": {}})
+        write_report(folder.path)
+        page.evaluate("getSelection().selectAllChildren(document.querySelector('#transcript pre'))")
+        assert stays_for(page, 300)
+        with reloading(page):
+            page.evaluate("getSelection().empty()")
+        assert page.locator("#progress").count() == 0 and page.evaluate(scrolled) == [700, 9000]
+        assert stays_for(page, 600)
+
+
+def test_the_report_of_a_dead_run_reloads_ever_more_rarely_and_then_says_so(timed_tab, tmp_path):
+    with opened(timed_tab, write_report(write_validated(tmp_path / "run", "progress.json").path)) as page:
+        with reloading(page):
+            page.clock.fast_forward(1_200_000)
+        assert page.locator("#stale").is_hidden()
+        assert stays_for(page, 600)
+        with reloading(page):
+            page.clock.fast_forward(2_000_000)
+        assert page.locator("#stale").is_visible()
+        assert not page.is_checked("#follow") and stays_for(page, 10_000)
 
 
 def test_a_tree_opens_on_its_best_node_and_shows_each_change(page):

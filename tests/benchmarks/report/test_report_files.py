@@ -5,18 +5,33 @@ import errno
 import gzip
 import json
 import re
+import subprocess
+import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
+import matplotlib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from selectolax.lexbor import LexborHTMLParser
 
-from report_runs import episode, play_quiz, png, record_step, start, write_search
+from report_runs import (
+    HOSTILE,
+    answers,
+    episode,
+    play_quiz,
+    png,
+    record_held_out,
+    record_step,
+    start,
+    write_search,
+    write_validated,
+)
 from spicegym import InfrastructureError, InputError
 from spicegym.benchmarks import evaluate, write_report
 from spicegym.benchmarks.evaluation import suites
-from spicegym.benchmarks.report import archive, images, transcripts
+from spicegym.benchmarks.report import runs, transcripts
 from support import Plain, parrot
 
 
@@ -28,6 +43,16 @@ class Page:
         self.names = [run["name"] for run in self.data["runs"]]
         self.table = " ".join(self.tree.css_first("table").text(separator=" ").split())
         self.images = {node.id: node.text() for node in self.tree.css("script[id^=file-]")}
+
+    def charts(self):
+        """By metric and stages."""
+        layouts = self.data["charts"]
+        return {
+            (layout["metric"], *(band["stage"] for band in layout["bands"])): LexborHTMLParser(
+                template.html.partition(">")[2]
+            )
+            for layout, template in zip(layouts, self.tree.css("template"), strict=True)
+        }
 
     def texts(self, row):
         chunk, place = row["entry"]
@@ -106,6 +131,114 @@ def test_curves_go_by_stage_and_hold_only_numbers(run):
     ]
 
 
+def test_a_chart_is_drawn_for_each_metric_and_stage_in_which_a_value_changes(tmp_path):
+    charts = Page(write_report(write_validated(tmp_path / "run").path)).charts()
+    assert list(charts) == [
+        ("loss", "warm-up", "grpo"),
+        ("loss", "warm-up"),
+        ("loss", "grpo"),
+        *((metric, "grpo") for metric in ("mean_reward", "entropy", r"reward/$\frac_a$", "reward/length")),
+    ]
+    reward = charts["mean_reward", "grpo"]
+    assert [len(reward.css(f".{kind} use")) for kind in ("curve", "validation", "best")] == [4, 2, 1]
+    assert [tick.text() for tick in reward.css(".xtick text")] == ["3", "4", "5", "6"]
+    assert not charts["entropy", "grpo"].css(".validation, .best")
+
+
+def test_a_long_stage_is_drawn_from_means_that_keep_a_straight_line_straight(tmp_path):
+    folder = start(tmp_path / "run", recipe="grpo")
+    folder.append("metrics.jsonl", [{"step": step, "loss": step + step % 2 * 50} for step in range(1, 801)])
+    (chart,) = Page(write_report(folder.path)).charts().values()
+    for kind in ("raw", "smoothed"):
+        heights = [
+            float(y) for y in re.findall(r"[ML] \S+ (\S+)", chart.css_first(f".{kind} path").attrs["d"])
+        ]
+        assert heights == pytest.approx(
+            [heights[0] + (heights[-1] - heights[0]) * n / 399 for n in range(400)]
+        )
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+@pytest.mark.parametrize(
+    "values", [(-9e299, 9e299, 1e308), (0, 5e-324, 10**400), (1e9, 1e9 + 1e-6, None), (-0.3, 0.3, "text")]
+)
+def test_any_numbers_and_names_can_be_charted(tmp_path, values):
+    folder, name = start(tmp_path / "run", recipe="grpo"), f"$\\nonsense$ \0 \ud800 {HOSTILE}"
+    for step, value in enumerate(values):
+        record_step(folder, step, name, [], **{name: value})
+    chart = Page(write_report(folder.path)).charts()[name, name]
+    ticks = [float(tick.text()) for tick in chart.css(".ytick text")]
+    assert len(chart.css(".curve use")) == 2 and 0 in ticks and len(set(ticks)) == len(ticks) > 2
+
+
+def test_matplotlibs_settings_neither_change_a_report_nor_are_changed_by_it(run):
+    plain = write_report(run).read_bytes()
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "svg.fonttype": "path"}):
+        before = matplotlib.rcParams.copy()
+        assert write_report(run).read_bytes() == plain
+        assert dict.__eq__(matplotlib.rcParams, before)
+
+
+def test_matplotlib_is_loaded_only_for_a_chart_and_pyplot_never(run, tmp_path):
+    record_step(start(tmp_path / "new", recipe="grpo"), 1, "grpo", [], loss=1)
+    program = (
+        "import sys; from spicegym.benchmarks import write_report\n"
+        "for run in sys.argv[1:]: write_report(run); "
+        "print({'matplotlib', 'matplotlib.pyplot'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "new", run], text=True)
+    assert printed.splitlines() == ["set()", "{'matplotlib'}"]
+
+
+def test_progress_overrules_the_summary_and_dates_the_report(tmp_path):
+    folder = write_validated(tmp_path / "run")
+    page = Page(write_report(folder.path))
+    assert "Step 4 the best of grpo, chosen on validation tasks, where its mean reward is 0.750" in page.table
+    assert "unfinished" not in page.table and not page.tree.css("#progress")
+
+    folder.write_json("progress.json", {"evaluations": {"before": {"mean_reward": 0.5}}, "steps": 5})
+    page = Page(write_report(folder.path))
+    assert "unfinished" in page.table and "kept" not in page.table and page.tree.css("#follow[checked]")
+    assert [(result["measured"], result["mean_reward"]) for result in page.data["results"]] == [
+        ("before", 0.5)
+    ]
+    written = datetime.fromisoformat(page.tree.css_first("#progress time").attrs["datetime"])
+    assert 0 <= (datetime.now(UTC) - written).total_seconds() < 600
+    assert Page(write_report(folder.path, out=tmp_path / "copy.html")).tree.css("#follow:not([checked])")
+
+
+def test_a_run_may_end_while_it_is_read(tmp_path, monkeypatch):
+    folder, read = write_validated(tmp_path / "run", "progress.json"), runs.read_record
+
+    def ending_first(path, kind):
+        if path.name == "progress.json":
+            path.rename(path.with_name("summary.json"))
+        return read(path, kind)
+
+    monkeypatch.setattr(runs, "read_record", ending_first)
+    page = Page(write_report(folder.path))
+    assert "unfinished" not in page.table and len(page.data["results"]) == 2
+
+
+def test_every_evaluation_of_a_large_run_keeps_the_same_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr(transcripts, "MAX_EPISODES", 4)
+    folder = start(tmp_path / "run", recipe="grpo")
+    for step in range(4):
+        record_held_out(folder, step, "validation", answers("try", 0))
+    rows = Page(write_report(folder.path)).rows
+    assert [(row["step"], row["task"], row["line"]) for row in rows] == [(n, "0", 3 * n) for n in range(4)]
+
+
+def test_a_log_from_another_program_needs_only_turns_and_a_reward(run):
+    call = {"type": "function", "function": {"name": "add", "arguments": "{}"}}
+    turn = {"observation": "1 + 1", "action": 2, "reward": 1, "tool_calls": [call]}
+    (run / "episodes.jsonl").write_text(
+        json.dumps({"turns": [turn], "reward": 1, "task": "sums/7", "other": []})
+    )
+    (row,) = Page(write_report(run)).rows
+    assert (row["task"], row["preview"], row["role"]) == ("sums/7", "2", "agent")
+
+
 def test_a_folder_stands_for_the_runs_in_it_and_each_counts_once(run, tmp_path, monkeypatch):
     for name in ("trained", "trained/measured", "other/A-v0"):
         start(tmp_path / "all" / name).append_episodes([episode(name)])
@@ -151,8 +284,8 @@ def test_a_run_too_large_for_a_page_keeps_whole_groups_from_all_along_it(run, tm
 @given(st.lists(st.text(st.characters(codec=None)) | st.just("\ud800"), max_size=20))
 def test_the_archive_gives_back_any_text(texts):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(archive, "_CHUNK_CHARACTERS", 30)
-        packed = archive.Archive()
+        patch.setattr(transcripts, "_CHUNK_CHARACTERS", 30)
+        packed = transcripts.Archive()
         places = [packed.add(text) for text in texts]
     found = [unpacked(packed.chunks()[chunk])[place] for chunk, place in places]
     assert json.dumps(found) == json.dumps(texts)
@@ -180,7 +313,7 @@ def test_only_pictures_inside_the_run_are_embedded_and_only_so_many(tmp_path, mo
         return {base64.b64decode(url.removeprefix("data:image/png;base64,")) for url in urls}
 
     assert embedded() == {png(1), png(2)}
-    monkeypatch.setattr(images, "MAX_BYTES", len(png(1)) + len(png(2)) - 1)
+    monkeypatch.setattr(transcripts, "MAX_IMAGE_BYTES", len(png(1)) + len(png(2)) - 1)
     assert len(embedded()) == 1
 
 
@@ -201,10 +334,12 @@ def test_logs_saved_on_windows_or_cut_by_a_kill_read_like_clean_ones(run, encodi
         ("episodes.jsonl", "[" * 100_000 + "\n", "not valid JSON"),
         ("metrics.jsonl", "[1]\n", "metrics.jsonl, line 1 .*not a JSON object"),
         ("summary.json", "{}", "summary.json is damaged .evaluations"),
+        ("progress.json", '{"evaluations": {}, "best": {"grpo": {}}}', "progress.json is damaged .best"),
+        ("evaluations.jsonl", "{}\n", "evaluations.jsonl, line 1 is damaged .turns"),
         ("checkpoint.safetensors", "half a file", "checkpoint.safetensors is damaged"),
         ("config.toml", "format = 3", "Upgrade"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_damaged_file_is_named_and_the_last_report_stays(run, name, text, message):
     before = write_report(run).read_bytes()
@@ -218,7 +353,7 @@ def test_bad_arguments_are_named_and_overwrite_nothing(run, tmp_path):
     (tmp_path / "empty").mkdir()
     (run / "report.html").write_text("My own page")
     files = {path: path.read_bytes() for path in run.iterdir()}
-    for runs, out, message in [
+    for folders, out, message in [
         ([], None, "Give each run"),
         ([[run]], None, "Give each run"),
         ([tmp_path / "absent"], None, "Cannot read .*absent"),
@@ -229,7 +364,7 @@ def test_bad_arguments_are_named_and_overwrite_nothing(run, tmp_path):
         ([run], None, "not one of spicegym's reports"),
     ]:
         with pytest.raises(InputError, match=message):
-            write_report(*runs, out=out)
+            write_report(*folders, out=out)
     assert {path: path.read_bytes() for path in run.iterdir()} == files
 
 
