@@ -1,1 +1,1 @@
-"""Scripts that measure the figures in the manual. Run one in a checkout: `python -m experiments.speed`."""
+"""Scripts that make the manual's tables and charts. Run one in a checkout: `python -m experiments.speed`."""

@@ -8,15 +8,15 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from random import Random
 from types import CodeType
 from typing import Any
 
+from experiments.measuring import timed
 from spicegym.containers.sandbox import shared_sandbox
 from spicegym.envs.colbench.backend.blind import share_earned
 from spicegym.envs.colbench.backend.cheats import cheats
@@ -63,21 +63,15 @@ def _compiled(call: str) -> CodeType:
     return compile(call, "<test>", "eval")
 
 
-def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = function()
-    return time.perf_counter() - start, result
-
-
 def time_scoring(label: str, env: ColBenchBackendEnv) -> None:
     box = shared_sandbox(_SANDBOX)
     steps, bare, successes = [], [], 0
     for task in range(env.num_tasks or _EPISODES):
         env.reset(options={"task": task})
-        seconds, step = timed(partial(env.step, fenced(env.hidden)))
+        seconds, step = timed(env.step, fenced(env.hidden))
         steps.append(seconds * 1000)
         successes += step[4]["success"]
-        bare.append(timed(partial(box.run, "6 * 7"))[0] * 1000)
+        bare.append(timed(box.run, "6 * 7")[0] * 1000)
     median = statistics.median(steps)
     print(
         f"{label}: the reference succeeds on {successes} of {len(steps)}; scoring takes a median of "

@@ -1,21 +1,45 @@
-"""Running recipes for a benchmark, and reading what they leave.
+"""What the scripts share: their command lines, running recipes as a user does, and reading the runs."""
 
-Recipes are a layer above this one, so they are run as a user runs them.
-"""
-
+import argparse
+import contextlib
 import json
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from spicegym.benchmarks.evaluation import Evaluation, compare
-from spicegym.intervals import Estimate
+from spicegym.benchmarks.evaluation.saved import SavedRun
+from spicegym.episode import Episode
+from spicegym.errors import InputError, SpicegymError, unknown_name
+from spicegym.intervals import Estimate, interval
 from spicegym.runs.codec import read_records
 from spicegym.runs.folder import METRICS, SUMMARY
 
 SPICEGYM = (sys.executable, "-m", "spicegym.cli")
+
+
+def add_names(parser: argparse.ArgumentParser, noun: str, known: Collection[str]) -> None:
+    """Any number of `known`, as `names`. By default it is all of them."""
+
+    def checked(name: str) -> str:
+        if name not in known:
+            raise argparse.ArgumentTypeError(str(unknown_name(noun, name, known)))
+        return name
+
+    parser.add_argument("names", nargs="*", type=checked, default=list(known), metavar=noun.upper())
+
+
+@contextlib.contextmanager
+def exiting_on_error() -> Iterator[None]:
+    """With the message and the status that the `spicegym` command would give."""
+    try:
+        yield
+    except SpicegymError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 def finish(out: Path, *arguments: str, settings: Iterable[str] = (), last_file: str = SUMMARY) -> Path:
@@ -34,8 +58,16 @@ def evaluations_of(run: Path) -> dict[str, Evaluation]:
     return {label: Evaluation.from_dict(result) for label, result in summary_of(run)["evaluations"].items()}
 
 
-def metrics_of(run: Path, stage: str) -> list[dict[str, Any]]:
-    return [line for line, _ in read_records(run / METRICS) if line["stage"] == stage]
+def metrics_of(run: Path, stage: str | None = None) -> list[dict[str, Any]]:
+    return [line for line, _ in read_records(run / METRICS) if stage in (None, line["stage"])]
+
+
+def episodes_of(evaluation: Path) -> list[Episode]:
+    return [episode for _, episode in sorted(SavedRun.open(evaluation).episodes().items())]
+
+
+def mean_of(values: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
+    return Estimate(fmean(values), interval(values, clusters))
 
 
 def success_gain(control: Path, method: Path) -> Estimate:

@@ -16,13 +16,12 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from experiments.commands import finish, success_gain
+from experiments.commands import add_names, finish, success_gain
 from experiments.tables import print_table
 from spicegym.agents.curation.pipeline import DATA, FUNNEL, REJECTED
 from spicegym.agents.curation.solving import asking
 from spicegym.agents.curation.work import Record
 from spicegym.benchmarks import evaluate
-from spicegym.errors import unknown_name
 from spicegym.runs.codec import read_records
 
 WRITER, STUDENT = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M"))
@@ -169,14 +168,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("recipes", nargs="*", default=list(TRIALS))
+    add_names(parser, "recipe", TRIALS)
     options = parser.parse_args()
-    if unknown := set(options.recipes) - set(TRIALS):
-        parser.error(str(unknown_name("recipe", min(unknown), TRIALS)))
     prepare(options.data, folder := options.folder.absolute())
     funnels = [["Recipe", "Generated", "Rejected", "Kept"]]
     results = [["Recipe", "Untrained", "Control", "Its data", "Difference"]]
-    for recipe in options.recipes:
+    for recipe in options.names:
         funnel = make(folder, recipe)
         rejected = ", ".join(f"`{stage}` {count}" for stage, count in funnel["rejected"].items())
         funnels.append([f"`{recipe}`", funnel["generated"], rejected, funnel["kept"]])

@@ -5,18 +5,16 @@ python -m experiments.data_scale [RECIPE...] [--records 10000 100000]
 
 import argparse
 import json
-import multiprocessing
 import os
 import resource
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from experiments.commands import SPICEGYM
 from experiments.data_simulation import write_input
-from experiments.memory import peak_bytes
+from experiments.measuring import in_new_process, peak_bytes
 from experiments.tables import print_table
 from spicegym.agents.curation.pipeline import FUNNEL
 
@@ -28,7 +26,7 @@ _SETTINGS = {
     "cot-self-instruct": ["samples=2"],
     "rewire": [f"quality={_SIMULATED}:brevity", f"entailment={_SIMULATED}:follows"],
     "principia": ["samples=2", "types=inequality"],
-    "autodata": ["attempts=1", "examiner=experiments.data_simulation:instant"],
+    "autodata": ["attempts=1", f"examiner={_SIMULATED}:instant"],
 }
 
 
@@ -55,8 +53,7 @@ def main() -> None:
     for recipe in options.recipes:
         each = []
         for records in sorted(options.records):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, megabytes, kept = process.submit(measure, recipe, records).result()
+            seconds, megabytes, kept = in_new_process(measure, recipe, records)
             each.append(1000 * seconds / records)
             costs = f"{seconds:.1f} s", f"{each[-1]:.2f} ms", f"{megabytes:.0f} MB"
             rows.append([f"`{recipe}`", f"{records:,}", f"{kept:,}", *costs])

@@ -4,18 +4,17 @@ Finished runs are skipped, and others resume. With names, only those run, so tha
 share the work. The name `report` prints the tables, and draws FOLDER/dreamgym.svg, of what has finished.
 """
 
-import json
+import argparse
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.commands import evaluations_of, finish
-from experiments.dreamgym_plot import Point, draw
+from experiments.commands import add_names, evaluations_of, finish, metrics_of
+from experiments.plots import Point, reward_by_real_steps
 from experiments.tables import markdown, print_table
-from spicegym.errors import unknown_name
-from spicegym.runs.folder import METRICS, SUMMARY
+from spicegym.runs.folder import SUMMARY
 from spicegym.world_models import ReplayBuffer, measure
 from spicegym.world_models.experience import RetrievalExperience
 from spicegym.world_models.language import LanguageExperience
@@ -35,7 +34,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _CONTINUES = {"dream-real": "dream-0"}
 _FIDELITY_EPISODES, _FIDELITY_NOISE = 412, 0.5
-_FIGURES = (
+_METRICS = (
     "observation",
     "reward",
     "final_reward",
@@ -58,7 +57,7 @@ def run(folder: Path, name: str) -> None:
 
 def curve(out: Path) -> dict[str, Point]:
     """Each held-out evaluation of a run, at the real steps that it had learned from by then."""
-    lines = [json.loads(line) for line in (out / METRICS).read_text().splitlines()]
+    lines = metrics_of(out)
     real = [line["real_steps"] for line in lines if line["stage"] == "real"]
     points = {}
     for label, result in evaluations_of(out).items():
@@ -87,7 +86,7 @@ def fidelity_table(out: Path) -> str:
         held_out = record("Shop-v0", _FIDELITY_EPISODES, env_args={"split": "test"}, noise=_FIDELITY_NOISE)
         models = (RetrievalExperience(buffer), LanguageExperience(out / "experience_model", buffer))
         baseline, trained = (vars(measure(model, held_out)) for model in models)
-        rows = [(f"`{figure}`", baseline[figure], trained[figure]) for figure in _FIGURES]
+        rows = [(f"`{metric}`", baseline[metric], trained[metric]) for metric in _METRICS]
         saved.write_text(markdown([(out.name, "Retrieval only", "Trained"), *rows]))
     return saved.read_text()
 
@@ -108,20 +107,19 @@ def report(folder: Path) -> None:
             print(f"\n{fidelity_table(folder / name)}")
     titles = {"real": "real only", "dream-real": "dream, then real", "dream-0": "dream only"}
     if lines := {title: list(curves[name].values()) for name, title in titles.items() if name in curves}:
-        (folder / "dreamgym.svg").write_text(draw(lines))
+        (folder / "dreamgym.svg").write_text(reward_by_real_steps(lines), encoding="utf-8")
 
 
 def main(arguments: Sequence[str]) -> None:
-    if not arguments:
-        sys.exit(__doc__)
-    folder, names = Path(arguments[0]), arguments[1:]
-    if strays := [name for name in names if name not in (*RUNS, "report")]:
-        sys.exit(str(unknown_name("run", strays[0], [*RUNS, "report"])))
-    for name in names or RUNS:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    add_names(parser, "run", [*RUNS, "report"])
+    options = parser.parse_args(arguments)
+    for name in options.names:
         if name != "report":
-            run(folder, name)
-    if not names or "report" in names:
-        report(folder)
+            run(options.folder, name)
+    if "report" in options.names:
+        report(options.folder)
 
 
 if __name__ == "__main__":

@@ -10,19 +10,18 @@ question does not give, how many are in the article and how many are not.
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from statistics import fmean
 
 import typer
 
+from experiments.commands import episodes_of, mean_of
 from experiments.tables import Rows, print_table
 from spicegym.benchmarks import evaluate
-from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.factuality.claims import names_and_numbers
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.episode import Episode, clusters_of
-from spicegym.intervals import Estimate, interval, paired_difference
+from spicegym.intervals import paired_difference
 from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG
 
@@ -47,7 +46,7 @@ def table(arms: dict[str, Measures], pairs: Sequence[tuple[str, str]], clusters:
     yield "", *arms, *(f"{second} - {first}" for first, second in pairs)
     for name in next(iter(arms.values())):
         values = {arm: measures[name] for arm, measures in arms.items()}
-        cells = [Estimate(fmean(v), interval(v, clusters)).written(".2f") for v in values.values()]
+        cells = [mean_of(v, clusters).written(".2f") for v in values.values()]
         for first, second in ((values[a], values[b]) for a, b in pairs):
             cells.append(paired_difference(first, second, clusters).written("+.2f"))
         yield name, *cells
@@ -64,7 +63,7 @@ def main(full: Path, control: Path, out: Path) -> None:
     }.items():
         limit = settings["max_new_tokens"]
         evaluate("Factuality-v0", model, env_args=checkers, out=out / arm, resume=True, max_new_tokens=limit)
-        episodes = [episode for _, episode in sorted(SavedRun.open(out / arm).episodes().items())]
+        episodes = episodes_of(out / arm)
         arms[arm] = measured(episodes, passages)
     print_table(table(arms, [("start", "full"), ("control", "full")], clusters_of(episodes)))
 

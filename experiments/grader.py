@@ -7,13 +7,13 @@ import argparse
 import importlib.util
 import logging
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from experiments.measuring import timed
 from spicegym.errors import InputError
 from spicegym.rewards import equivalent, grade
 
@@ -66,9 +66,8 @@ def measure(pairs: Sequence[Pair], graders: dict[str, Grader]) -> dict[str, list
     calls: dict[str, list[Call]] = {name: [] for name in graders}
     for pair in pairs:
         for name, grader in graders.items():
-            start = time.perf_counter()
-            verdict = grader(pair)
-            calls[name].append(Call(pair.equivalent, verdict, time.perf_counter() - start))
+            seconds, verdict = timed(grader, pair)
+            calls[name].append(Call(pair.equivalent, verdict, seconds))
     return calls
 
 

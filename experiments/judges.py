@@ -14,13 +14,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from experiments.commands import finish, metrics_of, success_gain
+from experiments.commands import add_names, episodes_of, finish, mean_of, metrics_of, success_gain
 from experiments.tables import Rows, print_table
 from spicegym.benchmarks import Evaluation, evaluate
-from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.episode import Episode, by_group, clusters_of
-from spicegym.errors import unknown_name
-from spicegym.intervals import Estimate, interval, paired_difference
+from spicegym.intervals import paired_difference
 from spicegym.runs.folder import CONFIG
 
 _MATHS, _TASKS, _POOL, _TOKENS = "Principia-Math-v0", 300, 4, 24
@@ -46,7 +44,7 @@ class Bench:
 
     def run(self, name: str) -> Path:
         if name not in CONTROLS:
-            return finish(self.folder / name, "train", name, settings=[_RANKER] * (name == "hero"))
+            return finish(self.folder / name, "train", name, settings=[_RANKER] if name == "hero" else [])
         recipe, changes = CONTROLS[name]
         # The method's own file keeps the defaults that it took for the default model.
         source = recipe if recipe == "grpo" else str(self.run(recipe) / CONFIG)
@@ -78,10 +76,6 @@ def _gain(control: Path, method: Path) -> str:
 
 def _paired(control: Sequence[float], method: Sequence[float], episodes: Sequence[Episode]) -> str:
     return paired_difference(control, method, clusters_of(episodes)).written("+.1%")
-
-
-def _episodes(out: Path) -> list[Episode]:
-    return [episode for _, episode in sorted(SavedRun.open(out).episodes().items())]
 
 
 def _greedy_rows(bench: Bench, control: str, *methods: str) -> Rows:
@@ -116,7 +110,7 @@ def paragator_rows(bench: Bench) -> Rows:
     for name in (_START, "paragator-control", "paragator"):
         result, out = bench.attempts(name)
         shares = result.pass_at_k[1], result.pass_at_k[_POOL], bench.review(name, name)[0].success
-        groups = by_group(_episodes(out))
+        groups = by_group(episodes_of(out))
         solved[name] = [float(any(e.success for e in group)) for group in groups]
         firsts = [group[0] for group in groups]
         gain = _paired(solved["paragator-control"], solved[name], firsts) if name == "paragator" else ""
@@ -127,7 +121,7 @@ def agglm_rows(bench: Bench) -> Rows:
     yield "Answer by", "Success", "agglm less this"
 
     def play(name: str, masked: bool = False) -> list[Episode]:
-        return _episodes(bench.review(name, masked=masked)[1])
+        return episodes_of(bench.review(name, masked=masked)[1])
 
     episodes = play("agglm")
     scores = {
@@ -139,7 +133,7 @@ def agglm_rows(bench: Bench) -> Rows:
     }
     for name, own in scores.items():
         gain = "" if name == "agglm" else _paired(own, scores["agglm"], episodes)
-        yield name, Estimate(fmean(own), interval(own, clusters_of(episodes))).written(".1%"), gain
+        yield name, mean_of(own, clusters_of(episodes)).written(".1%"), gain
 
 
 def j1_rows(bench: Bench) -> Rows:
@@ -166,11 +160,9 @@ EXPERIMENTS: Mapping[str, Callable[[Bench], Rows]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("experiments", nargs="*", default=list(EXPERIMENTS))
+    add_names(parser, "experiment", EXPERIMENTS)
     options = parser.parse_args()
-    if unknown := set(options.experiments) - set(EXPERIMENTS):
-        parser.error(str(unknown_name("experiment", min(unknown), EXPERIMENTS)))
-    for name in options.experiments:
+    for name in options.names:
         print_table(EXPERIMENTS[name](Bench(options.folder.absolute())))
 
 

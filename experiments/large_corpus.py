@@ -5,18 +5,15 @@ python -m experiments.large_corpus [--megabytes 1000] [--row-words 300] [--title
 
 import argparse
 import json
-import multiprocessing
 import os
 import random
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
 
-from experiments.memory import peak_bytes
+from experiments.measuring import in_new_process, peak_bytes, timed
 
 MEMORY_TARGET_MB = 300
 REOPEN_TARGET_SECONDS = 1.0
@@ -46,16 +43,10 @@ def write_corpus(path: Path, megabytes: int, row_words: int, titles: bool) -> in
     return rows
 
 
-def _open_and_read(path: Path) -> tuple[float, float]:
-    started = time.perf_counter()
-    gym.make("SPICE-Corpus-v0", corpus=path, split="train").reset(seed=0)
-    return time.perf_counter() - started, peak_bytes() / 1e6
-
-
 def measure(path: Path) -> tuple[float, float]:
-    """Seconds and peak megabytes to make an environment on the corpus and reset it, in a new process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_open_and_read, path).result()
+    """Seconds and peak megabytes to make an environment on the corpus and reset it."""
+    seconds, _ = timed(lambda: gym.make("SPICE-Corpus-v0", corpus=path, split="train").reset(seed=0))
+    return seconds, peak_bytes() / 1e6
 
 
 def main() -> int:
@@ -69,11 +60,11 @@ def main() -> int:
         path = Path(folder, "corpus.jsonl")
         rows = write_corpus(path, options.megabytes, options.row_words, options.titles)
         print(f"{path.stat().st_size / 1e6:,.0f} MB in {rows:,} rows", flush=True)
-        first_seconds, first_peak = measure(path)
+        first_seconds, first_peak = in_new_process(measure, path)
         print(
             f"first open: {first_seconds:.1f} s, peak memory {first_peak:.0f} MB (target {MEMORY_TARGET_MB})"
         )
-        seconds, peak = measure(path)
+        seconds, peak = in_new_process(measure, path)
         print(f"next open: {seconds:.3f} s (target {REOPEN_TARGET_SECONDS:g}), peak memory {peak:.0f} MB")
     return int(max(first_peak, peak) > MEMORY_TARGET_MB or seconds > REOPEN_TARGET_SECONDS)
 

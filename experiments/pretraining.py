@@ -1,5 +1,7 @@
 """The tables of "Pretraining and continual learning" in docs/results.md.
 
+    python -m experiments.pretraining EXPERIMENT
+
 Finished runs are skipped, and others resume.
 """
 
@@ -13,7 +15,7 @@ from typing import Any
 
 import torch
 
-from experiments.commands import evaluations_of, finish, metrics_of, summary_of
+from experiments.commands import evaluations_of, finish, mean_of, metrics_of, summary_of
 from experiments.tables import Rows, print_table
 from spicegym.agents import Runner
 from spicegym.agents.learners.turns import encoded, requests_of
@@ -21,7 +23,7 @@ from spicegym.agents.pretraining.text import Text, spread
 from spicegym.benchmarks.evaluation import play_tasks
 from spicegym.envs.spice.sources import passages
 from spicegym.episode import Episode
-from spicegym.intervals import Estimate, interval, paired_difference, unbounded_interval
+from spicegym.intervals import Estimate, paired_difference, unbounded_interval
 from spicegym.llm.local.loading import open_module, open_tokenizer
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score_all
@@ -67,7 +69,7 @@ def self_improving_rows(runs: Runs) -> Rows:
         gain = ""
         if arm != _CONTROL and (control := rewards.get(_CONTROL)):
             gain = paired_difference(control, own, documents).written("+.2f")
-        reward = Estimate(fmean(own), interval(own, documents)).written(".2f")
+        reward = mean_of(own, documents).written(".2f")
         yield arm, reward, gain, loss(reader, episodes), loss(model, suffixes)
 
 

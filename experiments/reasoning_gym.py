@@ -1,4 +1,4 @@
-"""Every generator of reasoning-gym, through the adapter: whether its answers are paid, and what else is.
+"""Every generator of reasoning-gym, through the adapter: whether its answers earn reward, and what else does.
 
 python -m experiments.reasoning_gym [TASKS] [GENERATOR...]
 """
@@ -52,8 +52,8 @@ def table(tasks: str = "5", *generators: str) -> Rows:
         except SpicegymError as error:
             yield generator, error, "", ""
             continue
-        paid = "; ".join(f"{name} ({count})" for name, count in full.items())
-        yield generator, f"{solved} of {tasks}", paid, partial.total()
+        rewarded = "; ".join(f"{name} ({count})" for name, count in full.items())
+        yield generator, f"{solved} of {tasks}", rewarded, partial.total()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median, quantiles
 
+from experiments.measuring import timed
 from spicegym.episode import Episode, Turn
 from spicegym.world_models import ReplayBuffer
 from spicegym.world_models.real import record
@@ -36,11 +37,8 @@ def time_search(name: str, stored: Sequence[Episode], asked: Sequence[Episode]) 
     started = time.perf_counter()
     buffer = ReplayBuffer(stored)
     buffer.search(queries[0])
-    built, times = time.perf_counter() - started, []
-    for query in queries:
-        started = time.perf_counter()
-        buffer.search(query)
-        times.append(1000 * (time.perf_counter() - started))
+    built = time.perf_counter() - started
+    times = [1000 * timed(buffer.search, query)[0] for query in queries]
     slow = quantiles(times, n=100, method="inclusive")[-1]
     print(
         f"{name}: {len(buffer):,} transitions indexed in {built:.1f} s; {len(times)} searches, "

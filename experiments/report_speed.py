@@ -2,12 +2,12 @@
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 from playwright.sync_api import Browser, sync_playwright
 
+from experiments.measuring import timed
 from spicegym.benchmarks import evaluate, write_report
 from spicegym.envs.colbench.frontend.chromium import find_chromium
 from spicegym.runs.folder import EPISODES
@@ -46,9 +46,7 @@ def main() -> None:
             evaluate(_ENV, "expert", split="all", episodes=_EPISODES, out=run)
         evaluate(_ENV, "expert", episodes=_FEW, out=folder / "small")
         small = write_report(folder / "small")
-        started = time.perf_counter()
-        large = write_report(run, out=folder / "large.html")
-        written = time.perf_counter() - started
+        written, large = timed(lambda: write_report(run, out=folder / "large.html"))
         logs = sum(log.stat().st_size for log in run.rglob(EPISODES))
         size = large.stat().st_size
         print(f"{logs / 1e6:.1f} MB of episodes: a page of {size / 1e6:.1f} MB, written in {written:.1f} s")

@@ -4,18 +4,18 @@ python -m experiments.results --page docs/results.md
 """
 
 import argparse
-import json
 import logging
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from experiments.commands import exiting_on_error, summary_of
 from experiments.tables import markdown
 from spicegym.benchmarks.evaluation import Evaluation, compare, evaluate
 from spicegym.benchmarks.evaluation.suites import SUITES
-from spicegym.disk import explaining_write_failure
-from spicegym.errors import InputError, SpicegymError
+from spicegym.disk import atomic_write, explaining_write_failure
+from spicegym.errors import InputError
 from spicegym.intervals import Estimate
 from spicegym.runs.folder import SUMMARY
 
@@ -33,9 +33,9 @@ _WRITTEN = re.compile(f"{_OPENING}.*?{_CLOSING}", re.DOTALL)
 def tables(out: Path) -> str:
     """From the runs in `out` that have finished."""
     results = {
-        name: Evaluation.from_dict(json.loads(path.read_bytes()))
+        name: Evaluation.from_dict(summary_of(out / name))
         for name in AGENTS
-        if (path := out / name / SUMMARY).is_file()
+        if (out / name / SUMMARY).is_file()
     }
     sections = [
         _table("Success", results, lambda result: result.success.written(".0%")),
@@ -85,10 +85,8 @@ def _around_tables(page: Path) -> list[str]:
 
 def _write(page: Path, text: str) -> None:
     before, after = _around_tables(page)
-    with explaining_write_failure(page):
-        draft = page.with_name(f".{page.name}")
+    with explaining_write_failure(page), atomic_write(page) as draft:
         draft.write_text(f"{before}{_OPENING}\n\n{text}\n\n{_CLOSING}{after}", encoding="utf-8")
-        draft.replace(page)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -97,7 +95,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--page", type=Path, help="a page to rewrite after each agent")
     parser.add_argument("--only", nargs="+", choices=AGENTS, default=AGENTS, help="the agents to play now")
     options = parser.parse_args(arguments)
-    try:
+    with exiting_on_error():
         if options.page:
             _around_tables(options.page)  # A wrong page is reported before the wait.
         for name in options.only:
@@ -106,9 +104,6 @@ def main(arguments: Sequence[str]) -> None:
             if options.page:
                 _write(options.page, tables(options.out))
         print(tables(options.out))
-    except SpicegymError as error:
-        print(error, file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 if __name__ == "__main__":

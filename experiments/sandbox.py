@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
 
+from experiments.measuring import timed
 from spicegym.containers import Sandbox, Session, bubblewrap, host_python
 from spicegym.containers.inside.processes import descendants, own_memory
 
@@ -29,12 +30,6 @@ _PROGRAMS = (
     "bytearray(1 << 31)",
     "print('x' * (2 << 20))",
 )
-
-
-def seconds_of(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def cold_run(backend: str) -> Callable[[], object]:
@@ -67,7 +62,7 @@ def compare_with_cold_runs(box: Sandbox, session: Session) -> None:
     for _ in range(_ROUNDS):
         for name, action in actions.items():
             runs = _COLD_RUNS_A_ROUND if name == "cold run" else _RUNS_A_ROUND
-            seconds[name] += [seconds_of(action) for _ in range(runs)]
+            seconds[name] += [timed(action)[0] for _ in range(runs)]
     cold = seconds["cold run"]
     for name, times in seconds.items():
         print(
@@ -111,7 +106,7 @@ def check_leaks(box: Sandbox) -> None:
 def open_many(box: Sandbox) -> None:
     sessions = [box.session() for _ in range(_SESSIONS)]
     with ThreadPoolExecutor(_SESSIONS) as threads:
-        seconds = seconds_of(lambda: list(threads.map(lambda session: session.run(_CODE), sessions)))
+        seconds, _ = timed(lambda: list(threads.map(lambda session: session.run(_CODE), sessions)))
     size = holdings()["KiB in boxes"] / 1024 / _SESSIONS
     print(f"{_SESSIONS} sessions opened at once: {seconds:.1f} s, {size:.1f} MiB each")
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import httpx
 import numpy as np
 
-from experiments.memory import peak_bytes
+from experiments.measuring import peak_bytes
 from spicegym.agents.rollout.pool import Assignment
 from spicegym.agents.rollout.runner import Runner
 from spicegym.env import Outcome, TextEnv

@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from experiments.commands import SPICEGYM
-from experiments.memory import peak_bytes
+from experiments.commands import SPICEGYM, metrics_of
+from experiments.measuring import peak_bytes
 from spicegym.env import Outcome, TextEnv
 from spicegym.envs.spice.sources import ARTICLES
 
@@ -90,7 +90,7 @@ def time_ours(name: str, folder: str, share_prefixes: bool) -> list[dict[str, fl
     command = [*SPICEGYM, "train", "grpo", "--model", MODEL, "--out", folder]
     command += ["--env", f"{__spec__.name}:Workload", "--arg", f"work={name}"]
     subprocess.run([*command, *(f"--set={pair}" for pair in pairs)], check=True, capture_output=True)
-    steps = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    steps = metrics_of(Path(folder))
     if any(step["skipped_groups"] for step in steps):
         raise RuntimeError("A group was skipped, so the step did less than the work stated.")
     return steps

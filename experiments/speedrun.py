@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
-from experiments.speedrun_plot import draw
+from experiments import plots
+from experiments.commands import exiting_on_error
 from experiments.speedrun_preference import preference_table
 from experiments.speedrun_results import results_table, summarise
 from experiments.tables import markdown
@@ -14,12 +15,11 @@ from spicegym.disk import explaining_write_failure
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.envs.speedrun.mini import IDEAS, TARGET, MiniTrack
 from spicegym.envs.speedrun.track import Run
-from spicegym.errors import InputError, SpicegymError
 from spicegym.progress import progress
 
 _SENT: dict[str, Callable[[SpeedrunEnv], str]] = {
     "The next record": lambda env: env.hidden,
-    # Unchanged, it would earn 0 by rule. This measures what noise pays.
+    # Unchanged, it would earn 0 by rule. This measures the reward of noise.
     "The starting script, with an idle line": lambda env: f"{env.script}\npass\n",
 }
 
@@ -49,7 +49,7 @@ def ladder_table(runs: Mapping[int, Sequence[Run]]) -> str:
 
 
 def rewards_table(runs: int) -> str:
-    """What an episode pays when one script is sent at every turn."""
+    """An episode's reward when one script is sent at every turn."""
     env = SpeedrunEnv(split="all")
     played = {name: [list[list[float]]() for _ in env.tasks] for name in _SENT}
     with progress("playing", len(played) * runs * len(env.tasks)) as advance:
@@ -75,8 +75,9 @@ def rewards_table(runs: int) -> str:
 def _ladder(seeds: int, plot: Path) -> str:
     runs = time_ladder(seeds)
     print(ladder_table(runs))
+    seconds = {f"{number}. {IDEAS[number]}": [run.seconds for run in own] for number, own in runs.items()}
     with explaining_write_failure(plot):
-        plot.write_text(draw({f"{n}. {IDEAS[n]}": [run.seconds for run in own] for n, own in runs.items()}))
+        plot.write_text(plots.ladder(seconds), encoding="utf-8")
     return f"\nThe plot is in {plot}."
 
 
@@ -103,11 +104,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str]) -> None:
     options = vars(_parser().parse_args(arguments))
-    try:
+    with exiting_on_error():
         print(options.pop("measure")(**options))
-    except SpicegymError as error:
-        print(error, file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 if __name__ == "__main__":

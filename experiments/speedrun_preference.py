@@ -1,5 +1,7 @@
 """The best result for a budget, when edits are chosen at random, by a preference model, or by an oracle.
 
+    python -m experiments.speedrun preference FOLDER --model MODEL
+
 Every edit in a pool is run and piloted once, and the model is asked each question once. Searches are then
 replayed from those records.
 """
@@ -44,7 +46,7 @@ class Edit:
     script: str
     pilot: str
     fsr: FiniteFloat
-    """What the environment paid."""
+    """The environment's reward."""
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""Mean and interquartile-mean FSR, with intervals, by hint level."""
+"""Mean and interquartile-mean FSR, with intervals, by hint level.
+
+python -m experiments.speedrun results FOLDER...
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

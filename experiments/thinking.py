@@ -30,7 +30,7 @@ _SHOWN = ("f1", "auc_oaa", "easy_accuracy", "hard_accuracy")
 
 
 def length_threshold() -> int:
-    """The number of words that best parts the halves of the train side."""
+    """The number of words that best parts the halves of the train split."""
     questions = [(len(question.text.split()), question.half == "hard") for question in bundled("train", 1)]
     lengths = sorted({length for length, _ in questions})
     return max(lengths, key=lambda most: sum((length > most) == is_hard for length, is_hard in questions))

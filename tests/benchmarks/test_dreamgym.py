@@ -1,5 +1,8 @@
 import json
+import math
 from xml.etree import ElementTree
+
+import pytest
 
 from experiments import dreamgym
 from spicegym.benchmarks.evaluation import Evaluation
@@ -22,7 +25,19 @@ def test_the_report_places_each_evaluation_and_skips_finished_runs(tmp_path, cap
     dreamgym.main([str(tmp_path), "dream-0", "real", "report"])
     printed = capsys.readouterr().out
     assert "| real | real 2 | 1,000 | 0.600" in printed and "Share: 5.0% to 10.0%" in printed
-    assert len(ElementTree.parse(tmp_path / "dreamgym.svg").findall(".//{*}circle")) == 5
+    plot = ElementTree.parse(tmp_path / "dreamgym.svg")
+    real, dream = (
+        plot.findall(f".//*[@id='points {title}']//{{*}}use") for title in ("real only", "dream only")
+    )
+    assert (len(real), len(dream)) == (3, 2) and len({dot.get("x") for dot in dream}) == 1
+    first, second, third = (float(dot.get("x")) for dot in real)
+    assert (third - second) / (second - first) == pytest.approx(math.log10(2))
+
+
+def test_an_unknown_run_is_named_before_any_starts(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        dreamgym.main([str(tmp_path), "real", "dream0"])
+    assert "dream-0" in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
 def test_every_experiment_has_valid_settings():

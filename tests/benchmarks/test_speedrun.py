@@ -76,7 +76,9 @@ def test_the_ladder_is_tabled_and_plotted(started, tmp_path, capsys):
     assert (
         "| 7 | Narrower MLPs | 30.00 (0.00) | 1.33, 1.33, 1.33 | 2.000 | 3 of 3 |" in capsys.readouterr().out
     )
-    assert len(ElementTree.parse(tmp_path / "ladder.svg").findall("{*}circle")) == 21
+    plot = ElementTree.parse(tmp_path / "ladder.svg")
+    assert [len(plot.findall(f".//*[@id='points {row}']//{{*}}use")) for row in range(7)] == [3] * 7
+    assert {"7. Narrower MLPs", "30.0"} <= {text.text for text in plot.findall(".//{*}text")}
 
 
 def test_the_expert_and_the_starting_script_are_scored(started, capsys):
