@@ -1,4 +1,4 @@
-"""95% intervals for means over episodes. `benchmarks/coverage.py` measures how often they hold the truth.
+"""95% intervals for means over episodes. `experiments/coverage.py` measures how often they hold the truth.
 
 Values in one cluster, such as one document's or one task's episodes, are not independent.
 """

@@ -1,4 +1,12 @@
-"""Short texts as words and numbers, so that two spellings of one thing compare equal."""
+"""The one tokeniser and normaliser. From the lightest to the heaviest:
+
+| | For | `The  Cat's two 1,000` gives |
+|---|---|---|
+| `tidy` | showing and storing | `The Cat's two 1,000` |
+| `folded` | comparing strings | `the cats two 1,000` |
+| `words` | counting, searching and overlap | `the`, `cats`, `two`, `1`, `000` |
+| `keys` | comparing short answers | `cat's`, `2`, `1000` |
+"""
 
 import functools
 import re
@@ -9,6 +17,11 @@ import simplemma
 
 CURRENCY_SIGNS = "$€£¥₹"
 UNSPACED = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # scripts that put no space between words
+
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\ufeff\ud800-\udfff]")
+_APOSTROPHES = re.compile("['’‘`ʼ]")
+_WORD = re.compile(rf"(?=\w)[{UNSPACED}]|[^\W_{UNSPACED}]+")
+
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen"
@@ -33,6 +46,23 @@ _NUMBER = re.compile(r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:[eE
 _MAX_NUMBER_LENGTH = 200
 
 
+def tidy(text: str) -> str:
+    """The text on one line, with single spaces and no invisible characters or terminal colour codes."""
+    if text.isprintable() and "  " not in text:
+        return text.strip()
+    return " ".join(_INVISIBLE.sub("", text).split())
+
+
+def folded(text: str) -> str:
+    """Tidy, and without case, apostrophes, ligatures or full-width forms."""
+    return _APOSTROPHES.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())
+
+
+def words(text: str) -> list[str]:
+    """Folded, and without punctuation. In a script that has no spaces, each character is one."""
+    return _WORD.findall(folded(text))
+
+
 def keys(text: str) -> list[str]:
     """Words without case, articles or punctuation. Numbers keep their sign and point, and symbols stay."""
     tokens = _TOKEN.finditer(unicodedata.normalize("NFC", text))
@@ -49,12 +79,13 @@ def _key(token: re.Match[str]) -> str:
     return {"&": "and"}.get(word, word.replace("’", "'"))
 
 
-def spelt_number(words: str) -> int:
+def spelt_number(text: str) -> int:
     """The value of a match of `NUMBER_IN_WORDS`."""
-    return sum(_VALUES.get(word, 0) for word in re.split("[- ]", words.casefold()))
+    return sum(_VALUES.get(word, 0) for word in re.split("[- ]", text.casefold()))
 
 
 def normalise(text: str) -> str:
+    """Its `keys`, as one string."""
     return " ".join(keys(text))
 
 
@@ -66,8 +97,8 @@ def same_text(gold: str, answer: str) -> bool:
     return ours == theirs or (_letters(ours) == _letters(theirs) and _letters(ours).isalpha())
 
 
-def _letters(words: list[str]) -> str:
-    return "".join(words).replace("'", "")
+def _letters(tokens: list[str]) -> str:
+    return "".join(tokens).replace("'", "")
 
 
 def mentions(text: str, gold: str) -> bool:
@@ -88,26 +119,6 @@ def lemma(word: str) -> str:
     return simplemma.lemmatize(word, lang="en").lower() if word.isascii() and word.isalpha() else word
 
 
-_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\ufeff\ud800-\udfff]")
-
-
-def tidy(text: str) -> str:
-    """The text on one line, with single spaces and no invisible characters or terminal colour codes."""
-    if text.isprintable() and "  " not in text:
-        return text.strip()
-    return " ".join(_INVISIBLE.sub("", text).split())
-
-
-_WORD = re.compile(rf"(?=\w)[{UNSPACED}]|[^\W_{UNSPACED}]+")
-
-
-_APOSTROPHES = re.compile("['’‘`ʼ]")
-
-
-def words(text: str) -> list[str]:
-    """Without case or punctuation. In a script that has no spaces, each character is one."""
-    return _WORD.findall(folded(text))
-
-
-def folded(text: str) -> str:
-    return _APOSTROPHES.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())
+def word_set(listing: str) -> frozenset[str]:
+    """A vocabulary that is written in the source, with spaces between its words."""
+    return frozenset(listing.split())
