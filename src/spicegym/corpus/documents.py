@@ -6,13 +6,18 @@ from itertools import groupby
 from typing import NamedTuple
 
 from spicegym.corpus.cutting import Divider, divide
-from spicegym.corpus.markup import html_paragraphs, markdown_as_html, notebook_as_html
-from spicegym.corpus.pdf import Pages, pdf_pages, pdf_paragraphs
-from spicegym.corpus.prose import text_paragraphs
+from spicegym.corpus.paragraphs import (
+    Pages,
+    html_paragraphs,
+    markdown_as_html,
+    notebook_as_html,
+    pdf_pages,
+    pdf_paragraphs,
+    text_paragraphs,
+)
 from spicegym.errors import InputError
-from spicegym.tasks.columns import Columns, as_text, is_blank
+from spicegym.tasks.columns import Columns, Rows, as_text, is_blank
 from spicegym.tasks.files import MAX_FILE, MAX_LINE, File, UnreadableError, decode, open_bytes, too_large
-from spicegym.tasks.json_files import Rows
 from spicegym.tasks.office import word_as_html
 from spicegym.tasks.records import TABLE_SUFFIXES, file_rows
 
@@ -100,7 +105,7 @@ def _texts(rows: Rows, columns: Columns) -> Iterator[tuple[tuple[str, bool], str
         elif not isinstance(text, str):
             text = as_text(text)
         if len(text) > MAX_LINE:
-            raise InputError(too_large(where, "document", MAX_LINE, "Split it into several."))
+            raise InputError(too_large(where, "document"))
         title = as_text(row[found["document"]]) if "document" in found else ""
         # A table of questions repeats its passage on each of their rows.
         if (current := (title, hash(text))) != previous:

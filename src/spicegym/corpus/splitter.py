@@ -14,7 +14,7 @@ FORMULA = re.compile(
     r"|\\begin\{(\w{1,20}\*?)\}(?:(?!\\begin\{\1\}).){0,4000}?\\end\{\1\}",
     re.DOTALL,
 )
-_ENDS_WITH_STOP = re.compile(r"[.?]\s*(?:\\\\\s*)?(?:\$\$?|\\\]|\\\)|\\end\{[\w*]+\})\Z")
+ENDS_WITH_STOP = re.compile(r"[.?]\s*(?:\\\\\s*)?(?:\$\$?|\\\]|\\\)|\\end\{[\w*]+\})\Z")
 
 
 def sentences(text: str) -> list[str]:
@@ -30,4 +30,4 @@ def sentence_ends(text: str) -> list[int]:
 
 
 def _as_word(formula: re.Match[str]) -> str:
-    return "X" * (len(formula[0]) - 1) + ("." if _ENDS_WITH_STOP.search(formula[0]) else "X")
+    return "X" * (len(formula[0]) - 1) + ("." if ENDS_WITH_STOP.search(formula[0]) else "X")

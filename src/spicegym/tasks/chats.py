@@ -13,8 +13,7 @@ from typing import Any
 from spicegym.errors import InputError
 from spicegym.model import Message
 from spicegym.tasks.columns import Columns, as_text, is_blank
-from spicegym.tasks.reader import _rows
-from spicegym.tasks.records import source_name
+from spicegym.tasks.records import source_name, source_rows
 from spicegym.tasks.sharing import ColumnNames, Source
 
 _log = logging.getLogger("spicegym")
@@ -85,9 +84,7 @@ def read_conversations(source: Source, columns: ColumnNames = None) -> list[Conv
 def _records(name: str, columns: _ChatColumns) -> Iterator[tuple[_Fields, list[_Fields]]]:
     """Each conversation's own fields, and its messages'."""
     loose: dict[str, list[_Fields]] = {}
-    for row, where in _rows(name, columns):
-        if all(map(is_blank, row.values())):
-            continue
+    for row, where in source_rows(name, columns):
         columns.require(row, where)
         fields = columns.of(row)
         if "role" in fields and "content" in fields:

@@ -3,13 +3,16 @@
 import ast
 import contextlib
 import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from spicegym.errors import InputError, unknown_name
 from spicegym.tasks.files import UnreadableError
+from spicegym.text import words
+
+Rows = Iterator[tuple[dict[str, Any], str]]
+"""Each record of a source, with its place."""
 
 # Best first.
 USUAL_NAMES = {
@@ -47,11 +50,10 @@ USUAL_NAMES = {
     "content": ("content", "value", "text", "message", "parts"),
     "conversation_id": ("conversation_id", "chat_id", "session_id", "thread_id"),
 }
-_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
 def plain(name: str) -> str:
-    return _NOT_ALPHANUMERIC.sub("", name).casefold() or name
+    return "".join(words(name)) or name
 
 
 def is_blank(value: Any) -> bool:

@@ -4,10 +4,10 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO
 
 from spicegym.errors import InputError
-from spicegym.tasks.columns import Columns
+from spicegym.tasks.columns import Columns, Rows
 from spicegym.tasks.files import MAX_LINE, read_lines
 
 _HEADER_WITHIN = 50  # rows that are not blank
@@ -18,7 +18,7 @@ _DECIMAL_COMMA = re.compile(r"-?(?:(?:\d+|\d{1,3}(?:[.\s]\d{3})+),(?:\d{1,2}|\d{
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
-def read_delimited(text: IO[str], name: str, columns: Columns) -> Iterator[tuple[dict[str, Any], str]]:
+def read_delimited(text: IO[str], name: str, columns: Columns) -> Rows:
     """Each row under the header, with its place. Cells stay text."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     lines = read_lines(text, name)

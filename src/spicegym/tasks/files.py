@@ -157,7 +157,9 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
 
-codecs.register_error("spicegym.cp1252", _as_windows_1252)
+OR_WINDOWS_1252 = "spicegym-cp1252"
+"""The error handler that reads a stray byte in UTF-8 as Windows would."""
+codecs.register_error(OR_WINDOWS_1252, _as_windows_1252)
 
 
 def decode(stream: io.BufferedReader, name: str) -> io.TextIOWrapper:
@@ -167,7 +169,7 @@ def decode(stream: io.BufferedReader, name: str) -> io.TextIOWrapper:
     sound = head.decode(errors="ignore")
     stray, accents = len(head) - len(sound.encode()), len(sound) - len(sound.encode("ascii", "ignore"))
     if 3 * stray <= accents and sound.rstrip("\0").count("\0") <= max(2, len(sound) / 50):
-        return io.TextIOWrapper(stream, "utf-8-sig", "spicegym.cp1252")
+        return io.TextIOWrapper(stream, "utf-8-sig", OR_WINDOWS_1252)
     import chardet
 
     if (encoding := chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]) is None:
@@ -175,14 +177,21 @@ def decode(stream: io.BufferedReader, name: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(stream, encoding, "replace")
 
 
-def too_large(where: str, what: str, limit: int, fix: str) -> str:
+def too_large(where: str, what: str, limit: int = MAX_LINE, fix: str = "Split it into several.") -> str:
     return f"{where}: the {what} is past the limit of {limit // 1_000_000} million characters. {fix}"
+
+
+def check_size(size: int, name: str, what: str) -> None:
+    """For what has to be read whole."""
+    if size > MAX_FILE:
+        message = f"{name}: {what} is past the limit of {MAX_FILE // 1_000_000} MB. Split it into several."
+        raise UnreadableError(message, "too large")
 
 
 def read_lines(text: IO[str], name: str, first: int = 1) -> Iterator[str]:
     number = first
     while line := text.readline(MAX_LINE + 1):
         if len(line) > MAX_LINE:
-            raise InputError(too_large(f"{name}, line {number}", "line", MAX_LINE, "Split it into several."))
+            raise InputError(too_large(f"{name}, line {number}", "line"))
         yield line
         number += 1

@@ -2,21 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import IO, Any
 
 from spicegym.errors import InputError
 from spicegym.nesting import MAX_DEPTH, is_shallow
-from spicegym.tasks.columns import Columns, as_text
+from spicegym.tasks.columns import Columns, Rows, as_text
 from spicegym.tasks.files import MAX_FILE, MAX_LINE, read_lines, too_large
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")
 _WRAPPERS = ("data", "rows", "tasks", "examples", "questions", "documents", "items", "records")
-
 _ASKED = ("qas", "questions")  # In a row for each passage, as flat copies of SQuAD have.
-
-Rows = Iterator[tuple[dict[str, Any], str]]
 
 
 def read_json(text: IO[str], name: str, columns: Columns, *, by_line: bool) -> Rows:
@@ -29,7 +25,7 @@ def read_json(text: IO[str], name: str, columns: Columns, *, by_line: bool) -> R
         yield from _read_whole("\n" * (number - 1) + line, text, name, columns)
         return
     if len(line) > MAX_LINE:
-        raise InputError(too_large(f"{name}, line {number}", "line", MAX_LINE, "Split it into several."))
+        raise InputError(too_large(f"{name}, line {number}", "line"))
     lines = read_lines(text, name, number + 1)
     while line:
         values = _parse(line, name, number)

@@ -2,21 +2,16 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from spicegym.errors import InputError
 from spicegym.tasks.columns import Columns, as_text, is_blank, with_fields
-from spicegym.tasks.files import find_files
-from spicegym.tasks.json_files import Rows
-from spicegym.tasks.records import HUB_PREFIX, TABLE_SUFFIXES, file_rows, hub_rows, source_name
+from spicegym.tasks.records import source_name, source_rows
 
 _log = logging.getLogger("spicegym")
 _ANSWER_FIELDS = ("value", "aliases", "ground_truth", "target")
-_METADATA_FILES = ("dataset_info.json", "dataset_infos.json")
 
 
 @dataclass(frozen=True)
@@ -71,9 +66,7 @@ def stream_tasks(
     name = source_name(source)
     wanted = Columns(required, optional, columns)
     is_empty, unanswerable = True, 0
-    for row, where in _rows(name, wanted):
-        if all(map(is_blank, row.values())):
-            continue
+    for row, where in source_rows(name, wanted):
         cells = with_fields(row)
         if row.get("answer", "") is None and not is_blank(row.get("label")):  # As AGIEval's choices have it.
             cells = cells | {"answer": row["label"]}
@@ -98,28 +91,6 @@ def stream_tasks(
         raise InputError(f"{name} holds no tasks{cause}. Each row needs: {', '.join(required)}.")
     if unanswerable:
         _log.warning("%s: left out %d unanswerable question(s).", name, unanswerable)
-
-
-def _rows(source: str, columns: Columns) -> Rows:
-    if source.startswith(HUB_PREFIX):
-        yield from hub_rows(source)
-        return
-    skipped: Counter[str] = Counter()
-    files = find_files(source, skipped)
-    if Path(source).expanduser().is_dir():
-        tables = [
-            file for file in files if file.suffix in TABLE_SUFFIXES and file.name not in _METADATA_FILES
-        ]
-        others = sorted({file.name for file in files} - {file.name for file in tables})
-        if files and not tables:
-            raise InputError(
-                f"{source} holds no task files ({', '.join(TABLE_SUFFIXES)}), only: {', '.join(others[:5])}."
-            )
-        if unread := len(others) + skipped["unreadable"]:
-            _log.warning("%s: skipped %d file(s) that are not task files: %s", source, unread, others[:5])
-        files = tables
-    for file in files:
-        yield from file_rows(file, columns)
 
 
 def _accepted_answers(answer: Any, row: dict[str, Any]) -> list[str] | None:

@@ -4,21 +4,24 @@ import functools
 import io
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from spicegym.errors import InputError, require_extra
-from spicegym.tasks.columns import Columns
+from spicegym.tasks.columns import Columns, Rows, is_blank
 from spicegym.tasks.delimited import read_delimited
-from spicegym.tasks.files import MAX_FILE, File, UnreadableError, decode, open_bytes
-from spicegym.tasks.json_files import Rows, read_json
+from spicegym.tasks.files import MAX_FILE, File, UnreadableError, decode, find_files, open_bytes
+from spicegym.tasks.json_files import read_json
 from spicegym.tasks.office import SHEET_SUFFIXES, sheets_as_csv
 
 HUB_PREFIX = "hf:"
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".parquet", ".pq", *SHEET_SUFFIXES)
 
+_log = logging.getLogger("spicegym")
+_METADATA_FILES = ("dataset_info.json", "dataset_infos.json")
 _BATCH = 64
 
 
@@ -26,6 +29,31 @@ def source_name(source: object) -> str:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise InputError(f"Expected the path of a file or folder, or hf:NAME, but got {source!r:.60}.")
     return os.fsdecode(source)
+
+
+def source_rows(source: str, columns: Columns) -> Rows:
+    """Those of a file, a folder or a data set that are not blank."""
+    if source.startswith(HUB_PREFIX):
+        rows = hub_rows(source)
+    else:
+        rows = (entry for file in _task_files(source) for entry in file_rows(file, columns))
+    return ((row, where) for row, where in rows if not all(map(is_blank, row.values())))
+
+
+def _task_files(source: str) -> list[File]:
+    skipped: Counter[str] = Counter()
+    files = find_files(source, skipped)
+    if not Path(source).expanduser().is_dir():
+        return files
+    tables = [file for file in files if file.suffix in TABLE_SUFFIXES and file.name not in _METADATA_FILES]
+    others = sorted({file.name for file in files} - {file.name for file in tables})
+    if files and not tables:
+        raise InputError(
+            f"{source} holds no task files ({', '.join(TABLE_SUFFIXES)}), only: {', '.join(others[:5])}."
+        )
+    if unread := len(others) + skipped["unreadable"]:
+        _log.warning("%s: skipped %d file(s) that are not task files: %s", source, unread, others[:5])
+    return tables
 
 
 def file_rows(file: File, columns: Columns) -> Rows:
@@ -58,7 +86,7 @@ def _sheet_rows(sheets: dict[str, str], name: str, columns: Columns) -> Rows:
     if refusals and len(refusals) == len(filled):
         raise next(iter(refusals.values()))
     if refusals:
-        logging.getLogger("spicegym").warning("%s: left out sheets with other columns: %s", name, [*refusals])
+        _log.warning("%s: left out sheets with other columns: %s", name, [*refusals])
 
 
 def _parquet_rows(stream: io.BufferedReader, name: str) -> Rows:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from spicegym.corpus import building, open_corpus, reader, sources
+from spicegym.corpus import index, open_corpus, reader
 from spicegym.errors import InfrastructureError
 
 TEXTS = [f"This is row {number}." for number in range(200)]
@@ -37,21 +37,21 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def large(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(sources, "IN_MEMORY_BELOW", 0)
+    monkeypatch.setattr(reader, "IN_MEMORY_BELOW", 0)
     return write(tmp_path / "corpus.jsonl", TEXTS)
 
 
 @pytest.fixture
 def builds(tmp_path, monkeypatch):
     """Counts the indexes built, in forked processes too."""
-    log, finish = tmp_path / ".builds", building.Builder.finish
+    log, finish = tmp_path / ".builds", index.Builder.finish
 
     def counted(self):
         with log.open("a") as file:
             file.write("x")
         return finish(self)
 
-    monkeypatch.setattr(building.Builder, "finish", counted)
+    monkeypatch.setattr(index.Builder, "finish", counted)
     return lambda: len(log.read_text())
 
 
@@ -146,11 +146,24 @@ def test_a_full_disk_is_named_and_leaves_no_index(large, cache, monkeypatch):
     assert texts(open_corpus(large)) == TEXTS
 
 
-def test_sides_do_not_depend_on_how_much_is_held_at_once(large, monkeypatch):
+def test_an_index_is_private_and_replaces_the_draft_of_a_killed_build(large, cache):
+    open_corpus(large)
+    (path,) = cache.rglob("*.index")
+    path.unlink()
+    draft = path.with_name(f".{path.name}.draft")
+    draft.mkdir()
+    (draft / "half").write_text("Left by a killed process.")
+
+    assert texts(open_as_a_new_process(large)) == TEXTS
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert not draft.exists()
+
+
+def test_splits_do_not_depend_on_how_much_is_held_at_once(large, monkeypatch):
     rows = [{"text": f"Text {n % 70}.", "title": n % 90 if n < 200 else None} for n in range(300)]
     large.write_text(json.dumps(rows + [{"text": f"Copy {n // 2}.", "title": -n} for n in range(2, 80)]))
     expected = [passage.text for passage in open_corpus(large).passages("test")]
-    monkeypatch.setattr(building, "_CHUNK", 4)
+    monkeypatch.setattr(index, "_CHUNK", 4)
     moved = large.rename(large.with_name("moved.jsonl"))
     assert [passage.text for passage in open_corpus(moved).passages("test")] == expected
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym.corpus.cutting import cut
-from spicegym.corpus.prose import text_paragraphs
+from spicegym.corpus.paragraphs import text_paragraphs
 from spicegym.text import tidy
 
 

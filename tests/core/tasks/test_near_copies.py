@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 
-from spicegym.tasks.near_copies import BANDS, ROWS, united
+from spicegym.tasks.splits import BANDS, ROWS, united
 
 
 def test_documents_that_share_buckets_by_chance_cost_little_memory_and_stay_apart():
