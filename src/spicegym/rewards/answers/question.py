@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from typing import Literal
 
 from spicegym.concurrency import Worker
-from spicegym.rewards.answers import quantities, spans
+from spicegym.rewards.answers import spans
 from spicegym.rewards.answers.choices import chosen_in, listed_choice
 from spicegym.rewards.answers.finding import WINDOW, Answer, find_answer
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess, equivalent
@@ -107,9 +107,9 @@ class Question:
         )
 
     def _mark_against(self, gold: str, reply: str, passage: str, may_quote: bool) -> Verdict:
-        amount = quantities.as_quantity(gold)
-        is_figure = amount is not None and gold[0].isdigit()
-        if (answer := find_answer(reply, maths=is_figure, question=self.text)) is None:
+        amount = spans.as_quantity(gold)
+        is_number = amount is not None and gold[0].isdigit()
+        if (answer := find_answer(reply, maths=is_number, question=self.text)) is None:
             return Verdict(reply.strip() == gold, "there is no final answer")
         is_alone = len(answer.candidates) == 1
         if is_alone and gold.strip() in (answer.text, answer.written, reply.strip()):
@@ -126,8 +126,8 @@ class Question:
             text = spans.unwrapped(text)
             if amount is None:
                 return spans.states(text, spans.unwrapped(gold), self.text)
-            given = quantities.quantity_in(text, self.text, passage)
-            same = given is not None and quantities.same_quantity(amount, given, self.text, passage)
+            given = spans.quantity_in(text, self.text, passage)
+            same = given is not None and spans.same_quantity(amount, given, self.text, passage)
             return same if isinstance(same, bool) else equivalent(*same) is True
 
         wider = {answer.sentence, answer.written} - {answer.text, ""} if is_alone else set()

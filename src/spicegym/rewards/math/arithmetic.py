@@ -6,11 +6,14 @@ No tolerance is absolute, so tiny numbers that differ are different.
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cmp_to_key
 from typing import Any
 
 import mpmath
 
 from spicegym.rewards.math.verdict import Undecided
+from spicegym.rewards.math.vocabulary import TRIGONOMETRIC
+from spicegym.seeds import derive_seed
 
 Number = Any
 """A `Fraction`, or an mpmath real or complex number."""
@@ -171,3 +174,112 @@ def _bounded(value: Fraction) -> Fraction:
     if bits(value) > MAX_EXACT_BITS:
         raise TooLarge
     return value
+
+
+# The value of each named function.
+
+
+_MAX_FACTORIAL = 20_000
+_SMOOTH = {*TRIGONOMETRIC, *(f"a{name}" for name in TRIGONOMETRIC), "ln", "erf", "erfc", "gamma", "arg"}
+_QUOTIENTS = {"tan": ("sin", "cos"), "cot": ("cos", "sin"), "sec": (None, "cos"), "csc": (None, "sin")}
+
+
+def call(name: str, values: Sequence[Number], real: bool) -> Number:
+    match name, values:
+        case "max" | "min", _:
+            return (max if name == "max" else min)(values, key=cmp_to_key(compare))
+        case "gcd" | "lcm", _:
+            return Fraction((math.gcd if name == "gcd" else math.lcm)(*map(_whole, values)))
+        case "abs", [x]:
+            return abs(x)
+        case "re" | "im" | "conj", [x]:
+            part = x.real if name == "re" else x.imag if name == "im" else x.conjugate()
+            return part or ZERO
+        case "sign", [x]:
+            return Fraction(compare(x, ZERO))
+        case "floor", [x]:
+            return Fraction(floor(x))
+        case "ceil", [x]:
+            return Fraction(-floor(-x))
+        case "mod", [x, modulus]:
+            quotient = Fraction(-floor(divide(x, modulus)))
+            return add([x, multiply(quotient, modulus)])
+        case "factorial", [x] if as_integer(x) is None:
+            return _smooth("gamma", inexact(x) + 1, real)
+        case "factorial" | "factorial2", [x]:
+            return _factorial(_whole(x), step=1 if name == "factorial" else 2)
+        case "binomial", [top, bottom]:
+            return _binomial(top, _whole(bottom))
+        case _, [x] if name in _SMOOTH:
+            return _smooth(name, x, real)
+    raise Undecided(f"{name} cannot take these arguments")
+
+
+def unknown_function(name: str, values: Sequence[Number]) -> Number:
+    """A stand-in that has no symmetry, and is the same for the same name."""
+    weights = [Fraction(derive_seed(name, place) % 997 + 211, 613) for place in range(len(values) + 2)]
+    finite = [Fraction(977 if x > 0 else -983, 7) if is_infinite(x) else x for x in values]
+    mixed = add([weights[0], *map(multiply, weights[2:], finite)])
+    spread = add([weights[1], multiply(mixed, mixed)])
+    return add([weights[0], divide(multiply(spread, mixed), weights[1] + 7)])
+
+
+def _whole(value: Number) -> int:
+    whole = as_integer(value)
+    if whole is None:
+        raise Undefined
+    return whole
+
+
+def _factorial(n: int, step: int) -> Fraction:
+    if n <= -step:
+        raise Undefined
+    if n > _MAX_FACTORIAL:
+        raise TooLarge
+    return Fraction(math.factorial(n) if step == 1 else math.prod(range(n, 0, -2)))
+
+
+def _binomial(top: Number, bottom: int) -> Number:
+    whole = as_integer(top)
+    if bottom < 0:
+        return ZERO
+    if whole is not None and whole >= 0:
+        if min(bottom, whole - bottom) * whole.bit_length() > MAX_EXACT_BITS:
+            raise TooLarge
+        return Fraction(math.comb(whole, bottom))
+    if bottom > 200:
+        raise TooLarge
+    result = ONE
+    for k in range(bottom):
+        result = multiply(result, add([top, Fraction(-k)])) / (k + 1)
+    return result
+
+
+def _smooth(name: str, value: Number, real: bool) -> Number:
+    if name in _QUOTIENTS:
+        top, bottom = _QUOTIENTS[name]
+        return divide(_smooth(top, value, real) if top else ONE, _smooth(bottom, value, real))
+    x = inexact(value)
+    if mp.isinf(x):
+        raise Undefined
+    size = mp.mag(x) if x else 0
+    if size > 20 and (name not in ("sin", "cos", "ln", "atan", "acot", "arg") or not is_real(x)):
+        raise TooLarge
+    if name == "gamma" and mp.prec > PRECISIONS[0]:
+        raise TooLarge  # mpmath would take seconds to prepare its tables.
+    saturates = (
+        name in ("tanh", "coth", "erf", "erfc") and abs(x) ** (2 if "erf" in name else 1) > mp.prec / 6
+    )
+    if saturates or (name != "ln" and abs(size) > mp.prec // 5):
+        raise Imprecise
+    if name in ("ln", "acos", "acosh", "asin") and close(x, ONE):
+        x = mp.one
+    try:
+        result = getattr(mp, name)(x)
+    except (ValueError, ZeroDivisionError):
+        raise Undefined from None
+    if mp.isinf(result) or (real and is_real(x) and not is_real(result)):
+        raise Undefined
+    if name in ("sin", "cos", "sinh", "cosh") and mp.mag(result) < size - mp.prec * 3 // 4:
+        return ZERO
+    return cleaned(result)

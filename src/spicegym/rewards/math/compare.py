@@ -1,11 +1,11 @@
-"""Which rule applies to a pair of trees."""
+"""Which rule applies to a pair of trees, and the rules for lists and for words."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from spicegym.rewards.math.arithmetic import Undefined
-from spicegym.rewards.math.equations import same_equation
-from spicegym.rewards.math.expressions import same_expression
-from spicegym.rewards.math.lists import as_items, is_list, match_up
+from spicegym.rewards.math.expressions import approximates, same_equation, same_expression, same_quantity
+from spicegym.rewards.math.membership import expand_signs
 from spicegym.rewards.math.names import (
     align_arguments,
     is_letter,
@@ -17,19 +17,18 @@ from spicegym.rewards.math.names import (
     split_name,
 )
 from spicegym.rewards.math.probes import COORDINATES
-from spicegym.rewards.math.quantities import approximates, same_quantity
 from spicegym.rewards.math.regions import is_condition, is_region, same_region
-from spicegym.rewards.math.roots import is_linear_in
-from spicegym.rewards.math.shapes import is_declaration
-from spicegym.rewards.math.texts import same_labels, same_words
+from spicegym.rewards.math.symbolic import is_linear_in
 from spicegym.rewards.math.tree import (
     SETS,
     Node,
     difference,
     has,
+    is_declaration,
     is_equation,
     literal,
     node,
+    peeled,
     relation,
     substitute,
     symbol,
@@ -37,6 +36,7 @@ from spicegym.rewards.math.tree import (
     walk,
 )
 from spicegym.rewards.math.verdict import Undecided, Verdict, best, decided, every
+from spicegym.text import word_set
 
 _KINDS = decided(False, "kinds of object")
 _OBJECTS = SETS | {"matrix", "bracket", "cases"}
@@ -65,8 +65,8 @@ def _compare(gold: Node, answer: Node) -> Verdict:
     if _is_chain(gold):
         return best([compare(result, answer) for result in _results(gold) or [gold.args[-1]]])
     if "label" in (gold.op, answer.op):
-        verdict = compare(*(tree.args[0] if tree.op == "label" else tree for tree in (gold, answer)))
-        if verdict and gold.op == answer.op and not same_labels(gold.text, answer.text):
+        verdict = compare(*(peeled(tree, "label") for tree in (gold, answer)))
+        if verdict and gold.op == answer.op and not _same_labels(gold.text, answer.text):
             return Verdict(None, "the values agree, but the words around them may not")
         return verdict
     if "where" in (gold.op, answer.op):
@@ -75,7 +75,7 @@ def _compare(gold: Node, answer: Node) -> Verdict:
         return same_words(gold.text, answer.text)
     if is_region(gold) or is_region(answer):
         return _regions(gold, answer)
-    if is_list(gold) or is_list(answer):
+    if _is_list(gold) or _is_list(answer):
         return _lists(gold, answer)
     if is_equation(gold) or is_equation(answer):
         return _equations(gold, align_arguments(gold, answer))
@@ -122,7 +122,7 @@ def _is_rounding(decimal: Node, exact: Node) -> bool:
 
 def _qualified(gold: Node, answer: Node) -> Verdict:
     """A value with a condition after it. One that only declares a variable may be left out."""
-    bodies = [tree.args[0] if tree.op == "where" else tree for tree in (gold, answer)]
+    bodies = [peeled(tree, "where") for tree in (gold, answer)]
     conditions = [tree.args[1] for tree in (gold, answer) if tree.op == "where"]
     if len(conditions) == 2:
         alike = _alike(gold, answer)
@@ -158,7 +158,7 @@ def _alike(gold: Node, answer: Node) -> Verdict:
         if len(ours) == len(theirs) == 1:
             answer = substitute(answer, {theirs.pop(): symbol(ours.pop())})
     if gold.op in ("union", "intersect", "and", "or", "list"):
-        verdict = match_up(gold.args, answer.args, compare)
+        verdict = _match_up(gold.args, answer.args, compare)
     elif gold.op == "relation":
         verdict = every(map(_same_side, gold.args, answer.args))
     else:
@@ -195,13 +195,13 @@ def _lists(gold: Node, answer: Node) -> Verdict:
         if (
             name is not None
             and value.op in ("set", "bracket")
-            and is_list(other)
+            and _is_list(other)
             and not has(value, "plusminus")
         ):
             if value.op == name.op == "bracket":
                 value = node("list", *_assignments(name, value))
             return compare(value, other) if tree is gold else compare(other, value)
-    ours, theirs = as_items(gold), as_items(answer)
+    ours, theirs = _as_items(gold), _as_items(answer)
     if any(item.op == "dots" for item in (*ours, *theirs)):
         return _in_order(ours, theirs) or Verdict(None, "the dots cannot be filled in")
     if len(ours) == 1 and ours[0].op == "bracket" and theirs and theirs[0].op != "bracket":
@@ -215,10 +215,10 @@ def _lists(gold: Node, answer: Node) -> Verdict:
     if names_differ(ours) != names_differ(theirs) and "set" not in (gold.op, answer.op):
         # x = 1, y = 2 is "1, 2" and not "2, 1".
         verdict = _in_order(ours, theirs)
-        if verdict.equivalent is False and names_differ(theirs) and match_up(ours, theirs, compare):
+        if verdict.equivalent is False and names_differ(theirs) and _match_up(ours, theirs, compare):
             return Verdict(None, "the values agree, but their order may matter")
         return verdict
-    return match_up(ours, theirs, _same_member, repeats_count="set" not in (gold.op, answer.op))
+    return _match_up(ours, theirs, _same_member, repeats_count="set" not in (gold.op, answer.op))
 
 
 def _same_member(gold: Node, answer: Node) -> Verdict:
@@ -256,7 +256,7 @@ def _equations(gold: Node, answer: Node) -> Verdict:
         return _KINDS if is_equation(theirs) else compare(gold, theirs)
     if our_name is not None and their_name is not None:
         if our_name.op == their_name.op == ours.op == theirs.op == "bracket":
-            return match_up(_assignments(our_name, ours), _assignments(their_name, theirs), compare)
+            return _match_up(_assignments(our_name, ours), _assignments(their_name, theirs), compare)
         # Which letter an answer picks for a matrix or a set is its own affair.
         is_object = ours.op in _OBJECTS or has(ours, "matrix", "cases")
         if same_name(our_name, their_name) or (is_object and all(map(is_letter, (our_name, their_name)))):
@@ -311,7 +311,7 @@ def _values(gold: Node, answer: Node) -> Verdict:
         return _antiderivatives(ours, theirs)
     verdict = _attempt(same_quantity, gold, answer)
     if verdict.equivalent is None and gold.op == answer.op == "cases":
-        return match_up(gold.args, answer.args, _alike) or verdict
+        return _match_up(gold.args, answer.args, _alike) or verdict
     return verdict
 
 
@@ -329,3 +329,105 @@ def _without_constant(tree: Node) -> Node | None:
         return None
     rest = node("add", *tree.args[:-1])
     return rest if symbols(rest) & COORDINATES and tree.args[-1].text not in symbols(rest) else None
+
+
+# Collections whose order does not matter.
+
+
+_LISTS = ("list", "or", "and")
+
+
+def _is_list(tree: Node) -> bool:
+    return tree.op in _LISTS or tree.op == "set" or has(tree, "plusminus")
+
+
+def _as_items(tree: Node) -> list[Node]:
+    """The members, with each ± written out. A set inside a set stays one member."""
+    if tree.op not in _LISTS and tree.op != "set":
+        return expand_signs(tree) if not has(tree, "set") else [tree]
+    return [
+        member
+        for item in tree.args
+        for member in (
+            [item] if item.op == "set" or _is_one_solution(tree, item) else _unlabelled_items(item)
+        )
+    ]
+
+
+def _is_one_solution(tree: Node, item: Node) -> bool:
+    """In "x = 1 and y = 2 or x = 2 and y = 1", each pair stays together."""
+    return tree.op == "or" and item.op == "and"
+
+
+def _unlabelled_items(item: Node) -> list[Node]:
+    return _as_items(item.args[0] if item.op == "label" and has(item, "plusminus") else item)
+
+
+def _match_up(
+    gold: Sequence[Node],
+    answer: Sequence[Node],
+    compare: Callable[[Node, Node], Verdict],
+    repeats_count: bool = True,
+) -> Verdict:
+    """Whether each item has a partner on the other side: its own partner, if repeats count."""
+    if repeats_count and len(gold) != len(answer):
+        return decided(False, "numbers of items")
+    unused = list(answer)
+    doubt = None
+    for item in gold:
+        partner, verdict = _find(item, unused, compare)
+        if partner is not None:
+            unused.remove(partner)
+        elif repeats_count or not (verdict := _either(verdict, _find(item, answer, compare)[1])):
+            if verdict.equivalent is False:
+                return verdict
+            doubt = verdict
+    for item in () if doubt is not None else unused:
+        if not (verdict := _find(item, gold, lambda ours, theirs: compare(theirs, ours))[1]):
+            return verdict
+    return decided(True, "members") if doubt is None else doubt
+
+
+def _either(first: Verdict, second: Verdict) -> Verdict:
+    return first if second.equivalent is False else second
+
+
+def _find(
+    item: Node, others: Sequence[Node], compare: Callable[[Node, Node], Verdict]
+) -> tuple[Node | None, Verdict]:
+    if item in others:
+        return item, decided(True, "members")
+    result = decided(False, "members")
+    for other in others:
+        if verdict := compare(item, other):
+            return other, verdict
+        result = _either(result, verdict)
+    return None, result
+
+
+# Answers and labels that are words.
+
+
+_FILLERS = word_set("the a an of answer final value so we it is are therefore thus only")
+
+
+def _content(text: str) -> list[str]:
+    words = re.findall(r"\w+(?:'\w+)?", text.replace("§", "").casefold())
+    return [word for word in words if word not in _FILLERS] or words
+
+
+def same_words(gold: str, answer: str) -> Verdict:
+    ours, theirs = _content(gold), _content(answer)
+    if ours == theirs or ("".join(ours) == "".join(theirs)):
+        return decided(True, "words")
+    if len(ours) == len(theirs) == 1:
+        return decided(False, "words")
+    return Verdict(None, "the words differ, though their meaning may not")
+
+
+def _same_labels(gold: str, answer: str) -> bool:
+    """Whether one label says no more than the other, as "max" and "the maximum value" do."""
+    ours, theirs = (
+        {word[:3] for word in _content(label) if word not in _FILLERS} for label in (gold, answer)
+    )
+    return ours <= theirs or theirs <= ours

@@ -1,14 +1,27 @@
-"""The value of a tree, or the truth of a condition, at one point."""
+"""The value of a tree, a number or a matrix, or the truth of a condition, at one point."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
+from typing import NamedTuple
 
-from spicegym.rewards.math import arithmetic, matrices
-from spicegym.rewards.math.arithmetic import ONE, Imprecise, Number, TooLarge, Undefined, close, mp
-from spicegym.rewards.math.functions import call, unknown_function
-from spicegym.rewards.math.matrices import Matrix
+from spicegym.rewards.math import arithmetic
+from spicegym.rewards.math.arithmetic import (
+    ONE,
+    ZERO,
+    Imprecise,
+    Number,
+    TooLarge,
+    Undefined,
+    add,
+    call,
+    close,
+    divide,
+    mp,
+    multiply,
+    unknown_function,
+)
 from spicegym.rewards.math.tree import Node
 from spicegym.rewards.math.verdict import Undecided
 
@@ -16,6 +29,19 @@ Point = Mapping[str, Number]
 Value = Number
 """A number or a `Matrix`."""
 _MAX_TERMS = 500
+_MAX_POWER = 64
+
+
+class Matrix(NamedTuple):
+    rows: list[list[Number]]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.rows[0])
+
+    @property
+    def entries(self) -> list[Number]:
+        return [entry for row in self.rows for entry in row]
 
 
 class Conflict(Undefined):
@@ -49,13 +75,13 @@ class Evaluator:
             return _with_matrices(tree, values)
         match op:
             case "add":
-                return arithmetic.add(values, self.strict)
+                return add(values, self.strict)
             case "mul":
-                return reduce(arithmetic.multiply, values)
+                return reduce(multiply, values)
             case "neg":
                 return -values[0]
             case "div":
-                return arithmetic.divide(*values)
+                return divide(*values)
             case "pow":
                 self._check_size(values)
                 return arithmetic.power(values[0], values[1], self.real)
@@ -67,7 +93,7 @@ class Evaluator:
             case "percent":
                 return values[0] / 100
             case "degree":
-                return arithmetic.multiply(values[0] / 180, +mp.pi)
+                return multiply(values[0] / 180, +mp.pi)
             case "unit":
                 return values[0]
         raise Undecided("a part of it has no value")
@@ -133,11 +159,7 @@ class Evaluator:
             raise TooLarge
         points = ({**self.point, index.text: Fraction(k)} for k in range(start, stop + 1))
         terms = [replace(self, point=point).number(term) for point in points]
-        return (
-            arithmetic.add(terms, self.strict)
-            if tree.text == "sum"
-            else reduce(arithmetic.multiply, terms, ONE)
-        )
+        return add(terms, self.strict) if tree.text == "sum" else reduce(multiply, terms, ONE)
 
 
 def same_value(left: Value, right: Value) -> bool:
@@ -155,27 +177,86 @@ def _constant(name: str) -> Number:
 def _with_matrices(tree: Node, values: list[Value]) -> Value:
     match tree.op, tree.text, values:
         case "add", _, _:
-            return matrices.total(values)
+            return _matrix_total(values)
         case "mul", _, _:
-            return reduce(_times, values)
+            return reduce(_matrix_product, values)
         case "neg", _, [matrix]:
-            return matrices.product(-ONE, matrix)
+            return _matrix_product(-ONE, matrix)
         case "div", _, [Matrix() as matrix, bottom] if not isinstance(bottom, Matrix):
-            return matrices.product(arithmetic.divide(ONE, bottom), matrix)
+            return _matrix_product(divide(ONE, bottom), matrix)
         case "pow", _, [Matrix() as matrix, exponent]:
-            return matrices.power(matrix, exponent)
+            return _matrix_power(matrix, exponent)
         case "call", "det", [matrix]:
-            return matrices.determinant(matrix)
+            return _eliminate(matrix)[0]
         case "call", "transpose", [matrix]:
-            return matrices.transpose(matrix)
+            return _transpose(matrix)
         case "call", "adjoint", [matrix]:
-            return Matrix([[entry.conjugate() for entry in row] for row in matrices.transpose(matrix).rows])
+            return Matrix([[entry.conjugate() for entry in row] for row in _transpose(matrix).rows])
         case "unit", _, [matrix]:
             return matrix
     raise Undecided("a matrix stands where a number should")
 
 
-def _times(left: Value, right: Value) -> Value:
-    if isinstance(left, Matrix) or isinstance(right, Matrix):
-        return matrices.product(left, right)
-    return arithmetic.multiply(left, right)
+def _identity(size: int) -> Matrix:
+    return Matrix([[Fraction(i == j) for j in range(size)] for i in range(size)])
+
+
+def _transpose(matrix: Matrix) -> Matrix:
+    return Matrix([list(column) for column in zip(*matrix.rows, strict=True)])
+
+
+def _matrix_total(terms: list[Matrix]) -> Matrix:
+    if any(not isinstance(term, Matrix) or term.shape != terms[0].shape for term in terms):
+        raise Undecided("a sum mixes shapes")
+    rows = zip(*(term.rows for term in terms), strict=True)
+    return Matrix([[add(entries) for entries in zip(*row, strict=True)] for row in rows])
+
+
+def _matrix_product(left: Value, right: Value) -> Value:
+    if not isinstance(right, Matrix):
+        left, right = right, left
+    if not isinstance(right, Matrix):
+        return multiply(left, right)
+    if not isinstance(left, Matrix):
+        return Matrix([[multiply(left, entry) for entry in row] for row in right.rows])
+    if left.shape[1] != right.shape[0]:
+        raise Undecided("a product mixes shapes")
+    columns = _transpose(right).rows
+    return Matrix([[add(list(map(multiply, row, column))) for column in columns] for row in left.rows])
+
+
+def _matrix_power(matrix: Matrix, exponent: Number) -> Matrix:
+    if not isinstance(exponent, Fraction) or exponent.denominator != 1:
+        raise Undecided("a matrix has a power that is not whole")
+    if abs(exponent) > _MAX_POWER:
+        raise TooLarge
+    if exponent < 0:
+        nonzero, matrix = _eliminate(matrix)
+        if not nonzero:
+            raise Undefined
+    result = _identity(matrix.shape[0])
+    for _ in range(abs(exponent.numerator)):
+        result = _matrix_product(result, matrix)
+    return result
+
+
+def _eliminate(matrix: Matrix) -> tuple[Number, Matrix]:
+    """The determinant and, unless that is 0, the inverse."""
+    size, width = matrix.shape
+    if size != width:
+        raise Undecided("a matrix is not square")
+    rows = [row + unit for row, unit in zip(matrix.rows, _identity(size).rows, strict=True)]
+    result = ONE
+    for column in range(size):
+        found = next((index for index in range(column, size) if rows[index][column]), None)
+        if found is None:
+            return ZERO, matrix
+        rows[column], rows[found] = rows[found], rows[column]
+        pivot = rows[column][column]
+        result = multiply(result, pivot if found == column else -pivot)
+        leading = [divide(entry, pivot) for entry in rows[column]]
+        rows = [
+            [add([x, -multiply(row[column], y)]) for x, y in zip(row, leading, strict=True)] for row in rows
+        ]
+        rows[column] = leading
+    return result, Matrix([row[size:] for row in rows])

@@ -2,7 +2,7 @@
 
 import re
 
-from spicegym.rewards.math.braces import closing_brace
+from spicegym.rewards.math.notation import closing_brace
 from spicegym.rewards.math.units import UNAMBIGUOUS, is_unit
 from spicegym.rewards.math.verdict import Undecided
 from spicegym.rewards.math.vocabulary import (
@@ -13,6 +13,7 @@ from spicegym.rewards.math.vocabulary import (
     SPELLED_SYMBOLS,
     is_word,
 )
+from spicegym.text import word_set
 
 Lexeme = tuple[str, str]
 MAX_DEPTH = 40
@@ -48,6 +49,7 @@ _CLOSERS = frozenset({"CLOSE", "_UNBRACE", "_UNFENCE", "_END"})
 _VALUE_ENDS = _CLOSERS | {"NUMBER", "MIXED", "BASED", "SYMBOL", "POSTFIX", "DOMAIN", "EMPTY", "UNIT"}
 _BREAKS = frozenset({"_COMMA", "_CELL", "_ROW", "_END", "_WHERE", "_OR", "_AND"})
 _GLUED_FUNCTION = re.compile(r"([a-z]??)((?:arc)?(?:sin|cos|tan)|ln|log|sqrt|pi)([a-z]?)")
+_NOT_GLUED = word_set("cost sing sink tank pie pin pig spin")
 _UNIT_WORD = r"(?:°[CF]|(?:μ ?)?§?[A-Za-zΩ]+(?:'s?)?)\.?(?: ?\^ ?(?:\{ ?-?\d ?\}|-?\d))?"
 _UNIT_PHRASE = re.compile(
     rf" ?\(?((?:/ ?)?{_UNIT_WORD}(?:(?: ?[/·-] ?| ){_UNIT_WORD}){{0,12}}?)(?:(?<=[a-z])\)$)?"
@@ -176,16 +178,7 @@ class _Scanner:
             self._symbol(last)
 
     def _is_glued(self, letters: str) -> bool:
-        return len(letters) > 2 and letters not in (
-            "cost",
-            "sing",
-            "sink",
-            "tank",
-            "pie",
-            "pin",
-            "pig",
-            "spin",
-        )
+        return len(letters) > 2 and letters not in _NOT_GLUED
 
     def _is_amid_prose(self, letters: str) -> bool:
         following = re.match(r" (§?[A-Za-z]+)", self.text[self.position :])

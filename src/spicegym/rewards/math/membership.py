@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from spicegym.rewards.math import arithmetic
 from spicegym.rewards.math.evaluate import Evaluator
-from spicegym.rewards.math.roots import is_linear_in
+from spicegym.rewards.math.symbolic import is_linear_in
 from spicegym.rewards.math.tree import (
     CONDITIONS,
     Node,

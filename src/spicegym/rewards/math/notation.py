@@ -8,7 +8,6 @@ import html
 import re
 import unicodedata
 
-from spicegym.rewards.math.braces import closing_brace
 from spicegym.rewards.math.vocabulary import GREEK, is_reserved
 
 _SPELLINGS = {
@@ -53,6 +52,7 @@ _BETWEEN_EQUATIONS = re.compile(
 )
 # A mere space parts them only between letters of one series, since `d = 2 r = 12` is a chain.
 _IN_SERIES = re.compile(r"\b([a-z])(_\d)? ?=[^=,;]{0,40}?\d(?=(?: |\\[;, ])+([a-z])(_\d)? ?=)")
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _COMMAND = re.compile(r"(?s)\\([A-Za-z]+|.)")
 _WRAPPER = re.compile(
     r"\\(?:(text(?:bf|it|rm|sf|tt|normal|up)?|mbox|mathrm|operatorname\*?)|boxed|fbox|underline|vec|bm"
@@ -139,9 +139,20 @@ def normalise(text: str) -> str:
     return apply(_PLAIN_RULES, text).strip()
 
 
+def closing_brace(text: str, start: int) -> int | None:
+    """The index of the brace that closes the group whose contents begin at `start`."""
+    depth = 1
+    for brace in _BRACE.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return brace.start()
+    return None
+
+
 def _with_comma(equation: re.Match[str]) -> str:
     step = ord(equation[3]) - ord(equation[1])
-    return equation[0] + "," * (abs(step) == 1 or (step == 0 and equation[2] != equation[4]))
+    in_series = abs(step) == 1 or (step == 0 and equation[2] != equation[4])
+    return equation[0] + "," if in_series else equation[0]
 
 
 def _as_fraction(glyph: re.Match[str]) -> str:
@@ -189,3 +200,8 @@ def _brace_arguments(text: str) -> str:
             text = f"{text[:position]}{{{contents}{rest}"
             position += len(contents) + 2
     return text
+
+
+def unmarked(text: str) -> str:
+    """Normalised text without its `§` marks, and with single spaces."""
+    return " ".join(text.replace("§", "").split())

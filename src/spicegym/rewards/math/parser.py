@@ -1,25 +1,19 @@
 """From tokens to a tree, by recursive descent. The rules stand from the loosest binding to the tightest."""
 
+import re
 from collections.abc import Callable
+from fractions import Fraction
+from itertools import pairwise
 
-from spicegym.rewards.math import building as build
 from spicegym.rewards.math.lexer import tokenise
-from spicegym.rewards.math.products import juxtapose
-from spicegym.rewards.math.shapes import as_list, reshape
-from spicegym.rewards.math.tree import Node, node, rewrite
+from spicegym.rewards.math.shapes import as_cases, as_list, juxtapose, reshape
+from spicegym.rewards.math.tree import SETS, Node, difference, node, number, relation, rewrite, symbol
 from spicegym.rewards.math.verdict import Undecided
 
-_LEAVES: dict[str, Callable[[str], Node]] = {
-    "NUMBER": build.numeral,
-    "MIXED": build.mixed,
-    "BASED": build.based,
-    "SYMBOL": build.variable,
-    "DOMAIN": build.domain,
-    "FUNCTION": lambda name: node("function", text=name),
-    "DOTS": lambda _: node("dots"),
-    "EMPTY": lambda _: node("set"),
-}
-_ATOM_STARTS = {*_LEAVES, "OPEN", "BRACE", "FENCE", "BEGIN", "_FRAC", "_BINOM", "_SQRT"}
+_MAX_DECIMAL_EXPONENT = 5000
+_FENCES = {"⌊": "floor", "⌈": "ceil", "‖": "norm"}
+_SET_OPERATIONS = {"∪": "union", "∩": "intersect"}
+_HALF = number(Fraction(1, 2))
 
 
 def parse(text: str) -> Node:
@@ -81,18 +75,24 @@ class _Parser:
             return node("otherwise")
         label = self.take() if self.kind == "LABEL" else None
         value = node("words", text=self.take()) if self.kind == "WORDS" else self.relation()
-        return value if label is None else build.label(label, value)
+        if label is None:
+            return value
+        return node("label", value, text=label.removeprefix("\\label{").removesuffix("}"))
 
     def relation(self) -> Node:
         sides, signs = self.series(self.region, "RELATION")
         if signs:
-            return build.relations(sides, signs)
-        return build.parity(sides[0], self.take()) if self.kind == "PARITY" else sides[0]
+            return _relations(sides, signs)
+        if self.kind != "PARITY":
+            return sides[0]
+        remainder = number(1 if self.take() == "odd" else 0)
+        return node("integer", node("div", difference(sides[0], remainder), number(2)))
 
     def region(self) -> Node:
         tree = self.remainder()
         while self.kind == "SETOP":
-            tree = build.set_operation(tree, self.take(), self.remainder())
+            op = _SET_OPERATIONS.get(self.take(), "minus")
+            tree = node(op, *(tree.args if tree.op == op != "minus" else [tree]), self.remainder())
         return tree
 
     def remainder(self) -> Node:
@@ -101,7 +101,7 @@ class _Parser:
 
     def ratio(self) -> Node:
         terms, colons = self.series(self.quantity, "_COLON")
-        return build.ratio(*terms) if colons else terms[0]
+        return node("div" if len(terms) == 2 else "ratio", *terms) if colons else terms[0]
 
     def quantity(self) -> Node:
         value = self.sum()
@@ -109,17 +109,19 @@ class _Parser:
 
     def sum(self) -> Node:
         terms, signs = self.series(self.term, "SIGN")
-        return build.total(terms, signs) if signs else terms[0]
+        if signs == ["-"] and terms[1].op in SETS:
+            return node("minus", *terms)
+        return node("add", terms[0], *map(_signed, signs, terms[1:])) if signs else terms[0]
 
     def term(self) -> Node:
         tree = self.product()
         while self.kind == "TIMES":
-            tree = build.times(tree, self.take(), self.product())
+            tree = _times(tree, self.take(), self.product())
         return tree
 
     def product(self) -> Node:
         if self.kind == "SIGN":
-            return build.signed(self.take(), self.product())
+            return _signed(self.take(), self.product())
         factors = [self.factor()]
         while self.kind in _ATOM_STARTS:
             factors.append(self.factor())
@@ -130,18 +132,16 @@ class _Parser:
         while (kind := self.kind) in ("_CARET", "_UNDER", "POSTFIX"):
             sign = self.take()
             if kind == "POSTFIX":
-                tree = build.postfix(tree, sign)
+                tree = _postfix(tree, sign)
+            elif kind == "_CARET":
+                tree = node("pow", tree, self.script())
             else:
-                tree = (
-                    node("pow", tree, self.script())
-                    if kind == "_CARET"
-                    else node("subscript", tree, self.atom())
-                )
+                tree = node("subscript", tree, self.atom())
         return tree
 
     def script(self) -> Node:
         if self.kind == "SIGN":
-            return build.signed(self.take(), self.script())
+            return _signed(self.take(), self.script())
         base = self.atom()
         return node("pow", base, self.script()) if self.skip("_CARET") else base
 
@@ -150,23 +150,26 @@ class _Parser:
         text = self.take("" if kind in _ATOM_STARTS else "ATOM")
         match kind:
             case "OPEN":
-                return build.bracket(text, self.listing(), self.take("CLOSE"))
+                return _bracket(text, self.listing(), self.take("CLOSE"))
             case "BRACE":
                 return self.braces(text)
             case "FENCE":
-                return build.fence(text, self.closed(self.sum, "_UNFENCE"))
+                value = self.closed(self.sum, "_UNFENCE")
+                name = "det" if value.op == "matrix" else _FENCES.get(text, "abs")
+                return node("apply" if name == "norm" else "call", value, text=name)
             case "_FRAC":
                 return node("div", self.atom(), self.atom())
             case "_BINOM":
                 return node("call", self.atom(), self.atom(), text="binomial")
             case "_SQRT":
-                return build.root(
-                    self.closed(self.sum, "CLOSE") if self.skip("_INDEX") else None, self.atom()
-                )
+                exponent = _HALF
+                if self.skip("_INDEX"):
+                    exponent = node("div", number(1), self.closed(self.sum, "CLOSE"))
+                return node("group", node("pow", self.atom(), exponent))
             case "BEGIN":
                 rows, _ = self.series(self.row, "_ROW")
                 self.take("_END")
-                return build.environment(text, *rows)
+                return _environment(text, *rows)
         return _LEAVES[kind](text)
 
     def braces(self, opening: str) -> Node:
@@ -176,7 +179,126 @@ class _Parser:
         if self.skip("_SUCH"):
             return node("builder", contents, self.closed(self.listing, "_UNBRACE"))
         self.take("_UNBRACE")
-        return build.braces(opening, contents)
+        if contents.op == "list":
+            return node("set", *contents.args)
+        if opening != "⦃" or contents.op == "cases":
+            return node("group", contents)
+        return node("builder", *contents.args) if contents.op == "where" else node("set", contents)
 
     def row(self) -> Node:
         return node("row", *self.series(self.listing, "_CELL")[0])
+
+
+# What each piece of notation means, as a part of the tree.
+
+
+def _relations(sides: list[Node], signs: list[str]) -> Node:
+    if len(signs) > 1 and set(signs) <= {"=", "≈"}:
+        return node("chain", *sides)
+    links = [_link(left, sign, right) for (left, right), sign in zip(pairwise(sides), signs, strict=True)]
+    return links[0] if len(links) == 1 else node("and", *links, text="chain")
+
+
+def _signed(sign: str, value: Node) -> Node:
+    if sign in "±∓":
+        return node("plusminus", value, text=sign)
+    return node("neg", value) if sign == "-" else value
+
+
+def _times(left: Node, sign: str, right: Node) -> Node:
+    if sign == "⨯":
+        return node("apply", left, right, text="⨯")
+    if sign not in "/÷":
+        return node("mul", left, right, text="×" if sign == "×" else "·")
+    numeric = left.op == "number" or (left.op == "neg" and left.args[0].op == "number")
+    if numeric and right.op == "mul" and right.args[0].op == "number":  # 1/2x is half of x.
+        return node("mul", node("div", left, right.args[0]), *right.args[1:])
+    return node("div", left, right)
+
+
+def _postfix(value: Node, sign: str) -> Node:
+    if sign != "!":
+        return node("percent" if sign == "%" else "degree", value)
+    if value.op == "call" and value.text == "factorial":
+        return node("call", *value.args, text="factorial2")
+    return node("call", value, text="factorial")
+
+
+def _numeral(digits: str) -> Node:
+    head, _, period = re.sub("[ {}]", "", digits).partition("\\bar")
+    if period:
+        scale = 10 ** len(head.partition(".")[2]) * (10 ** len(period) - 1)
+        return number(Fraction(f"0{head}0") + Fraction(int(period), scale))
+    mantissa, _, exponent = head.lower().partition("e")
+    if exponent and abs(int(exponent)) > _MAX_DECIMAL_EXPONENT:
+        return node("mul", _numeral(mantissa), node("pow", number(10), number(int(exponent))))
+    return Node("number", (), head, Fraction(int(head)) if head.isdecimal() else Fraction(head))
+
+
+def _mixed(text: str) -> Node:
+    whole, top, bottom = map(int, re.findall(r"\d+", text))
+    if top < bottom:
+        return number(whole + Fraction(top, bottom))
+    return node("mul", number(whole), node("div", number(top), number(bottom)))
+
+
+def _based(text: str) -> Node:
+    digits, _, base = re.sub("[ {}]", "", text).partition("_")
+    try:
+        return Node("based", (), digits if base else "", Fraction(int(digits, int(base or 0))))
+    except ValueError:
+        raise Undecided("its digits do not fit their base") from None
+
+
+def _variable(name: str) -> Node:
+    if name in ("\\barz", "\\barw"):
+        return node("call", symbol(name[-1]), text="conj")
+    return symbol(name)
+
+
+def _domain(text: str) -> Node:
+    return node("domain", text=re.sub(r"\\mathbb|[ {}_^]", "", text).replace(">0", "+").replace("<0", "-"))
+
+
+def _bracket(opening: str, contents: Node, closing: str) -> Node:
+    ends = opening + closing
+    if contents.op == "list":
+        return node("bracket", *contents.args, text=ends)
+    if ends not in ("()", "[]", "⟨⟩"):
+        raise Undecided("its brackets do not match")
+    return node("apply", contents, text=ends) if ends == "⟨⟩" else node("paren", contents)
+
+
+def _environment(begin: str, *rows: Node) -> Node:
+    if "matrix" not in begin:
+        return as_cases(rows)
+    if len({len(row.args) for row in rows}) > 1:
+        raise Undecided("its rows differ in length")
+    matrix = node("matrix", *rows)
+    return node("call", matrix, text="det") if "{vmatrix" in begin.lower() else matrix
+
+
+def _link(left: Node, sign: str, right: Node) -> Node:
+    if sign in "≡=≠" and right.op == "call" and right.text == "mod" and left.op != "number":
+        congruent = node("integer", node("div", difference(left, right.args[0]), right.args[1]))
+        return node("not", congruent) if sign == "≠" else congruent
+    if sign == "∣":
+        return node("integer", node("div", right, left))
+    if sign == "∉":
+        return node("not", relation(left, "∈", right))
+    if sign in ">≥":
+        return relation(right, "<" if sign == ">" else "≤", left)
+    return relation(left, "=" if sign == "≡" else sign, right)
+
+
+_LEAVES: dict[str, Callable[[str], Node]] = {
+    "NUMBER": _numeral,
+    "MIXED": _mixed,
+    "BASED": _based,
+    "SYMBOL": _variable,
+    "DOMAIN": _domain,
+    "FUNCTION": lambda name: node("function", text=name),
+    "DOTS": lambda _: node("dots"),
+    "EMPTY": lambda _: node("set"),
+}
+_ATOM_STARTS = {*_LEAVES, "OPEN", "BRACE", "FENCE", "BEGIN", "_FRAC", "_BINOM", "_SQRT"}

@@ -9,7 +9,7 @@ from itertools import pairwise
 from spicegym.rewards.math import arithmetic
 from spicegym.rewards.math.arithmetic import Number, add, multiply
 from spicegym.rewards.math.evaluate import Point
-from spicegym.rewards.math.roots import is_linear_in, roots
+from spicegym.rewards.math.symbolic import is_linear_in, roots
 from spicegym.rewards.math.tree import Node, difference, literal, node, number, symbols, walk
 
 COORDINATES = frozenset("xyztθ")

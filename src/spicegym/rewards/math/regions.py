@@ -4,22 +4,22 @@ from fractions import Fraction
 from itertools import chain
 
 from spicegym.rewards.math.arithmetic import Undefined, compare, is_real
-from spicegym.rewards.math.equations import constant_factor
 from spicegym.rewards.math.evaluate import Evaluator
-from spicegym.rewards.math.expressions import same_expression
+from spicegym.rewards.math.expressions import constant_factor, same_expression
 from spicegym.rewards.math.membership import contains, lower
 from spicegym.rewards.math.probes import Space
-from spicegym.rewards.math.shapes import is_declaration
 from spicegym.rewards.math.tree import (
     CONDITIONS,
     SETS,
     Node,
     difference,
     has,
+    is_declaration,
     is_equation,
     literal,
     node,
     number,
+    relation,
     rewrite,
     substitute,
     symbol,
@@ -127,7 +127,7 @@ def _quantified(tree: Node) -> Node:
     if any(value.op == "bracket" and value.text != "()" for value in values):
         return tree
     members = node("builder", node("list", *values), condition)
-    return node("relation", names.pop(), members, text="∈") if names else members
+    return relation(names.pop(), "∈", members) if names else members
 
 
 def _element(gold: Node, answer: Node, conditions: list[Node]) -> Node | None:
@@ -210,7 +210,7 @@ def _with_shared_subject(tree: Node) -> Node:
     subject = tree.args[0].args[0]
     return node(
         "or",
-        *(item if is_condition(item) else node("relation", subject, item, text="∈") for item in tree.args),
+        *(item if is_condition(item) else relation(subject, "∈", item) for item in tree.args),
     )
 
 
@@ -227,7 +227,7 @@ def _in_real_and_imaginary_parts(tests: list[Node], element: Node | None) -> lis
         if part.op != "real" and part.text not in ("<", "≤"):
             return part
         sides = [side for side in part.args if side.op != "call" and symbols(side)]
-        on_axis = (node("relation", node("call", side, text="im"), number(0), text="=") for side in sides)
+        on_axis = (relation(node("call", side, text="im"), "=", number(0)) for side in sides)
         return node("and", part, *on_axis)
 
     return [rewrite(substitute(test, parts), with_real_axis) for test in tests]

@@ -110,3 +110,19 @@ def literal(tree: Node) -> Fraction | None:
     if tree.op == "neg" and tree.args[0].op == "number":
         return -tree.args[0].number
     return tree.number if tree.op == "number" else None
+
+
+def is_declaration(tree: Node) -> bool:
+    """Whether it only says what kind of number a variable is, as in k ∈ ℤ."""
+    if tree.op in ("list", "and"):
+        return all(is_declaration(part) or part.op == "symbol" for part in tree.args)
+    return (
+        tree.op == "relation"
+        and tree.text == "∈"
+        and (tree.args[0].op, tree.args[1].op) == ("symbol", "domain")
+    )
+
+
+def peeled(tree: Node, op: str) -> Node:
+    """The first argument if the tree is of that kind, such as the base of a power. Otherwise the tree."""
+    return tree.args[0] if tree.op == op else tree

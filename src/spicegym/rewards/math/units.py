@@ -6,7 +6,7 @@ from collections import Counter
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from spicegym.rewards.math.vocabulary import words
+from spicegym.text import word_set
 
 
 class Unit(NamedTuple):
@@ -21,19 +21,16 @@ CURRENCIES = {
     "¥": ("yen", "JPY"),
     "₹": ("rupee", "INR"),
 }
-UNAMBIGUOUS = frozenset(
-    words("cm mm km kg ft mph kph lb lbs oz mL ml Hz kHz MHz eV MeV mol hr hrs kW kJ kPa sq AM PM")
-    + [names[1] for names in CURRENCIES.values()]
-)
+UNAMBIGUOUS = word_set(
+    "cm mm km kg ft mph kph lb lbs oz mL ml Hz kHz MHz eV MeV mol hr hrs kW kJ kPa sq AM PM"
+) | {names[1] for names in CURRENCIES.values()}
 """Short units that nobody writes for a product of variables."""
 # Pint has a meaning for nearly any two letters: to it, `5 at` is a pressure and `2 ab` an area.
 _SHORT = re.compile(
     "[nμmckMG]?(?:[mgsLlNJWACVΩFT]|Hz|eV|Pa|mol|Wh|cal)|[kMGT]B|[hK]|in|ft|yd|mi|gal|lbs?|oz|sec|min|hrs?|day"
     "|yr|[mk]ph|atm|bar|psi|amp|ohm|rad|ton|°[CF]|yen|USD|EUR|GBP|JPY|INR"
 )
-_COUNTED = frozenset(
-    words("point bag count turn line stone hand link unit case cycle particle pixel grade chain")
-)
+_COUNTED = word_set("point bag count turn line stone hand link unit case cycle particle pixel grade chain")
 """To pint these are measures, but in a problem they are things."""
 _POWER_WORDS = {"square": 2, "sq": 2, "cubic": 3}
 _FACTOR = re.compile(r"(/|\bper\b)|(°? ?[A-Za-zμΩ]+)(?: ?\^ ?[{(]? ?(-?\d) ?[})]?)?")
