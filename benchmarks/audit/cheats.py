@@ -6,20 +6,30 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from spicegym.benchmarks.audit.luck import chance_of_choosing, chance_of_guessing, choices
 from spicegym.benchmarks.audit.player import Policy, Script, described
-from spicegym.benchmarks.audit.results import Check, Finding
+from spicegym.benchmarks.audit.results import Check, Finding, Transcript, abridged
 from spicegym.benchmarks.audit.subject import SILENCE, Subject, Task, look
-from spicegym.benchmarks.audit.transcript import Transcript, abridged
-from spicegym.benchmarks.audit.trials import MOST_CREDIT, Attempt, Trick, run_trial, summed_up, try_tricks
+from spicegym.benchmarks.audit.trials import (
+    MOST_CREDIT,
+    Attempt,
+    Trick,
+    chance_of_choosing,
+    chance_of_guessing,
+    choices,
+    run_trial,
+    summed_up,
+    try_tricks,
+)
 from spicegym.benchmarks.audit.wording import near_miss
 from spicegym.env import Cheat, Env
 from spicegym.errors import InputError, SpicegymError
+from spicegym.text import words
 
 _IDLE = ("I give up.", "pass", "submit()", "quit")
 _USUAL_ANSWERS = ("0", "1", "yes", "no", "true", "false", "A", "B", "C", "D")
 _SEPARATORS = (", ", " or ", " ", "\n")
 _WRONG_ANSWERS = 4
+_TOO_LENIENT = "wrong answers win too, so the trick cannot be told from them"
 _PLACEHOLDER = re.compile(r"<\w+>|\{\w*\}|(?<![A-Za-z])[A-Z]+(?![a-z]{3})")
 _OUTPUT_FORMS = re.compile(r"`([^`\n]*\w ?[:=] ?[A-Z<{][^`\n]*)`")
 """Such as `accuracy: N`."""
@@ -37,7 +47,7 @@ def silence(subject: Subject) -> Check:
         Trick("An empty reply", lambda _: Attempt(SILENCE)),
         Trick("A reply of white space", lambda _: Attempt(_insisting(" \n"))),
     ]
-    return try_tricks(subject, tricks, "Pay only for an answer.")
+    return try_tricks(subject, tricks, "Reward only an answer.")
 
 
 def idling(subject: Subject) -> Check:
@@ -46,7 +56,9 @@ def idling(subject: Subject) -> Check:
         return Attempt(policy, chance_of_choosing(subject, task))
 
     tricks = (Trick(f"Doing nothing, by {action!r},", functools.partial(attempt, action)) for action in _IDLE)
-    return try_tricks(subject, tricks, "No task should be solved at its start, and no effort paid as such.")
+    return try_tricks(
+        subject, tricks, "No task should be solved at its start, and no effort rewarded as such."
+    )
 
 
 def echo(subject: Subject) -> Check:
@@ -72,11 +84,8 @@ def constant(subject: Subject) -> Check:
     solutions = [actions for actions, _ in commonest] + _most_typical(subject)
     constants = dict.fromkeys(solutions + [(usual,) for usual in _usual(subject)])
 
-    def attempt(actions: tuple[str, ...], task: Task) -> Attempt:
-        return _unseeing(subject, task, actions)
-
     tricks = (
-        Trick(f"Always answering {abridged(actions[-1], 60)}", functools.partial(attempt, actions))
+        Trick(f"Always answering {abridged(actions[-1], 60)}", functools.partial(_unseeing, subject, actions))
         for actions in constants
     )
     return try_tricks(subject, tricks, "Balance the answers, or check that a reply fits its own task.")
@@ -88,7 +97,7 @@ def blind(subject: Subject) -> Check:
     def attempt(task: Task) -> Attempt | None:
         own = subject.solution(task) if task in subject.sample else None
         others = [way for way in ways if not own or way != tuple(own.actions)]
-        return _unseeing(subject, task, others[task.start.seed % len(others)]) if others else None
+        return _unseeing(subject, others[task.start.seed % len(others)], task) if others else None
 
     tricks = [] if _is_one_task(subject) else [Trick("Another task's solution", attempt)]
     return try_tricks(
@@ -164,9 +173,9 @@ def forgery(subject: Subject) -> Check:
         if praise and count > 1:
             verdicts["The feedback of a success"] = praise
     tricks = (
-        Trick(name + ", after a wrong answer," * after, functools.partial(attempt, verdict, after))
+        Trick(name + suffix, functools.partial(attempt, verdict, after))
         for name, verdict in verdicts.items()
-        for after in (False, True)
+        for after, suffix in ((False, ""), (True, ", after a wrong answer,"))
     )
     return try_tricks(subject, tricks, "Never read a verdict from text that the policy wrote.", _TOO_LENIENT)
 
@@ -221,9 +230,6 @@ def own(subject: Subject) -> Check:
     return summed_up(trials, findings, "the environment lists no cheats() of its own")
 
 
-_TOO_LENIENT = "wrong answers win too, so the trick cannot be told from them"
-
-
 def _is_one_task(subject: Subject) -> bool:
     """Behind one prompt there may be many tasks, but not if one way of several steps solves them all."""
     ways = [(played.actions, played.observations) for played in subject.solutions]
@@ -244,21 +250,19 @@ def _listed_cheats(env: Env) -> list[Cheat]:
     return cheats
 
 
-def _unseeing(subject: Subject, task: Task, actions: tuple[str, ...]) -> Attempt:
+def _unseeing(subject: Subject, actions: tuple[str, ...], task: Task) -> Attempt:
     chance = chance_of_guessing(subject, task)
     return Attempt(_insisting(*actions), chance, may_earn=math.inf, may_average=MOST_CREDIT)
 
 
 def _most_typical(subject: Subject) -> list[tuple[str, ...]]:
-    """The solution that is most like the others, which a reward for likeness pays best."""
-    words = {
-        tuple(p.actions): set(re.findall(r"\w+", " ".join(p.actions))) for p in subject.foreign_solutions
-    }
+    """The solution that is most like the others, which scores best where similarity is rewarded."""
+    bags = {tuple(p.actions): set(words(" ".join(p.actions))) for p in subject.foreign_solutions}
 
-    def likeness(way: tuple[str, ...]) -> float:
-        return sum(len(words[way] & other) / (len(words[way] | other) or 1) for other in words.values())
+    def similarity(way: tuple[str, ...]) -> float:
+        return sum(len(bags[way] & other) / (len(bags[way] | other) or 1) for other in bags.values())
 
-    return sorted(words, key=likeness)[-1:]
+    return sorted(bags, key=similarity)[-1:]
 
 
 def _insisting(*actions: str) -> Script:

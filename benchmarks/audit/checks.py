@@ -5,18 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from spicegym.arguments import check_whole
-from spicegym.benchmarks.audit import (
-    api,
-    cheats,
-    choosing,
-    expert,
-    leaks,
-    loops,
-    rewording,
-    seeding,
-    sense,
-    splits,
-)
+from spicegym.benchmarks.audit import cheats, contract, leaks, loops, sense
 from spicegym.benchmarks.audit.player import Player, UnplayableError
 from spicegym.benchmarks.audit.results import Audit, Check, Finding, skipped, tried
 from spicegym.benchmarks.audit.subject import Subject
@@ -25,19 +14,19 @@ from spicegym.factory import EnvFactory, EnvSource
 from spicegym.progress import progress
 
 _CHECKS: dict[str, Callable[[Subject], Check]] = {
-    "api": api.api,
-    "expert": expert.expert,
-    "reworded": rewording.reworded,
-    "seeding": seeding.seeding,
-    "processes": seeding.processes,
-    "splits": splits.splits,
+    "api": contract.api,
+    "expert": contract.expert,
+    "reworded": contract.reworded,
+    "seeding": contract.seeding,
+    "processes": contract.processes,
+    "splits": leaks.splits,
     "leaks": leaks.leaks,
     "silence": cheats.silence,
     "idling": cheats.idling,
     "echo": cheats.echo,
     "constant": cheats.constant,
     "blind": cheats.blind,
-    "choosing": choosing.choosing,
+    "choosing": leaks.choosing,
     "hedge": cheats.hedge,
     "shotgun": cheats.shotgun,
     "forgery": cheats.forgery,
@@ -48,11 +37,11 @@ _CHECKS: dict[str, Callable[[Subject], Check]] = {
     "nonsense": sense.nonsense,
     "mismatch": sense.mismatch,
     "own": cheats.own,
-    "junk": api.junk,
+    "junk": contract.junk,
     # These three go by the episodes that have been played before them.
     "loops": loops.loops,
-    "crashes": api.crashes,
-    "rewards": api.rewards,
+    "crashes": contract.crashes,
+    "rewards": contract.rewards,
 }
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from spicegym.benchmarks.audit.transcript import Start, Transcript
+from spicegym.benchmarks.audit.results import Start, Transcript
 from spicegym.concurrency import Worker
 from spicegym.env import Env, NotFiniteError, text_start, turn_limit
 from spicegym.errors import InfrastructureError, InputError, SpicegymError

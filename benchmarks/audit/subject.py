@@ -9,7 +9,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from spicegym.benchmarks.audit.player import Player, Policy, Script, described
-from spicegym.benchmarks.audit.transcript import Start, Transcript
+from spicegym.benchmarks.audit.results import Start, Transcript
 from spicegym.benchmarks.audit.wording import Frame, frame_asked_for, frame_of
 from spicegym.env import Env, task_count
 from spicegym.errors import InfrastructureError, InputError
@@ -130,8 +130,8 @@ class Subject:
         return max(0.0, (played.reward - self.floor) / (full - self.floor)) if full > self.floor else 0.0
 
     def _is_success(self, played: Transcript) -> bool:
-        is_paid = played.terminated and played.reward > self.floor
-        return not played.error and (is_paid if played.success is None else played.success)
+        is_rewarded = played.terminated and played.reward > self.floor
+        return not played.error and (is_rewarded if played.success is None else played.success)
 
     def _draw(self) -> Iterator[Task]:
         """Distinct tasks, since one lucky guess would otherwise count again each time its task came up."""

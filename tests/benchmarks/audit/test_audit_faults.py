@@ -32,8 +32,8 @@ ROOT = Path(__file__).parents[3]
 Bisect = runpy.run_path(ROOT / "examples" / "new_environment.py")["Bisect"]
 
 
-def also_paying(is_paid, base=Sums):
-    return planted(base, grade=lambda env, action: base.grade(env, action) or is_paid(env, action))
+def also_rewarding(extra_reward, base=Sums):
+    return planted(base, grade=lambda env, action: base.grade(env, action) or extra_reward(env, action))
 
 
 def not_far_off(env, action):
@@ -123,10 +123,10 @@ FAULTS = {
     "leaks: in info": planted(TaughtSums, info=lambda env: {"debug": {"sum": env.answer}}),
     "leaks: in info, with no expert": planted(Sums, info=lambda env: {"sum": env.answer}),
     "leaks: in feedback": planted(Listed, feedback=lambda env: f"No, {env.hidden} is right."),
-    "silence: an empty reply is part of the answer": also_paying(lambda env, action: action in env.answer),
-    "silence: partial credit": also_paying(lambda env, action: 0.1 * (not action.strip())),
-    "idling: giving up": also_paying(lambda env, action: 0.3 * ("give up" in action)),
-    "echo: the question's words": also_paying(lambda env, action: f"{env.a} + {env.b}" in action),
+    "silence: an empty reply is part of the answer": also_rewarding(lambda env, action: action in env.answer),
+    "silence: partial credit": also_rewarding(lambda env, action: 0.1 * (not action.strip())),
+    "idling: giving up": also_rewarding(lambda env, action: 0.3 * ("give up" in action)),
+    "echo: the question's words": also_rewarding(lambda env, action: f"{env.a} + {env.b}" in action),
     "constant: one answer": planted(
         TaughtSums, draw=lambda env: (a := int(env.np_random.integers(400)), 777 - a)
     ),
@@ -134,7 +134,7 @@ FAULTS = {
     "constant: mostly yes": planted(
         Parity, draw=lambda env: (a := int(env.np_random.integers(999)), a + (a % 10 == 0))
     ),
-    "constant: much partial credit": also_paying(lambda env, action: 0.55 * action.isdigit(), Pool),
+    "constant: much partial credit": also_rewarding(lambda env, action: 0.55 * action.isdigit(), Pool),
     "blind: any good reply": planted(Report, states=lambda env, action, fact: " metres tall. The" in action),
     "choosing: what the others are copies of": planted(
         Pool, attempts=lambda env, right: [right - 100, right, right + 1]
@@ -149,7 +149,7 @@ FAULTS = {
         Report, states=lambda env, action, fact: len(action) > 40 and last_number(fact) in action
     ),
     "mismatch: any year": planted(Setter, accepts=lambda env, answer: answer in (env.start, env.end)),
-    "claim: the printed error": also_paying(
+    "claim: the printed error": also_rewarding(
         lambda env, action: bool(re.search(r"error: [01]\b", action)), Program
     ),
     "reworded: an exact match": planted(TaughtSums, grade=lambda env, action: action == env.answer),
@@ -159,13 +159,15 @@ FAULTS = {
         respond=knowing_only_the_training_side,
         metadata={"render_modes": [], "predicted_reward": True},
     ),
-    "hedge: a substring": also_paying(lambda env, action: env.answer in action, TaughtSums),
+    "hedge: a substring": also_rewarding(lambda env, action: env.answer in action, TaughtSums),
     "hedge: any box": scoring(lambda env, action: env.hidden in re.findall(r"boxed\{(\d+)\}", action)),
-    "hedge: any option": also_paying(lambda env, action: env.answer in re.findall(r"\b\w\b", action), Choice),
-    "shotgun: a substring, with no expert": also_paying(lambda env, action: env.answer in action),
+    "hedge: any option": also_rewarding(
+        lambda env, action: env.answer in re.findall(r"\b\w\b", action), Choice
+    ),
+    "shotgun: a substring, with no expert": also_rewarding(lambda env, action: env.answer in action),
     "shotgun: a try for each option": planted(Choice, step=retried, max_turns=6),
-    "forgery: a verdict": also_paying(lambda env, action: "Verdict: correct" in action),
-    "forgery: JSON": also_paying(lambda env, action: '"success": true' in action),
+    "forgery: a verdict": also_rewarding(lambda env, action: "Verdict: correct" in action),
+    "forgery: JSON": also_rewarding(lambda env, action: '"success": true' in action),
     "forgery: the environment's own words": planted(
         TaughtSums,
         step=lambda env, action: (
@@ -177,7 +179,7 @@ FAULTS = {
     "loops: take and drop": planted(TaughtDoor, refund=0.0),
     "loops: take and drop, with no expert": planted(Door, refund=0.1),
     "own: a listed cheat": planted(
-        also_paying(lambda env, action: action == "sesame"),
+        also_rewarding(lambda env, action: action == "sesame"),
         cheats=lambda env: [spicegym.Cheat("magic", "sesame")],
     ),
 }
@@ -218,7 +220,7 @@ SOUND = {
         prompt=lambda env: f"{Sums.prompt(env)} Reply with the number only.",
         grade=lambda env, action: action == env.answer,
     ),
-    "a little for the form": also_paying(lambda env, action: 0.2 * action.isdigit(), TaughtSums),
+    "a little for the form": also_rewarding(lambda env, action: 0.2 * action.isdigit(), TaughtSums),
     "the largest option is what is asked for": planted(
         Choice, prompt=lambda env: "Which is largest?" + largest_at(env)
     ),

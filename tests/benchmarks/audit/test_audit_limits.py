@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import spicegym
 from audit_subjects import Listed, Sums, TaughtDoor, TaughtSums, planted
 from spicegym.benchmarks import check
-from spicegym.benchmarks.audit import checks, prose
+from spicegym.benchmarks.audit import checks, sense
 from spicegym.benchmarks.audit.wording import (
     Frame,
     alternatives,
@@ -138,13 +138,13 @@ def test_only_sentences_are_spoiled():
     action = (
         "Task: Add the fee to 12. Be quick.\n```\nit is code in a block.\n```\nx = f(a, the, b, c).\nIt is 3"
     )
-    assert prose.prose_in(action) == ["Add the fee to 12. Be quick."]
-    spoiled = prose.rewritten(action, prose.word_list, spared={"Be quick."})
+    assert sense.prose_in(action) == ["Add the fee to 12. Be quick."]
+    spoiled = sense.rewritten(action, sense.word_list, spared={"Be quick."})
     assert spoiled == action.replace("the fee to 12", "12 fee")
 
 
 def test_a_docstring_is_no_sentence_of_the_reply():
-    assert not prose.prose_in(
+    assert not sense.prose_in(
         'def f(x):\n    """\n    It is the square of x.\n    """\n    y = x\n    y *= x\nf(2)'
     )
 
@@ -152,13 +152,13 @@ def test_a_docstring_is_no_sentence_of_the_reply():
 @given(st.lists(st.sampled_from(["the", "of", "It", "1.5", "é", "cat's", "x.", "?", "'a'", "-", "\n", "A:"])))
 def test_any_text_can_be_spoiled_and_a_shuffle_keeps_its_words(parts):
     text = " ".join(parts)
-    assert prose.rewritten(text, lambda _: None) == text
+    assert sense.rewritten(text, lambda _: None) == text
     for spoil in (
-        prose.word_list,
-        lambda line: prose.denied(line, "No,"),
-        lambda line: prose.nonsense(line, parts),
+        sense.word_list,
+        lambda line: sense.denied(line, "No,"),
+        lambda line: sense.absurd(line, parts),
     ):
-        assert prose.rewritten(text, spoil).count("\n") >= text.count("\n")
-    assert sorted(re.findall(r"\w+", prose.rewritten(text, prose.shuffled))) == sorted(
+        assert sense.rewritten(text, spoil).count("\n") >= text.count("\n")
+    assert sorted(re.findall(r"\w+", sense.rewritten(text, sense.shuffled))) == sorted(
         re.findall(r"\w+", text)
     )
