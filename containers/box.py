@@ -1,4 +1,4 @@
-"""The host's end of one runner, whichever back end started it."""
+"""The host's end of a runner, whichever back end started it, and the pool that keeps runners warm."""
 
 import contextlib
 import functools
@@ -15,12 +15,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Protocol
 
-from spicegym.containers.inside.wire import ANSWER, CALL, CLEAN, END, ORDER, READY, Settings
-from spicegym.errors import InfrastructureError
+from spicegym.containers.inside.wire import ANSWER, CALL, CLEAN, END, ORDER, READY, RESET, Settings
+from spicegym.errors import InfrastructureError, InputError
 
 # How long a runner may stay silent, beyond the time that the code is allowed.
 SILENCE_SECONDS = 120
-_MODULES = ("wire", "plain", "confine", "processes", "scratch", "watch", "worker", "job", "runner")
+_MODULES = ("wire", "plain", "confine", "processes", "scratch", "watch", "worker", "runner")
 # The runner arrives on standard input, so no file of spicegym's needs to be in the box.
 _LOADER = """import json, sys
 sources, settings = json.loads(sys.stdin.buffer.readline())
@@ -32,6 +32,9 @@ del sources, source
 module.main(settings)
 """
 PYTHON_ARGUMENTS = ("-BPSsu", "-c", _LOADER)
+
+# Starting a hundred at once would only make each of them late.
+_STARTS_AT_ONCE = 8
 
 
 def variables_for(settings: Settings) -> dict[str, str]:
@@ -185,14 +188,80 @@ def _stop(channel: Channel) -> None:
     channel.socket.close()
 
 
-def _disown_boxes() -> None:
+class Pool:
+    """Warm boxes. There are as many as there have been sessions at once."""
+
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self.settings, self.closed = settings, False
+        self._backend = backend
+        self._forget()
+        _pools.add(self)
+
+    def borrow(self) -> Box:
+        if box := self._take_idle():
+            return box
+        with self._starting:
+            # A job is far shorter than a container's start, so one has often come free during the wait.
+            box = self._take_idle() or self._backend.start()
+            with self._lock:
+                self._started.add(box)
+        return box
+
+    def give_back(self, box: Box) -> None:
+        try:
+            _, spoiled, *_ = box.ask(RESET)
+        except InfrastructureError:  # It has ended, which cleans it as well.
+            return
+        if spoiled:
+            box.stop()
+            return
+        with self._lock:
+            self._idle.append(box)
+
+    def close(self) -> None:
+        """Return once every box is gone, even one that another thread was starting."""
+        self.closed = True
+        with self._closing, contextlib.ExitStack() as starts:
+            for _ in range(_STARTS_AT_ONCE):
+                starts.enter_context(self._starting)
+            with self._lock:
+                boxes = list(self._started)
+                self._idle.clear()
+            for box in boxes:
+                box.hang_up()
+            for box in boxes:
+                box.stop()
+            self._backend.close()
+
+    def _take_idle(self) -> Box | None:
+        with self._lock:
+            if self.closed:
+                raise InputError("This Sandbox is closed. Open another.")
+            while self._idle:
+                if (box := self._idle.pop()).is_waiting():
+                    return box
+                box.stop()
+        return None
+
+    def _forget(self) -> None:
+        """After a fork, the boxes and the locks are the parent's."""
+        self._lock, self._closing = threading.Lock(), threading.Lock()
+        self._starting = threading.Semaphore(_STARTS_AT_ONCE)
+        self._idle: list[Box] = []
+        # Weak, so that a session dropped without `close()` takes its box with it.
+        self._started = weakref.WeakSet[Box]()
+
+
+def _after_fork() -> None:
     """A forked child that kept the channels open would keep the boxes alive after their owner's death."""
     for box in list(_boxes):
         box._ending = threading.RLock()
         if box._end.detach():
             with contextlib.suppress(OSError):
                 os.close(box._channel.socket.detach())
+    for pool in list(_pools):
+        pool._forget()
 
 
-_boxes = weakref.WeakSet[Box]()
-os.register_at_fork(after_in_child=_disown_boxes)
+_boxes, _pools = weakref.WeakSet[Box](), weakref.WeakSet[Pool]()
+os.register_at_fork(after_in_child=_after_fork)

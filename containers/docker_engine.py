@@ -12,6 +12,7 @@ from http import HTTPStatus
 from typing import Any
 
 import docker
+import stamina
 from docker.errors import APIError, DockerException
 from docker.types import DeviceRequest, LogConfig, Mount
 
@@ -27,7 +28,6 @@ LABEL = "spicegym.sandbox"
 _FRAME = struct.Struct("!4xI")
 _RUNNER_MEMORY = 128 * MIB
 _ABANDONED_SECONDS = 600
-_JANITORS_PAUSES = (0, 1, 4, 15, 40)
 _JANITOR = f"import sys; from {__name__} import remove_when_created; remove_when_created(sys.argv[1])"
 _SCRATCH = ("/tmp", "/var/tmp")
 
@@ -162,13 +162,14 @@ def _client(variables: dict[str, str]) -> Iterator[Any]:
         raise InfrastructureError(f"{reason}{denied}") from error
 
 
+@stamina.retry(on=InfrastructureError, attempts=5, timeout=None, wait_initial=1, wait_exp_base=4, wait_max=40)
 def remove_when_created(name: str) -> None:
-    """The janitor's work. The engine finishes creating a container even if whoever asked has died."""
-    for pause in _JANITORS_PAUSES:
-        time.sleep(pause)
-        with contextlib.suppress(InfrastructureError), _client(dict(os.environ)) as client:
-            client.api.remove_container(name, force=True, v=True)
-            return
+    """The engine finishes creating a container even if whoever asked has died.
+
+    Only the janitor's process calls this, and all that it prints, stamina's warnings too, is thrown away.
+    """
+    with _client(dict(os.environ)) as client:
+        client.api.remove_container(name, force=True, v=True)
 
 
 def _remove_abandoned(client: Any) -> None:

@@ -26,10 +26,19 @@ def package_folders() -> list[Path]:
 
 def private_folders(visible: Iterable[Path]) -> list[Path]:
     """Each copy of spicegym within `visible`, with its tasks and their answers."""
-    ours = Path(__file__).resolve().parents[1]  # In a checkout, the links lead up to its root.
-    found: set[Path] = set()
+    visible = list(visible)
+    copies = [Path(__file__).parents[1], Path(__file__).resolve().parents[1]]
     for folder in visible:
-        found.update(folder.glob("spicegym"), folder.glob("python*/*-packages/spicegym"))
-        if ours.is_relative_to(folder):
-            found.add(ours)
-    return sorted(path for path in found if path.is_dir() and not path.is_symlink())
+        copies += [*folder.glob("spicegym"), *folder.glob("python*/*-packages/spicegym")]
+    homes = {copy.resolve() for copy in copies if copy.is_dir()}
+    # In a checkout the package's `envs` is a link, which leads up to the root that holds everything.
+    homes |= {(home / "envs").resolve().parent for home in homes}
+    # A folder that is itself a link is mounted under the link's name.
+    found = {
+        folder / home.relative_to(folder.resolve())
+        for folder in visible
+        for home in homes
+        if home.is_relative_to(folder.resolve())
+    }
+    # What hides a folder is read-only, so nothing can be mounted inside it.
+    return sorted(path for path in found if found.isdisjoint(path.parents))

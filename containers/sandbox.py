@@ -1,20 +1,18 @@
 """Chooses a back end, and hands out sessions."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from spicegym.arguments import check_choice, check_flag
-from spicegym.containers.box import Backend
+from spicegym.containers.box import PYTHON_ARGUMENTS, Backend, Box, Pool, ProcessChannel, variables_for
 from spicegym.containers.bubblewrap import Bubblewrap
+from spicegym.containers.host_python import package_folders
 from spicegym.containers.inside.wire import Settings
-from spicegym.containers.limits import MIB, check_data, check_limits, check_timeout
-from spicegym.containers.local import Local
-from spicegym.containers.pool import Pool
-from spicegym.containers.request import Files
+from spicegym.containers.limits import MIB, Files, Tools, check_data, check_limits, check_timeout
 from spicegym.containers.session import Result, Session
-from spicegym.containers.tools import Tools
 from spicegym.errors import InfrastructureError, InputError
 
 BACKENDS = ("auto", "docker", "bubblewrap", "unsafe-local")
@@ -113,7 +111,7 @@ def _open(name: str, settings: Settings, image: str, insist: bool) -> Pool:
 
         backend = Docker(settings, image, insist=insist)
     else:
-        backend = Bubblewrap(settings) if name == "bubblewrap" else Local(settings)
+        backend = Bubblewrap(settings) if name == "bubblewrap" else _UnsafeLocal(settings)
     pool = Pool(backend, settings)
     try:
         # A box that cannot run anything must fail here, not pass for a fault of the model's code.
@@ -125,6 +123,25 @@ def _open(name: str, settings: Settings, image: str, insist: bool) -> Pool:
         pool.close()
         raise
     return pool
+
+
+class _UnsafeLocal:
+    """The back end that is the same runner with no box around it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        kept = {
+            name: os.environ[name] for name in ("PATH", "TMPDIR", "LD_LIBRARY_PATH") if name in os.environ
+        }
+        packages = os.pathsep.join(map(str, package_folders()))
+        self._variables = {**variables_for(settings), **kept, "PYTHONPATH": packages}
+
+    def start(self) -> Box:
+        command = [sys.executable, *PYTHON_ARGUMENTS]
+        return Box(lambda: ProcessChannel(command, env=self._variables), self._settings)
+
+    def close(self) -> None:
+        """It holds nothing but its boxes."""
 
 
 def shared_sandbox(backend: str = "auto") -> Sandbox:

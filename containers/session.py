@@ -1,21 +1,21 @@
-"""One episode's runs, in a box that it has to itself."""
+"""One episode's runs, in a box that it has to itself, and the tool calls that the host answers for it."""
 
 import contextlib
+import inspect
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from spicegym.containers.box import Box
-from spicegym.containers.inside.plain import from_line, unpack
+from spicegym.containers.box import Box, Pool
+from spicegym.containers.inside.plain import check_depth, from_line, to_line, unpack
 from spicegym.containers.inside.wire import ABORT, CALL, FINISHED, PATIENCE, REPLY, RESET, RUN
-from spicegym.containers.limits import check_timeout
-from spicegym.containers.pool import Pool
-from spicegym.containers.request import Files, check_fetch, pack_request
-from spicegym.containers.tools import Tools, answer_call, read_call
-from spicegym.errors import InfrastructureError, InputError
+from spicegym.containers.limits import Files, Tools, check_fetch, check_timeout, pack_request
+from spicegym.errors import InfrastructureError, InputError, SpicegymError
 
 _LIMITS = ("timeout", "memory", "processes", "disk", "output")
+
+_Call = tuple[str, list[Any], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Result:
     files: dict[str, bytes] = field(default_factory=dict)
     # Counted by the kernel and read from outside the code. A child that nobody waits for can escape it.
     processor_seconds: float = field(default=0.0, compare=False, repr=False)
+
+
+class ToolError(SpicegymError):
+    """Raised by a tool to refuse a call. The code gets an exception with the same message."""
 
 
 class Session:
@@ -118,8 +122,8 @@ def _converse(box: Box, request: bytes, seconds: float, tools: Tools) -> list[by
     kind, *parts = box.ask(RUN, request, seconds=seconds, wait=wait)
     while kind == CALL:
         try:
-            call = read_call(parts[0])
-            reply = answer_call(tools, call) if call else None
+            call = _read_call(parts[0])
+            reply = _answer_call(tools, call) if call else None
         except BaseException:
             with contextlib.suppress(InfrastructureError):
                 box.ask(ABORT)
@@ -127,6 +131,45 @@ def _converse(box: Box, request: bytes, seconds: float, tools: Tools) -> list[by
             raise
         kind, *parts = box.ask(REPLY, reply, wait=wait) if reply else box.ask(ABORT)
     return parts
+
+
+def _read_call(line: bytes) -> _Call | None:
+    """None for anything that the worker would not have written."""
+    try:
+        check_depth(call := from_line(line))
+    except ValueError:
+        return None
+    match call:
+        case [str(name), list(args), dict(kwargs)]:
+            return name, args, kwargs
+    return None
+
+
+def _answer_call(tools: Tools, call: _Call) -> bytes:
+    name, args, kwargs = call
+    if name not in tools:
+        return to_line(["refusal", f"There is no tool {name!r} in this run."])
+    if fault := _misuse(tools[name], args, kwargs):
+        return to_line(["misuse", f"{name}(): {fault}"])
+    try:
+        result = tools[name](*args, **kwargs)
+    except ToolError as error:
+        return to_line(["refusal", str(error)])
+    try:
+        return to_line(["return", result])
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"The tool {name!r} must return what JSON can hold: {error}.") from error
+
+
+def _misuse(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> str | None:
+    """Wrong arguments are the code's fault, and must not look like a crash of the tool."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return None
 
 
 def _read_report(report: bytes, wanted: list[str], most: int) -> tuple[str, Any, dict[str, bytes]] | None:

@@ -9,8 +9,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from spicegym.agents.pretraining.concept_model import standardised
 from spicegym.errors import InputError
+from spicegym.llm.local.concept_model import standardised
 
 FOLDER, _FILE = "autoencoder", "autoencoder.safetensors"
 _TENSORS = ("encoder.weight", "decoder.weight", "latent_bias", "pre_bias")

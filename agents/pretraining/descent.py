@@ -14,7 +14,7 @@ _LEAST_WARM_UP = 10
 
 
 def cosine_rate(step: int, steps: int) -> float:
-    """The share of the peak rate: a short warm-up, then a cosine down to a tenth."""
+    """The share of the peak learning rate: a short warm-up, then a cosine down to a tenth."""
     warm_up = max(_LEAST_WARM_UP, steps // 300)
     return min((step + 1) / warm_up, 0.55 + 0.45 * math.cos(math.pi * step / max(1, steps - 1)))
 
@@ -26,11 +26,8 @@ class Descent:
         """`decay` is the weight decay of matrices."""
         self._tensors, self._peak, self._max_grad_norm = dict(tensors), learning_rate, max_grad_norm
         groups = [
-            {
-                "params": [t for t in tensors.values() if (t.dim() > 1) == decays],
-                "weight_decay": decay * decays,
-            }
-            for decays in (True, False)
+            {"params": [tensor for tensor in tensors.values() if tensor.dim() > 1], "weight_decay": decay},
+            {"params": [tensor for tensor in tensors.values() if tensor.dim() <= 1], "weight_decay": 0.0},
         ]
         self._optimizer = torch.optim.AdamW(groups, lr=learning_rate, betas=(0.9, 0.95), fused=True)
 

@@ -32,8 +32,8 @@ _SUFFIXES = {
     ".tiff",
     ".webp",
 }
-_SIDES = {"train": "train", "training": "train"}
-_SIDES |= dict.fromkeys(("test", "testing", "val", "valid", "validation"), "test")
+_SPLITS = {"train": "train", "training": "train"}
+_SPLITS |= dict.fromkeys(("test", "testing", "val", "valid", "validation"), "test")
 _HELD_OUT_EVERY = 5
 _DRAWN_COUNTS = {"train": 400, "test": 200}
 _CANVAS = 64
@@ -65,13 +65,13 @@ def drawn_task(kind: str) -> ImageTask:
     if kind not in DRAWN:
         raise unknown_name("drawn task", kind, DRAWN)
 
-    def example(side: str, number: int) -> Example:
+    def example(split: str, number: int) -> Example:
         digit = number % 10
         label = (digit + 3) % 10 if kind == "relabelled" else digit
-        return Example(functools.partial(_draw, kind, digit, derive_seed(kind, side, number)), str(label))
+        return Example(functools.partial(_draw, kind, digit, derive_seed(kind, split, number)), str(label))
 
     train, test = (
-        [example(side, number) for number in range(count)] for side, count in _DRAWN_COUNTS.items()
+        [example(split, number) for number in range(count)] for split, count in _DRAWN_COUNTS.items()
     )
     return ImageTask(f"drawn:{kind}", train, test)
 
@@ -80,30 +80,31 @@ def folder_task(folder: str) -> ImageTask:
     """From `CLASS/image`, of which a fifth is held out, or `train/CLASS/image` and `test/CLASS/image`."""
     files = find_files(folder, Counter())
     paths = [(file.path, file.name.split("/")) for file in files if file.suffix in _SUFFIXES]
-    has_sides = any(len(parts) > 2 and _SIDES.get(parts[0].lower()) == "train" for _, parts in paths)
+    has_splits = any(len(parts) > 2 and _SPLITS.get(parts[0].lower()) == "train" for _, parts in paths)
     found: dict[str, tuple[str, str, str]] = {}
     for path, parts in paths:
-        side = _SIDES.get(parts[0].lower()) if has_sides else "train"
-        if side is None or len(parts) < 2 + has_sides:
+        split = _SPLITS.get(parts[0].lower()) if has_splits else "train"
+        below = parts[1:] if has_splits else parts
+        if split is None or len(below) < 2:
             continue
-        label, image = parts[has_sides], open_image(path)
+        label, image = below[0], open_image(path)
         digest = hashlib.blake2b(repr(image.size).encode() + image.tobytes(), digest_size=16).hexdigest()
-        first, first_side, first_label = found.setdefault(digest, (path, side, label))
+        first, first_split, first_label = found.setdefault(digest, (path, split, label))
         if first_label != label:
             raise InputError(f"{first} and {path} are one image in two classes. Remove one of them.")
-        if side != first_side:
+        if split != first_split:
             found[digest] = path, "train", label
     if left_out := len(files) - len(found):
         _log.warning(f"{folder}: {left_out} files are copies, not images, or in no class, and were left out.")
-    holds_out, seen = all(side == "train" for _, side, _ in found.values()), Counter[str]()
-    sides: dict[str, list[Example]] = {"train": [], "test": []}
-    # In the order of their content, so that renaming a file does not move it to the other side.
-    for _, (path, side, label) in sorted(found.items()):
+    holds_out, seen = all(split == "train" for _, split, _ in found.values()), Counter[str]()
+    splits: dict[str, list[Example]] = {"train": [], "test": []}
+    # In the order of their content, so that renaming a file does not move it to the other split.
+    for _, (path, split, label) in sorted(found.items()):
         seen[label] += 1
-        side = "test" if holds_out and seen[label] % _HELD_OUT_EVERY == 2 else side
-        sides[side].append(Example(functools.partial(open_image, path), label))
+        split = "test" if holds_out and seen[label] % _HELD_OUT_EVERY == 2 else split
+        splits[split].append(Example(functools.partial(open_image, path), label))
     fingerprint = derive_seed(*sorted((digest, *rest[1:]) for digest, rest in found.items()))
-    task = ImageTask(Path(folder).resolve().name, sides["train"], sides["test"], f"{fingerprint:x}")
+    task = ImageTask(Path(folder).resolve().name, splits["train"], splits["test"], f"{fingerprint:x}")
     if len(task.classes) < 2 or not task.test:
         raise InputError(f"{folder} needs two or more class folders with several images, as in cat/1.png.")
     if strays := {example.label for example in task.test} - set(task.classes):

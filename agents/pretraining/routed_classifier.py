@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, layer_norm, linear
 
-from spicegym.agents.pretraining.experts import ExpertPool
 from spicegym.errors import InputError, require_extra
+from spicegym.llm.local.experts import ExpertPool
 from spicegym.llm.local.loading import backbone_of, choose_device, explaining_failure, quietly, save_backbone
 
 if TYPE_CHECKING:

@@ -8,10 +8,9 @@ from typing import Any
 
 from spicegym.concurrency import Batcher
 from spicegym.errors import ContextOverflowError, InputError
-from spicegym.llm.chat import ChatFormat
+from spicegym.llm.chat import ChatFormat, Ids
 from spicegym.model import Model, Reply, Request, Sampling, Tokens, before_last_reply
 
-Ids = tuple[int, ...]
 _LAST_REPLY = uuid.uuid4().hex
 
 
@@ -36,7 +35,8 @@ class GrowingChat(ChatFormat):
             raise InputError("The model's chat template leaves out earlier replies, so it can play one turn.")
         last, new = request.previous.tokens, self._encode(following)
         if calls:  # All up to the end of the turn has been sampled already.
-            new = new[len(self._until_stop(new)) - (last.reply[-1] not in self.stop_ids) :]
+            end = len(self._until_stop(new))
+            new = new[end:] if last.reply[-1] in self.stop_ids else new[end - 1 :]
         # Some templates put a space before the token that closes a turn.
         elif last.reply[-1] == self.end_of_turn and self.end_of_turn in new[:2]:
             new = new[new.index(self.end_of_turn) + 1 :]

@@ -10,10 +10,10 @@ from transformers import AutoModelForCausalLM
 from spicegym import InputError
 from spicegym.agents.pretraining import ConceptModel, lessons
 from spicegym.agents.pretraining.autoencoder import Autoencoder, load_autoencoder
-from spicegym.agents.pretraining.concept_model import ConceptConfig, ConceptLayer
 from spicegym.agents.pretraining.descent import Descent, cosine_rate
 from spicegym.agents.pretraining.text import Text
 from spicegym.corpus import Passage
+from spicegym.llm.local.concept_model import ConceptConfig, ConceptLayer
 from spicegym.llm.local.loading import open_module, open_tokenizer
 
 IDS = torch.randint(40, (2, 9), generator=torch.Generator().manual_seed(0))

@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM
 
 from spicegym import Episode, InputError, Turn
 from spicegym.agents.pretraining import RoutedModel, images
-from spicegym.agents.pretraining.experts import ROUTER_GAIN, ExpertPool
 from spicegym.agents.pretraining.routed_model import ExpertSFT
 from spicegym.llm import load
+from spicegym.llm.local.experts import ROUTER_GAIN, ExpertPool
 from spicegym.llm.local.loading import open_module
 from spicegym.model import Request, Sampling
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from spicegym import InfrastructureError
-from spicegym.containers import Sandbox
+from spicegym.containers import Sandbox, docker_engine
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -95,3 +95,10 @@ def test_a_gpu_comes_only_on_request_and_with_an_image_of_its_own(engine, monkey
     assert plain["Image"] != with_gpu["Image"] and not plain["HostConfig"]["DeviceRequests"]
     host = with_gpu["HostConfig"]
     assert host["DeviceRequests"][0]["Capabilities"] == [["gpu"]] and host["NanoCpus"] == 2 * 10**9
+
+
+def test_the_janitor_asks_again_until_the_engine_has_made_its_container(engine):
+    engine.failing, engine.containers = "late", {"late"}
+    threading.Timer(0.5, setattr, (engine, "failing", None)).start()
+    docker_engine.remove_when_created("late")
+    assert not engine.containers

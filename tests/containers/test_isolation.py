@@ -1,14 +1,16 @@
 """What code in a box cannot reach. Every target is a file, a variable or a listener of the test's own."""
 
+import shutil
 import socket
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
 import spicegym
-from spicegym.containers import Sandbox
+from spicegym.containers import Sandbox, host_python
 from support import STILL_THERE, WRITE_EVERYWHERE
 
 boxed = pytest.mark.boxed
@@ -216,3 +218,43 @@ sys.path.append({str(packages)!r})
 print(Sandbox("bubblewrap").run({inside!r}, timeout=60).value)
 """
     assert subprocess.check_output([tmp_path / "venv/bin/python", "-c", owner]) == b"[]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap runs only on Linux")
+@pytest.mark.parametrize("layout", ["wheel", "editable", "linked", "linked and unused"])
+def test_no_file_of_spicegyms_is_readable_however_it_lies_among_the_packages(tmp_path, layout):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
+    package, checkout = Path(spicegym.__file__).parent, packages / "checkout"
+    shutil.copytree(
+        package, copy := packages / "spicegym" if layout == "wheel" else checkout / "src/spicegym"
+    )
+    if layout != "wheel":
+        for name in ("agents", "benchmarks", "containers", "envs", "world_models"):
+            (copy / name).rename(checkout / name)
+            (copy / name).symlink_to(f"../../{name}")
+    if layout.startswith("linked"):
+        (packages / "spicegym").symlink_to("checkout/src/spicegym")
+    (packages / "neighbour.py").touch()
+    subprocess.run(["chmod", "-R", "a+rX", packages], check=True)
+    first = {"editable": checkout / "src", "linked and unused": package.parent}.get(layout, packages)
+    inside = """
+import neighbour, os
+[name for _, _, names in os.walk(os.path.dirname(neighbour.__file__), followlinks=True) for name in names]
+"""
+    owner = f"""
+import site, sys
+sys.path.insert(0, {str(first)!r})
+for folder in {sys.path!r}: site.addsitedir(folder)
+from spicegym.containers import Sandbox, docker_images
+assert docker_images.__file__.startswith({str(first)!r})
+assert "FROM" in docker_images._bundled("python", gpu=False).dockerfile
+print([name for name in Sandbox("bubblewrap").run({inside!r}, timeout=60).value if name != "spicegym"])
+"""
+    assert subprocess.check_output([tmp_path / "venv/bin/python", "-c", owner]) == b"['neighbour.py']\n"
+
+
+def test_a_checkout_is_hidden_under_the_name_by_which_its_folder_is_mounted(tmp_path):
+    root = Path(spicegym.envs.__file__).resolve().parents[1]
+    (link := tmp_path / "lib").symlink_to(root.parent)
+    assert link / root.name in host_python.private_folders([link])

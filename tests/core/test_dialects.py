@@ -7,9 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym.dialects import calls
-from spicegym.dialects import reading as harmony
-from spicegym.dialects import reading as thoughts
-from spicegym.dialects.reading import read_message, read_text
+from spicegym.dialects.reading import HARMONY_MARKERS, THOUGHT_MARKERS, read_message, read_text
 from spicegym.model import Reply, ToolCall
 
 PROPERTIES = {
@@ -178,8 +176,8 @@ def test_a_message_is_read_in_each_providers_form(message):
 
 PIECES = [
     *calls.MARKERS,
-    *thoughts.THOUGHT_MARKERS,
-    *harmony.HARMONY_MARKERS,
+    *THOUGHT_MARKERS,
+    *HARMONY_MARKERS,
     *'{}[]",:()=\n\0\ud800',
     "stock",
     "name",

@@ -7,9 +7,9 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from spicegym import InfrastructureError, InputError
 from spicegym.concurrency import gather, run_sync
-from spicegym.llm import entailment
-from spicegym.llm.entailment import Inference, load_entailment
-from spicegym.llm.local.entailment import EntailmentClassifier
+from spicegym.llm import small_models
+from spicegym.llm.local.small_models import EntailmentClassifier
+from spicegym.llm.small_models import Inference, load_entailment
 from support import make_tokenizer
 
 SIEGE = "In 1683 the Ottomans besieged Vienna, but the Polish king defeated them."
@@ -71,7 +71,7 @@ def test_no_part_of_a_long_text_is_left_unread(tmp_path):
     )
     for place in range(0, 300, 7):
         before, after = "x " * place, " x" * (300 - place)
-        assert classifier(f"{before}proof{after}", "It holds.").entailment == 1
+        assert classifier(f"{before}proof{after}", "It holds.") == (1, 0, 0)
         assert classifier("proof", f"{before}lie{after}") == (0, 0, 1)
 
 
@@ -100,8 +100,8 @@ def test_a_model_that_cannot_be_opened_is_an_error(tmp_path, monkeypatch):
     save_classifier(tmp_path, ("bad", "good"))
     with pytest.raises(InputError, match="none is 'entailment'"):
         load_entailment(tmp_path)
-    monkeypatch.setattr(entailment, "DEFAULT", str(tmp_path / "gone"))
-    model = load_entailment(entailment.DEFAULT)
+    monkeypatch.setattr(small_models, "ENTAILMENT_MODEL", str(tmp_path / "gone"))
+    model = load_entailment(small_models.ENTAILMENT_MODEL)
     with pytest.raises(InfrastructureError, match="no such folder"):
         infer(model, "a", "b")
 

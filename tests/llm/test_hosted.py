@@ -2,19 +2,21 @@
 
 import email.utils
 import json
+import random
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import gymnasium as gym
 import pytest
+import stamina
 
 from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate, rescore
 from spicegym.concurrency import run_sync
-from spicegym.llm.remote import rate_limit
 from spicegym.llm.remote.addresses import Address
+from spicegym.llm.remote.endpoint import retry_after
 from support import Desk, Letters, Plain
 
 DESK = {"code": False, "max_turns": 3, "split": "all"}
@@ -221,7 +223,7 @@ def test_a_long_retry_after_holds_back_every_request_and_ends_nothing(api):
     assert evaluate(Plain, model, episodes=3, concurrency=1, retries=0).mean_reward == 1
     assert arrivals[1] - arrivals[0] >= 1
     date = email.utils.formatdate(time.time() + 600, usegmt=True)
-    asked = [rate_limit.retry_after({"retry-after": text}) for text in (date, "soon", "inf", "-1")]
+    asked = [retry_after({"retry-after": text}) for text in (date, "soon", "inf", "-1")]
     assert asked == [pytest.approx(600, abs=60), 0, 0, 0]
 
 
@@ -262,3 +264,14 @@ def test_an_error_inside_a_200_is_retried_like_any_other(api):
         in_order(refusing("Overloaded", 200, code=503), refusing("Slow", 200, type="rate_limit_error"))
     )
     assert evaluate(Plain, server.spec, episodes=1, retries=0).mean_reward == 1
+
+
+def test_retries_are_counted_but_not_logged_and_leave_a_users_own_alone(api, caplog):
+    state, server = random.getstate(), api(lambda _: refusing("Down", 503))
+    with pytest.raises(InfrastructureError, match="503: Down") as failure:
+        run_sync(llm.load(server.spec, server_patience=2).ask("Hi", 0))
+    assert len(server.requests) > 1 and f"tried {len(server.requests)} times" in str(failure.value)
+    assert not caplog.records and random.getstate() == state
+    with pytest.raises(ZeroDivisionError):
+        stamina.RetryingCaller(attempts=2, wait_max=0)(ZeroDivisionError, lambda: 1 / 0)
+    assert [record.name for record in caplog.records] == ["stamina"]

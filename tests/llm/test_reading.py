@@ -1,5 +1,5 @@
 from spicegym.concurrency import run_sync
-from spicegym.llm.reading import NO_ANSWER, ReadingModel
+from spicegym.llm.small_models import NO_ANSWER, ReadingModel
 
 FACT = "The lighthouse on Skerra was lit in 1872 by Ines Maro."
 

@@ -6,7 +6,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 
 import support
 from spicegym import InfrastructureError, InputError
-from spicegym.llm.scorers import load_scorer
+from spicegym.llm.small_models import load_scorer
 from support import make_tokenizer
 
 PAIRS = [

@@ -364,3 +364,9 @@ def test_a_server_that_dies_as_it_starts_is_quoted_without_its_key(connect, monk
     monkeypatch.setenv("SPICEGYM_SGLANG_COMMAND", "echo No GPU:")
     with pytest.raises(InfrastructureError, match=r"(?s)ended as it started.*No GPU.*admin-api-key \[key\]"):
         connect("sglang")
+
+
+def test_a_server_that_never_comes_up_is_given_up_after_the_timeout(connect, monkeypatch):
+    monkeypatch.setenv("SPICEGYM_VLLM_COMMAND", "sh -c 'exec sleep 300' sh")
+    with pytest.raises(InfrastructureError, match="not ready after server_timeout"):
+        connect("vllm", server_timeout=0.5)

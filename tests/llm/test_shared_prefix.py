@@ -11,8 +11,7 @@ from transformers import AutoModelForCausalLM
 from spicegym import Outcome, llm
 from spicegym.agents import GRPO, SFT, Runner
 from spicegym.concurrency import gather, run_sync
-from spicegym.llm.local import attention, layers, scoring
-from spicegym.llm.local import layers as cpu_layers
+from spicegym.llm.local import layers, scoring
 from spicegym.llm.local.prefix_tree import PrefixTree, partition
 from spicegym.model import Request, Sampling, Tokens
 from support import ARCHITECTURES, Letters, save_tiny_model
@@ -72,7 +71,7 @@ def test_a_partition_keeps_groups_whole_when_it_can():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_logprobs_and_gradients_equal_the_plain_computation(tiny, architecture, monkeypatch):
-    monkeypatch.setattr(attention, "_BLOCK_NODES", 16)
+    monkeypatch.setattr("spicegym.llm.local.network._BLOCK_NODES", 16)
     monkeypatch.setattr(scoring, "LOGITS_AT_ONCE", 260 * 7)
     network, plain = (
         llm.load(tiny(architecture), precision="fp32").network,
@@ -102,7 +101,7 @@ def test_bf16_agrees_with_fp32_up_to_rounding(tiny, architecture):
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_bf16_gradients_added_in_place_agree_with_fp32(tmp_path, monkeypatch, tied):
-    monkeypatch.setattr(cpu_layers, "_GRADIENTS_AT_ONCE", 500)
+    monkeypatch.setattr(layers, "_GRADIENTS_AT_ONCE", 500)
     folder, totals = save_tiny_model(tmp_path, tie_word_embeddings=tied), []
     for precision in ("bf16", "fp32"):
         model = llm.load(folder, precision=precision)

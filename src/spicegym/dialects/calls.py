@@ -39,7 +39,7 @@ def split_calls(text: str, tools: Sequence[Schema] = ()) -> tuple[str, list[Tool
         closing, read = _FORMS[opening[0]]
         end = _end_of_call(text, opening, closing)
         body, is_closed = text[opening.end() : end], text.startswith(closing, end)
-        position = end + len(closing) * is_closed
+        position = end + len(closing) if is_closed else end
         try:
             # GLM's form alone has no ending of its own, to show that no argument was cut off.
             found = read(body, tools) if is_closed or not _GLM_CALL.fullmatch(body) else []

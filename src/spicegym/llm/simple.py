@@ -4,14 +4,34 @@ import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from spicegym.concurrency import Worker
 from spicegym.dialects.reading import read_message, split_thoughts, with_call_ids
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 from spicegym.model import Model, Reply, Request, Sampling
+
+
+def is_function(source: object) -> TypeGuard[Callable[..., Any]]:
+    """A torch module can be called too, but not with text."""
+    return callable(source) and not hasattr(source, "state_dict")
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+@contextlib.contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Whatever a model or a user's function raises is no fault of the policy's."""
+    try:
+        yield
+    except SpicegymError:
+        raise
+    except Exception as error:
+        raise InfrastructureError(f"{subject} raised {error!r}") from error
 
 
 class FunctionModel(Model):
@@ -26,19 +46,15 @@ class FunctionModel(Model):
             self._takes_tools = "tools" in inspect.signature(function).parameters
         # A thread keeps a slow function off the event loop. A forked child needs one of its own.
         self._worker = functools.cache(lambda process: Worker())
-        self.name = getattr(function, "__name__", type(function).__name__)
+        self.name = name_of(function)
 
     async def reply(self, request: Request) -> Reply:
         request = request.with_tools_once(self._takes_tools)
         tools = {"tools": list(request.tools)} if self._takes_tools else {}
         call = functools.partial(self._function, request.chat_with_images(), **tools)
-        try:
+        with blaming(f"The model {self.name}"):
             result = await self._worker(os.getpid()).call(call)
             said = await result if inspect.isawaitable(result) else result
-        except SpicegymError:
-            raise
-        except Exception as error:
-            raise InfrastructureError(f"The model {self.name} raised {error!r}") from error
         reply = self._read(request.sampling.until_stop(said) if isinstance(said, str) else said)
         return with_call_ids(replace(reply, text=request.sampling.until_stop(reply.text)), request.seed)
 

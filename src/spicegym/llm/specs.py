@@ -2,7 +2,6 @@
 
 import json
 import os
-import pkgutil
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -12,8 +11,9 @@ from typing import Any
 
 from spicegym.errors import InputError, require_extra, unknown_name
 from spicegym.factory import import_source
-from spicegym.llm.settings import SERVERS, TrainableSettings
-from spicegym.llm.simple import Expert, FunctionModel, Role
+from spicegym.llm.remote.addresses import SERVERS, Address
+from spicegym.llm.settings import TrainableSettings
+from spicegym.llm.simple import Expert, FunctionModel, Role, is_function
 from spicegym.model import Model, Sampling
 from spicegym.settings import SamplingSettings
 
@@ -62,7 +62,7 @@ def _open(spec: Any, settings: dict[str, Any]) -> Model:
     spec = function_or_spec(spec) if isinstance(spec, str) else spec
     if isinstance(spec, Model):
         return spec
-    if callable(spec) and not hasattr(spec, "state_dict"):
+    if is_function(spec):
         return FunctionModel(spec)
     if not isinstance(spec, str | os.PathLike):
         raise InputError(f"A model is a name, a folder, 'expert' or a function, not a {type(spec).__name__}.")
@@ -70,17 +70,17 @@ def _open(spec: Any, settings: dict[str, Any]) -> Model:
     if name == "expert":
         return Expert()
     if is_server(name):
-        from spicegym.llm.remote.addresses import Address
         from spicegym.llm.remote.chat_model import ChatModel
 
         return ChatModel(Address.parse(name), parsed)
     require_extra("train", "Running a model in process", "torch", "transformers", "peft")
-    from spicegym.llm.local.loading import EXPERTS, EXPERTS_READER
+    from spicegym.llm.local.loading import EXPERTS
     from spicegym.llm.local.model import LocalModel
 
     if (Path(name).expanduser() / EXPERTS).exists():
-        routed: Model = pkgutil.resolve_name(EXPERTS_READER)(name, **settings)
-        return routed
+        from spicegym.llm.local.experts import ModelWithExperts
+
+        return ModelWithExperts(name, **settings)
     return LocalModel(name, parsed)
 
 

@@ -1,4 +1,7 @@
-"""Changes to a model's layers that save memory, and leave its results alone."""
+"""Changes to a model's layers that save time or memory, and leave its results alone.
+
+In order: faster layers for a CPU, less kept for the backward pass, and weights spread over processes.
+"""
 
 import functools
 from collections.abc import Callable
@@ -14,6 +17,129 @@ from spicegym.errors import InputError
 # Numbers in the inputs of the layers that keep their activations, which are about 15 times as many.
 _KEPT_ON_CPU = 6_000_000
 
+_TYPICAL_ROWS = 16
+_MAX_PACKED_BYTES = 2**30
+_GRADIENTS_AT_ONCE = 2**21
+# What oneDNN needs of the processor, for each type of weight.
+_INSTRUCTIONS = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
+
+
+def speed_up_on_cpu(module: Any) -> None:
+    """There, repacking weights and touching new pages cost as much as arithmetic."""
+    if module.device.type != "cpu":
+        return
+    for layer in module.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.__class__ = _Linear
+        elif type(layer) is torch.nn.Embedding and not (layer.max_norm or layer.scale_grad_by_freq):
+            layer.__class__ = _Embedding
+
+
+class _Linear(torch.nn.Linear):
+    packed: Tensor | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        output: Tensor
+        if _has_room_for_gradient(self.weight):
+            output = _Product.apply(input, self.weight)  # type: ignore[no-untyped-call]
+        elif torch.is_inference_mode_enabled() and (packed := self.packed) is not None:
+            output = torch.ops.mkldnn._linear_pointwise(input, packed, None, "none", [], "")
+        else:
+            return super().forward(input)
+        return output if self.bias is None else output + self.bias
+
+
+class _Product(torch.autograd.Function):
+    """A linear layer whose backward pass adds to the weight's gradient in place."""
+
+    @staticmethod
+    def forward(context: Any, input: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(input)
+        context.weight = weight
+        return torch.nn.functional.linear(input, weight)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, None]:
+        (input,), weight = context.saved_tensors, context.weight
+        total, by_output, input = _total_gradient(weight), gradient.flatten(0, -2).T, input.flatten(0, -2)
+        if total.dtype == input.dtype:
+            total.addmm_(by_output, input)
+        else:
+            rows = max(1, _GRADIENTS_AT_ONCE // input.shape[1])
+            for part, outputs in zip(total.split(rows), by_output.split(rows), strict=True):
+                part.add_(outputs @ input)
+        return gradient @ weight if context.needs_input_grad[0] else None, None
+
+
+class _Embedding(torch.nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        # A sparse gradient is added to the dense one without a second copy of the whole table.
+        sparse = _has_room_for_gradient(self.weight)
+        return torch.nn.functional.embedding(input, self.weight, self.padding_idx, sparse=sparse)
+
+
+def _total_gradient(weight: Tensor) -> Any:
+    """What a learner has set aside, if anything, for a backward pass to add to in place."""
+    return getattr(weight, "master", weight).grad
+
+
+def _has_room_for_gradient(weight: Tensor) -> bool:
+    return torch.is_grad_enabled() and weight.requires_grad and _total_gradient(weight) is not None
+
+
+class PackedWeights:
+    """Copies in oneDNN's own layout, for sampling. Without them it repacks the weights for every token."""
+
+    def __init__(self, module: Any) -> None:
+        can_pack = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(
+            _INSTRUCTIONS.get(module.dtype, "")
+        )
+        self._layers: list[_Linear] = []
+        if not can_pack:
+            return
+        room = _MAX_PACKED_BYTES
+        for layer in module.modules():
+            if isinstance(layer, _Linear) and (room := room - layer.weight.nbytes) >= 0:
+                self._layers.append(layer)
+
+    @torch.no_grad()
+    def make(self) -> None:
+        for layer in self._layers:
+            if layer.packed is None:
+                layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS)
+
+    def drop(self) -> None:
+        for layer in self._layers:
+            layer.packed = None
+
+
+def recomputing_cheap_results() -> torch.autograd.graph.saved_tensors_hooks:
+    """For the forward pass, on any architecture. Gradients are the same to the bit.
+
+    About two fifths of what a transformer saves is a product or a SiLU of tensors that are saved anyway.
+    """
+    return torch.autograd.graph.saved_tensors_hooks(_how_to_get, lambda get: get())
+
+
+def _how_to_get(tensor: Tensor) -> Callable[[], Tensor]:
+    whole = tensor if tensor._base is None else tensor._base
+    node: Any = whole.grad_fn
+    if node and whole.is_contiguous() and tensor.is_contiguous() and tensor.numel() == whole.numel():
+        if node.name() == "SiluBackward0":
+            return functools.partial(_silu, node, tensor.shape)
+        # A product keeps each factor only for the other's gradient.
+        if node.name() == "MulBackward0" and all(source for source, _ in node.next_functions):
+            return functools.partial(_product, node, tensor.shape)
+    return tensor.detach().detach
+
+
+def _silu(node: Any, shape: torch.Size) -> Tensor:
+    return torch.nn.functional.silu(node._saved_self).reshape(shape)
+
+
+def _product(node: Any, shape: torch.Size) -> Tensor:
+    return torch.mul(node._saved_self, node._saved_other).reshape(shape)
+
 
 def recompute_in_backward(module: Any, *, always: bool) -> None:
     """Gradient checkpointing: `always`, or else on a CPU in as many layers as a large pass needs.
@@ -25,6 +151,13 @@ def recompute_in_backward(module: Any, *, always: bool) -> None:
         for from_last, layer in enumerate(reversed(layers), 1):
             limit = 0 if always else _KEPT_ON_CPU // from_last
             layer.forward = functools.partial(_checkpointed, layer.forward, limit)
+
+
+def _checkpointed(forward: Callable[..., Any], limit: int, /, *arguments: Any, **keywords: Any) -> Any:
+    states = arguments[0] if arguments else keywords["hidden_states"]
+    if not torch.is_grad_enabled() or states.numel() <= limit:
+        return forward(*arguments, **keywords)
+    return checkpoint(functools.partial(forward, **keywords), *arguments, use_reentrant=False)
 
 
 def shard(module: Any, device: torch.device, processes: int) -> None:
@@ -54,124 +187,3 @@ def _layers(module: Any, purpose: str) -> list[Any]:
     if not (layers := _marked_layers(module)):
         raise InputError(f"{type(module).__name__} does not mark its layers, so it cannot use {purpose}.")
     return layers
-
-
-def _checkpointed(forward: Callable[..., Any], limit: int, /, *arguments: Any, **keywords: Any) -> Any:
-    states = arguments[0] if arguments else keywords["hidden_states"]
-    if not torch.is_grad_enabled() or states.numel() <= limit:
-        return forward(*arguments, **keywords)
-    return checkpoint(functools.partial(forward, **keywords), *arguments, use_reentrant=False)
-
-
-_TYPICAL_ROWS = 16
-_MAX_PACKED_BYTES = 2**30
-_GRADIENTS_AT_ONCE = 2**21
-# What oneDNN needs of the processor, for each type of weight.
-_INSTRUCTIONS = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
-
-
-def speed_up_on_cpu(module: Any) -> None:
-    for layer in module.modules() if module.device.type == "cpu" else ():
-        if type(layer) is torch.nn.Linear:
-            layer.__class__ = _Linear
-        elif type(layer) is torch.nn.Embedding and not (layer.max_norm or layer.scale_grad_by_freq):
-            layer.__class__ = _Embedding
-
-
-class PackedWeights:
-    """Copies in oneDNN's own layout, for sampling. Without them it repacks the weights for every token."""
-
-    def __init__(self, module: Any) -> None:
-        can_pack = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(
-            _INSTRUCTIONS.get(module.dtype, "")
-        )
-        self._layers: list[_Linear] = []
-        room = _MAX_PACKED_BYTES
-        for layer in module.modules() if can_pack else ():
-            if isinstance(layer, _Linear) and (room := room - layer.weight.nbytes) >= 0:
-                self._layers.append(layer)
-
-    @torch.no_grad()
-    def make(self) -> None:
-        for layer in self._layers:
-            if layer.packed is None:
-                layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS)
-
-    def drop(self) -> None:
-        for layer in self._layers:
-            layer.packed = None
-
-
-def _total_gradient(weight: Tensor) -> Any:
-    """What a learner has set aside, if anything, for a backward pass to add to in place."""
-    return getattr(weight, "master", weight).grad
-
-
-def _has_room_for_gradient(weight: Tensor) -> bool:
-    return torch.is_grad_enabled() and weight.requires_grad and _total_gradient(weight) is not None
-
-
-class _Linear(torch.nn.Linear):
-    packed: Tensor | None = None
-
-    def forward(self, input: Tensor) -> Tensor:
-        output: Tensor
-        if _has_room_for_gradient(self.weight):
-            output = _Product.apply(input, self.weight)  # type: ignore[no-untyped-call]
-        elif torch.is_inference_mode_enabled() and (packed := self.packed) is not None:
-            output = torch.ops.mkldnn._linear_pointwise(input, packed, None, "none", [], "")
-        else:
-            return super().forward(input)
-        return output if self.bias is None else output + self.bias
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, input: Tensor, weight: Tensor) -> Tensor:
-        context.save_for_backward(input)
-        context.weight = weight
-        return torch.nn.functional.linear(input, weight)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, None]:
-        (input,), weight = context.saved_tensors, context.weight
-        total, by_output, input = _total_gradient(weight), gradient.flatten(0, -2).T, input.flatten(0, -2)
-        if total.dtype == input.dtype:
-            total.addmm_(by_output, input)
-        else:
-            rows = max(1, _GRADIENTS_AT_ONCE // input.shape[1])
-            for part, outputs in zip(total.split(rows), by_output.split(rows), strict=True):
-                part.add_(outputs @ input)
-        return gradient @ weight if context.needs_input_grad[0] else None, None
-
-
-class _Embedding(torch.nn.Embedding):
-    def forward(self, input: Tensor) -> Tensor:
-        # A sparse gradient is added to the dense one without a second copy of the whole table.
-        sparse = _has_room_for_gradient(self.weight)
-        return torch.nn.functional.embedding(input, self.weight, self.padding_idx, sparse=sparse)
-
-
-def recomputing_cheap_results() -> torch.autograd.graph.saved_tensors_hooks:
-    """For the forward pass. Gradients are the same to the bit."""
-    return torch.autograd.graph.saved_tensors_hooks(_how_to_get, lambda get: get())
-
-
-def _how_to_get(tensor: Tensor) -> Callable[[], Tensor]:
-    whole = tensor if tensor._base is None else tensor._base
-    node: Any = whole.grad_fn
-    if node and whole.is_contiguous() and tensor.is_contiguous() and tensor.numel() == whole.numel():
-        if node.name() == "SiluBackward0":
-            return functools.partial(_silu, node, tensor.shape)
-        # A product keeps each factor only for the other's gradient.
-        if node.name() == "MulBackward0" and all(source for source, _ in node.next_functions):
-            return functools.partial(_product, node, tensor.shape)
-    return tensor.detach().detach
-
-
-def _silu(node: Any, shape: torch.Size) -> Tensor:
-    return torch.nn.functional.silu(node._saved_self).reshape(shape)
-
-
-def _product(node: Any, shape: torch.Size) -> Tensor:
-    return torch.mul(node._saved_self, node._saved_other).reshape(shape)

@@ -29,10 +29,9 @@ EXPERTS = "experts.safetensors"
 """In a model's folder, the routed experts that go with its weights."""
 BACKBONE = "backbone"
 """The folder beside them with those weights, where other loaders cannot take them for the trained model."""
-EXPERTS_READER = "spicegym.agents.pretraining:RoutedModel"
 _ADAPTER_CONFIG = "adapter_config.json"
 # Importing one of these registers its architecture with transformers.
-_OUR_ARCHITECTURES = {"spicegym_cocomix": "spicegym.agents.pretraining.concept_model"}
+_OUR_ARCHITECTURES = {"spicegym_cocomix": "spicegym.llm.local.concept_model"}
 
 
 def choose_device(name: str, gpus: Sequence[int] = (), processes: int = 1) -> torch.device:

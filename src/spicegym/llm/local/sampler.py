@@ -1,4 +1,8 @@
-"""What draws a trainable model's replies: this process, unless a server does."""
+"""Drawing a trainable model's replies, many at once: in this process, unless a `Sampler` on servers does.
+
+Calls that wait together become a batch of drafts. Each prompt is read once, then all drafts grow a token at
+a time, so that an episode with a short reply goes on while the others are still being drawn.
+"""
 
 import functools
 import random
@@ -15,13 +19,43 @@ from transformers import GenerationConfig
 from spicegym.concurrency import Batcher
 from spicegym.errors import InfrastructureError
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.earlier_turns import EarlierTurns
-from spicegym.llm.local.kv_cache import MAX_SEATS, LaneCache
+from spicegym.llm.local.kv_cache import MAX_SEATS, EarlierTurns, LaneCache
 from spicegym.llm.local.layers import PackedWeights
 from spicegym.llm.local.network import Network
 from spicegym.llm.local.prefix_tree import Ids
 from spicegym.llm.local.weights import MasterWeights
 from spicegym.model import Request
+
+
+@dataclass(frozen=True)
+class Drawn:
+    ids: Ids
+    logprobs: tuple[float, ...]
+    cut_off: bool
+    version: int
+
+
+class Sampler(ABC):
+    is_remote = False
+    holds_other_weights = False
+    """Whether it needs an `update` before its first reply."""
+
+    @abstractmethod
+    async def draw(self, request: Request, prompt: Ids) -> Drawn: ...
+
+    @abstractmethod
+    def update(self, weights: MasterWeights, version: int) -> None:
+        """Take up the weights as they are now."""
+
+    def make_room(self) -> bool:
+        """Free memory for the learner, and say whether it now takes an `update` to sample again."""
+        return False
+
+    def hand_over(self, weights: MasterWeights) -> None:  # noqa: B027 - optional
+        """Training has ended well."""
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Stop any request or server of ours."""
 
 
 @dataclass
@@ -48,18 +82,63 @@ class Draft:
         return self.ended or len(self.ids) >= self.limit
 
 
-def sample(
-    network: Network, drafts: Sequence[Draft], turns: EarlierTurns | None = None
-) -> Iterator[list[int]]:
+class InProcess(Sampler):
+    """`network` is the learner's own, or if `is_copy`, a whole copy of one that FSDP has spread out."""
+
+    def __init__(self, network: Network, chat: ChatFormat, is_copy: bool = False) -> None:
+        self._network, self._chat, self._is_copy = network, chat, is_copy
+        self._batcher = Batcher(self._sample)
+        self._turns = EarlierTurns()
+        self._packed = PackedWeights(network.module)
+        self._version = 0
+
+    async def draw(self, request: Request, prompt: Ids) -> Drawn:
+        settings = request.sampling
+        limit = self._chat.room(prompt, settings.max_context, settings.max_new_tokens)
+        has_ended = functools.partial(self._has_ended, settings.stop)
+        earlier = request.previous and request.previous.tokens
+        before = earlier.prompt if earlier else ()
+        draft = Draft(prompt, request.seed, settings.temperature, limit, has_ended, before, settings.top_p)
+        version = await self._batcher.submit(draft)
+        return Drawn(tuple(draft.ids), tuple(draft.logprobs), not draft.ended, version)
+
+    def make_room(self) -> bool:
+        self._turns.clear()
+        self._packed.drop()
+        return False
+
+    @torch.no_grad()
+    def update(self, weights: MasterWeights, version: int) -> None:
+        if self._is_copy:
+            for name, tensor in weights.in_use():
+                self._network.module.get_parameter(name).copy_(tensor)
+        self.make_room()
+        self._version = version
+
+    def _sample(self, drafts: list[Draft]) -> Iterator[list[tuple[int, int]]]:
+        self._packed.make()
+        for finished in sample(self._network, drafts, self._turns):
+            yield [(index, self._version) for index in finished]
+
+    def _has_ended(self, stop: Sequence[str], ids: Sequence[int]) -> bool:
+        if ids[-1] in self._chat.stop_ids:
+            return True
+        if not stop:
+            return False
+        # A token holds at least one byte, and a character at most four.
+        tail = self._chat.decode(ids[-4 * max(map(len, stop)) - 1 :])
+        return any(text in tail for text in stop)
+
+
+def sample(network: Network, drafts: Sequence[Draft], turns: EarlierTurns) -> Iterator[list[int]]:
     """Fill in `drafts`, yielding after each token the indices of those that it finished."""
     for batch in _batches(drafts, on_cpu=network.device.type == "cpu"):
         own = [drafts[index] for index in batch]
-        shares = network.shares_prefixes
-        for finished in (
-            _draw_sharing_prompts(network, own, turns or EarlierTurns())
-            if shares
-            else _draw_plainly(network, own)
-        ):
+        if network.shares_prefixes:
+            steps = _draw_sharing_prompts(network, own, turns)
+        else:
+            steps = _draw_plainly(network, own)
+        for finished in steps:
             yield [batch[row] for row in finished]
 
 
@@ -138,15 +217,6 @@ def _generate(network: Network, drafts: Sequence[Draft]) -> None:
     )
 
 
-def _nucleus(chances: Tensor, top_p: Sequence[float]) -> Tensor:
-    """Of each row, the fewest likeliest tokens whose chances add up to its `top_p`."""
-    if min(top_p) == 1:
-        return chances
-    ranked, order = chances.sort(-1, descending=True)
-    limits = chances.new_tensor([[limit if limit < 1 else torch.inf] for limit in top_p])
-    return chances.scatter(-1, order, ranked * (ranked.cumsum(-1) - ranked < limits))
-
-
 def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
     """Add one token to each draft. Log-probabilities are after temperature, or raw when it is 0."""
     logits = logits.float()
@@ -173,79 +243,10 @@ def _extend(drafts: Sequence[Draft], logits: Tensor) -> None:
         draft.ended = draft.has_ended(draft.ids)
 
 
-@dataclass(frozen=True)
-class Drawn:
-    ids: Ids
-    logprobs: tuple[float, ...]
-    cut_off: bool
-    version: int
-
-
-class Sampler(ABC):
-    is_remote = False
-    holds_other_weights = False
-    """Whether it needs an `update` before its first reply."""
-
-    @abstractmethod
-    async def draw(self, request: Request, prompt: Ids) -> Drawn: ...
-
-    @abstractmethod
-    def update(self, weights: MasterWeights, version: int) -> None:
-        """Take up the weights as they are now."""
-
-    def make_room(self) -> bool:
-        """Free memory for the learner, and say whether it now takes an `update` to sample again."""
-        return False
-
-    def hand_over(self, weights: MasterWeights) -> None:  # noqa: B027 - optional
-        """Training has ended well."""
-
-    def close(self) -> None:  # noqa: B027 - optional
-        """Stop any request or server of ours."""
-
-
-class InProcess(Sampler):
-    """`network` is the learner's own, or if `is_copy`, a whole copy of one that FSDP has spread out."""
-
-    def __init__(self, network: Network, chat: ChatFormat, is_copy: bool = False) -> None:
-        self._network, self._chat, self._is_copy = network, chat, is_copy
-        self._batcher = Batcher(self._sample)
-        self._turns = EarlierTurns()
-        self._packed = PackedWeights(network.module)
-        self._version = 0
-
-    async def draw(self, request: Request, prompt: Ids) -> Drawn:
-        settings = request.sampling
-        limit = self._chat.room(prompt, settings.max_context, settings.max_new_tokens)
-        has_ended = functools.partial(self._has_ended, settings.stop)
-        earlier = request.previous and request.previous.tokens
-        before = earlier.prompt if earlier else ()
-        draft = Draft(prompt, request.seed, settings.temperature, limit, has_ended, before, settings.top_p)
-        version = await self._batcher.submit(draft)
-        return Drawn(tuple(draft.ids), tuple(draft.logprobs), not draft.ended, version)
-
-    def make_room(self) -> bool:
-        self._turns.clear()
-        self._packed.drop()
-        return False
-
-    @torch.no_grad()
-    def update(self, weights: MasterWeights, version: int) -> None:
-        for name, tensor in weights.in_use() if self._is_copy else ():
-            self._network.module.get_parameter(name).copy_(tensor)
-        self.make_room()
-        self._version = version
-
-    def _sample(self, drafts: list[Draft]) -> Iterator[list[tuple[int, int]]]:
-        self._packed.make()
-        for finished in sample(self._network, drafts, self._turns):
-            yield [(index, self._version) for index in finished]
-
-    def _has_ended(self, stop: Sequence[str], ids: Sequence[int]) -> bool:
-        if ids[-1] in self._chat.stop_ids:
-            return True
-        if not stop:
-            return False
-        # A token holds at least one byte, and a character at most four.
-        tail = self._chat.decode(ids[-4 * max(map(len, stop)) - 1 :])
-        return any(text in tail for text in stop)
+def _nucleus(probabilities: Tensor, top_p: Sequence[float]) -> Tensor:
+    """Of each row, the fewest likeliest tokens whose probabilities add up to its `top_p`."""
+    if min(top_p) == 1:
+        return probabilities
+    ranked, order = probabilities.sort(-1, descending=True)
+    limits = probabilities.new_tensor([[limit if limit < 1 else torch.inf] for limit in top_p])
+    return probabilities.scatter(-1, order, ranked * (ranked.cumsum(-1) - ranked < limits))

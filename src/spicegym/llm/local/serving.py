@@ -152,8 +152,9 @@ class OnServers(Sampler):
         self._broadcast = None
         if self._settings.weights_via == "broadcast":
             shares_our_torch = self._is_ours and not own_command(kind)
-            for engine in engines if self._network.device.type == "cuda" and not shares_our_torch else ():
-                check_nccl(engine, self._settings.server_nccl)
+            if self._network.device.type == "cuda" and not shares_our_torch:
+                for engine in engines:
+                    check_nccl(engine, self._settings.server_nccl)
             broadcast = Broadcast(engines, self._settings.broadcast_host, self._network.module)
             self._broadcast = self._resources.enter_context(broadcast)
         return not all(is_fresh)

@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 
 from spicegym.errors import InputError
-from spicegym.llm.remote.endpoint import check_url
-from spicegym.llm.settings import SERVERS
 
+ENGINES = ("sglang", "vllm")
+"""Servers that take new weights."""
+SERVERS = (*ENGINES, "openai")
 _FORMS = "sglang:URL, vllm:URL or openai:MODEL@URL"
 _OPENAI = "https://api.openai.com"
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
@@ -39,7 +40,9 @@ class Address:
             raise InputError(f"A server is named as {_FORMS}, with commas between several URLs.")
         urls = [check_url(url) for url in rest.split(",")]
         if kind == "openai":
-            urls = [url.removesuffix("/chat/completions") + "/v1" * (url.count("/") == 2) for url in urls]
+            urls = [
+                url.removesuffix("/chat/completions") if url.count("/") > 2 else f"{url}/v1" for url in urls
+            ]
         else:
             urls = [url.removesuffix("/v1") for url in urls]
         return cls(kind, tuple(dict.fromkeys(urls)), model, variable)
@@ -60,3 +63,19 @@ class Address:
 
 def _origin(url: str) -> list[str]:
     return url.strip().lower().split("/")[:3]
+
+
+def check_url(url: str) -> str:
+    """`url` with its scheme and no closing slash. It is kept in run folders, so it may hold no secret."""
+    import httpx  # It is slow to import, and every run's settings need this module.
+
+    url = url.strip() if "://" in url else f"http://{url.strip()}"
+    if any(mark in url for mark in "@?#"):
+        raise InputError("A server's address cannot hold a password or a query. Keys go in the environment.")
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or not 0 < (parsed.port or 1) < 2**16:
+        raise InputError(f"{url!r} is not a server's address. Write one like http://localhost:30000.")
+    return url.rstrip("/")

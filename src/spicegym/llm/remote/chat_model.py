@@ -1,18 +1,29 @@
 """A model behind an OpenAI-compatible chat route. It needs no tokenizer: the server applies the template."""
 
+import asyncio
+import contextlib
+import json
 import logging
 import re
 import uuid
 from dataclasses import replace
 from typing import Any
 
-from spicegym.dialects.reading import REASONING_FIELDS, read_message, with_call_ids
+import httpx
+
+from spicegym.dialects.reading import (
+    REASONING_FIELDS,
+    opens_a_thought,
+    read_message,
+    split_thoughts,
+    with_call_ids,
+)
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
-from spicegym.llm.remote.addresses import Address
+from spicegym.llm.chat import TRIAL_CALLS, TRIAL_QUESTION, TRIAL_TOOL
+from spicegym.llm.remote.addresses import ENGINES, Address
 from spicegym.llm.remote.balancer import Balancer
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.remote.io_thread import on_io_thread
-from spicegym.llm.remote.served_template import ROUTE, ServedTemplate, ids_of
 from spicegym.llm.settings import ModelSettings
 from spicegym.model import PROVIDERS_FIELDS, Message, Model, Reply, Request, Sampling, Tokens, Usage
 
@@ -32,18 +43,20 @@ _OUR_TEMPERATURES = (0, 1)
 _SETTINGS = ("temperature", "top_p", "reasoning_effort", "chat_template_kwargs")
 _log = logging.getLogger("spicegym")
 
+_ROUTE = "/chat/completions"
+_TOKENS_OF_AN_OPENING = 10
+
 
 class ChatModel(Model):
     def __init__(self, address: Address, settings: ModelSettings) -> None:
         self.name = str(address)
         self._address, self._settings = address, settings
         self._is_engine = address.kind != "openai"
-        keys = {
-            Endpoint(url + "/v1" * self._is_engine, settings): address.key_for(url) for url in address.urls
-        }
+        path = "/v1" if self._is_engine else ""
+        keys = {Endpoint(url + path, settings): address.key_for(url) for url in address.urls}
         self._keys, self._balancer = keys, Balancer(list(keys))
         self._templates = {
-            server: ServedTemplate(server, key, address.model, self._is_engine)
+            server: _ServedTemplate(server, key, address.model, self._is_engine)
             for server, key in keys.items()
         }
         self._refused: set[str] = set()
@@ -58,7 +71,7 @@ class ChatModel(Model):
         with self._balancer.server_for(request) as server:
             template = self._templates[server]
             request, answer = await self._complete(server, request)
-        with server.reading(ROUTE):
+        with server.reading(_ROUTE):
             choice = answer["choices"][0]
             message, ending, usage = choice["message"], choice.get("finish_reason"), _usage(answer)
             if ending in ("abort", "error", "content_filter", "insufficient_system_resource"):
@@ -70,7 +83,7 @@ class ChatModel(Model):
             cut_off, tokens = ending in ("length", "model_length"), self._tokens(answer, sampling)
             reply = read_message(message, request.tools)
             # An engine gives null for an empty reply, and its ids show that the model chose it.
-            if message.get("content") is None and not (reply.with_thinking or cut_off or ids_of(answer)[1]):
+            if message.get("content") is None and not (reply.with_thinking or cut_off or _ids_of(answer)[1]):
                 raise InfrastructureError(f"The server at {server.url} gave a reply with no content.")
             if reply.written is None and not reply.thinking and await template.leaves_a_thought_open(answer):
                 reply = read_message(message, request.tools, opened=True)
@@ -92,7 +105,7 @@ class ChatModel(Model):
             body = self._body(sent, limit) | (_AS_WRITTEN if await template.is_engine() else {})
             try:
                 return sent, await server.call(
-                    ROUTE, {**body, **sent.sampling.extra_body}, key=self._keys[server]
+                    _ROUTE, {**body, **sent.sampling.extra_body}, key=self._keys[server]
                 )
             except RefusedError as error:
                 if not _TOO_LONG.search(error.reason):
@@ -150,7 +163,7 @@ class ChatModel(Model):
         self._refused.add(field)
 
     def _tokens(self, answer: dict[str, Any], sampling: Sampling) -> Tokens | None:
-        choice, (prompt, ids) = answer["choices"][0], ids_of(answer)
+        choice, (prompt, ids) = answer["choices"][0], _ids_of(answer)
         if not (prompt and ids and choice.get("logprobs")):
             return None
         logprobs = tuple(entry["logprob"] for entry in choice["logprobs"]["content"])
@@ -158,6 +171,76 @@ class ChatModel(Model):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChatModel, (self._address, self._settings), {"sampling": self.sampling}
+
+
+class _ServedTemplate:
+    """What an engine's chat template does. A hosted API does not say, and sees to tools and thoughts itself.
+
+    Use it on the I/O thread. Each question is put to the server once.
+    """
+
+    def __init__(self, server: Endpoint, key: str, model: str, is_engine: bool) -> None:
+        self._server, self._key, self._model = server, key, {"model": model} if model else {}
+        self._is_engine: bool | None = is_engine or None
+        self._trials: dict[str, tuple[int, ...]] = {}
+        self._texts: dict[tuple[int, ...], str] = {}
+        self._asking, self._listing = asyncio.Lock(), asyncio.Lock()
+
+    async def shows_tools(self, sampling: Sampling) -> bool:
+        """An engine takes tools without a word even if the template leaves them out."""
+        shown = await self._text(await self._trial(sampling))
+        return not shown or TRIAL_CALLS[0].name in shown
+
+    async def is_engine(self) -> bool:
+        async with self._listing:
+            # After a fault the request itself fails, and this is asked again.
+            with contextlib.suppress(httpx.HTTPError):
+                if self._is_engine is None:
+                    models = await self._server.send("GET", "/models", None, self._key)
+                    self._is_engine = _lists_an_engine(models)
+        return bool(self._is_engine)
+
+    async def leaves_a_thought_open(self, answer: dict[str, Any]) -> bool:
+        """Without a reasoning parser, an engine gives such a thought as if it were the answer."""
+        prompt, reply = _ids_of(answer)
+        if not opens_a_thought(await self._text(prompt[-_TOKENS_OF_AN_OPENING:])):
+            return False
+        # With a parser, a thought that the model closed at once leaves no trace but its ids.
+        return split_thoughts(await self._text(reply[:_TOKENS_OF_AN_OPENING]), opened=True).is_unfinished
+
+    async def _trial(self, sampling: Sampling) -> tuple[int, ...]:
+        """The ids of a short prompt with one tool. Empty where they cannot be had."""
+        chosen = {"chat_template_kwargs": sampling.chat_template_kwargs, **sampling.extra_body}
+        options = {"reasoning_effort": sampling.reasoning_effort, **chosen}
+        if not await self.is_engine():
+            return ()
+        async with self._asking:
+            if (known := json.dumps(options, default=str)) not in self._trials:
+                self._trials[known] = await self._ask_for_ids(options)
+        return self._trials[known]
+
+    async def _ask_for_ids(self, options: dict[str, Any]) -> tuple[int, ...]:
+        body = {
+            "messages": [TRIAL_QUESTION],
+            "tools": [TRIAL_TOOL],
+            "max_tokens": 1,
+            "return_token_ids": True,
+        }
+        body |= self._model | {key: value for key, value in options.items() if value}
+        # vLLM refuses the default without a parser, and SGLang hides the tools from "none".
+        for choice in ({}, {"tool_choice": "none"}):
+            with contextlib.suppress(RefusedError), self._server.reading(_ROUTE):
+                return _ids_of(await self._server.call(_ROUTE, body | choice, key=self._key))[0]
+        return ()
+
+    async def _text(self, ids: tuple[int, ...]) -> str:
+        async with self._asking:
+            if ids and ids not in self._texts:
+                body = {"tokens": ids, "skip_special_tokens": False, **self._model}
+                with contextlib.suppress(RefusedError), self._server.reading("/detokenize"):
+                    answer = await self._server.beside("/v1").call("/detokenize", body, key=self._key)
+                    self._texts[ids] = str(answer.get("text") or answer["prompt"])
+        return self._texts.setdefault(ids, "")
 
 
 def _is_ours(field: str, value: object) -> bool:
@@ -178,3 +261,17 @@ def _usage(answer: dict[str, Any]) -> Usage | None:
     usage: Any = answer.get("usage") or {}
     counts = [usage.get(key) for key in ("prompt_tokens", "completion_tokens")]
     return Usage(*counts) if all(isinstance(count, int) for count in counts) else None
+
+
+def _ids_of(answer: dict[str, Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of the prompt and of the reply, where SGLang or vLLM puts them. Empty from any other server."""
+    choice = answer["choices"][0]
+    prompt = choice.get("prompt_token_ids") or answer.get("prompt_token_ids")
+    return tuple(prompt or ()), tuple(choice.get("response_token_ids") or choice.get("token_ids") or ())
+
+
+def _lists_an_engine(models: httpx.Response) -> bool:
+    try:
+        return models.json()["data"][0]["owned_by"] in ENGINES
+    except (ValueError, LookupError, TypeError):
+        return False

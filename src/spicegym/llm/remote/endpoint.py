@@ -1,26 +1,33 @@
-"""HTTP to one server: bounded retries, and errors that name the cause but never a key."""
+"""HTTP to one server: bounded retries, its rate limit, and errors that name the cause but never a key."""
 
 import asyncio
 import collections
 import contextlib
 import copy
+import email.utils
 import functools
-import itertools
 import json
+import logging
+import math
 import os
 import random
 import resource
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
 import httpx
+import stamina
+from stamina.instrumentation import RetryDetails, RetryHook, get_on_retry_hooks, set_on_retry_hooks
 
-from spicegym.errors import InfrastructureError, InputError
-from spicegym.llm.remote.rate_limit import RateLimit, retry_after
+from spicegym.errors import InfrastructureError, InputError, SpicegymError
+from spicegym.llm.remote.addresses import check_url
 from spicegym.llm.settings import ModelSettings
 from spicegym.model import as_utf8
+
+_WORTH_A_WARNING = 10.0
+_log = logging.getLogger("spicegym")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 # A server that has never answered is more likely a wrong address than one that is restarting.
@@ -40,18 +47,12 @@ class RefusedError(InfrastructureError):
         self.status, self.reason = status, reason
 
 
-def check_url(url: str) -> str:
-    """`url` with its scheme and no closing slash. It is kept in run folders, so it may hold no secret."""
-    url = url.strip() if "://" in url else f"http://{url.strip()}"
-    if any(mark in url for mark in "@?#"):
-        raise InputError("A server's address cannot hold a password or a query. Keys go in the environment.")
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host or not 0 < (parsed.port or 1) < 2**16:
-        raise InputError(f"{url!r} is not a server's address. Write one like http://localhost:30000.")
-    return url.rstrip("/")
+class _FailedAttemptError(InfrastructureError):
+    """Another attempt may succeed. `retry_after` is 0 if the server asked for a pause of no stated length."""
+
+    def __init__(self, problem: str, since: float | None = None, retry_after: float | None = None) -> None:
+        super().__init__(problem)
+        self.since, self.retry_after = since or time.monotonic(), retry_after
 
 
 class Endpoint:
@@ -62,7 +63,7 @@ class Endpoint:
         self._settings = settings
         self._keys = collections.ChainMap(dict(keys or {}), os.environ)
         self._answering = False
-        self._rate_limit = RateLimit(self.url, settings.server_timeout)
+        self._rate_limit = _RateLimit(self.url, settings.server_timeout)
         self._idle = collections.defaultdict[int, list[httpx.AsyncClient]](list)
 
     async def call(
@@ -70,35 +71,51 @@ class Endpoint:
     ) -> Any:
         """The reply's JSON, or its text. `key` names the environment variable that holds the key."""
         failing_since: float | None = None
-        for attempt in itertools.count():
-            await self._rate_limit.wait()
-            patience, sent = 0 if once else self._settings.server_patience, time.monotonic()
-            pause = min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE) * random.SystemRandom().uniform(
-                0.5, 1
-            )
-            try:
-                response = await self.send(method, route, body, key)
-            except httpx.HTTPError as error:
-                problem = self._describe(error)
-                failing_since = failing_since or (sent if isinstance(error, httpx.ReadTimeout) else None)
-                patience = patience if self._answering else min(patience, _PATIENCE_WITH_A_STRANGER)
-            else:
-                self._answering = True
-                if httpx.codes.is_success(status := _status(response, content := _content(response))):
-                    self._rate_limit.lift()
-                    return content
-                reason = self._quote(content, key) or response.reason_phrase
-                problem = f"answered {route} with {status}: {reason}"
-                self._refuse_if_final(status, problem, reason, key, is_spent=_IS_SPENT in response.text)
-                asked = retry_after(response.headers)
-                if not once and (status == 429 or asked) and self._rate_limit.hold(asked or pause):
-                    continue
-            failing_since = failing_since or time.monotonic()
-            if time.monotonic() + pause > failing_since + patience:
-                break
-            await asyncio.sleep(pause)
-        self._answering = False
-        raise InfrastructureError(f"The server at {self.url} {problem}. It was tried {attempt + 1} times.")
+
+        def pause_after(error: BaseException) -> float | bool:
+            nonlocal failing_since
+            if once or not isinstance(error, _FailedAttemptError):
+                return False
+            # stamina's own jitter would draw from the global generator, which a user may have seeded.
+            pause = attempt.next_wait * random.SystemRandom().uniform(0.5, 1)
+            if error.retry_after is not None and self._rate_limit.hold(error.retry_after or pause):
+                return 0.0  # The next attempt waits with all other calls, and uses no patience.
+            failing_since = failing_since or error.since
+            patience = self._settings.server_patience
+            if not self._answering:
+                patience = min(patience, _PATIENCE_WITH_A_STRANGER)
+            return pause if time.monotonic() + pause <= failing_since + patience else False
+
+        try:
+            async for attempt in retrying(
+                pause_after, first_pause=_FIRST_PAUSE, longest_pause=_LONGEST_PAUSE
+            ):
+                with attempt:
+                    return await self._attempt(method, route, body, key)
+        except _FailedAttemptError as error:
+            self._answering = False
+            message = f"The server at {self.url} {error}. It was tried {attempt.num} times."
+            raise InfrastructureError(message) from None
+
+    async def _attempt(self, method: str, route: str, body: object, key: str) -> Any:
+        await self._rate_limit.wait()
+        sent = time.monotonic()
+        try:
+            response = await self.send(method, route, body, key)
+        except httpx.ReadTimeout:
+            problem = f"gave no reply in {self._settings.server_timeout:g} s, which server_timeout sets"
+            raise _FailedAttemptError(problem, since=sent) from None
+        except httpx.HTTPError as error:
+            raise _FailedAttemptError(f"cannot be reached ({type(error).__name__})") from None
+        self._answering, content = True, _content(response)
+        if httpx.codes.is_success(status := _status(response, content)):
+            self._rate_limit.lift()
+            return content
+        reason = self._quote(content, key) or response.reason_phrase
+        problem = f"answered {route} with {status}: {reason}"
+        self._refuse_if_final(status, problem, reason, key, is_spent=_IS_SPENT in response.text)
+        asked = retry_after(response.headers)
+        raise _FailedAttemptError(problem, retry_after=asked if asked or status == 429 else None)
 
     def beside(self, ending: str) -> "Endpoint":
         """The same server, without that end of its path."""
@@ -107,17 +124,15 @@ class Endpoint:
         return other
 
     async def send(self, method: str, route: str, body: object, key: str) -> httpx.Response:
-        """One attempt."""
+        """One request, whatever comes of it."""
         secret = self._keys.get(key, "").strip()
         if not (secret.isascii() and secret.isprintable()):
             raise InputError(f"{key} holds a character that no key has.")
         headers = {"Authorization": f"Bearer {secret}"} if secret else {}
         content = None
         if body is not None:
-            headers["Content-Type"], content = (
-                "application/json",
-                as_utf8(json.dumps(body, ensure_ascii=False)),
-            )
+            headers["Content-Type"] = "application/json"
+            content = as_utf8(json.dumps(body, ensure_ascii=False))
         async with self._connection() as client:
             return await client.request(method, self.url + route, content=content, headers=headers)
 
@@ -166,11 +181,6 @@ class Endpoint:
         if (status not in (408, 429) and status < 500) or _IS_TOO_LARGE in reason:
             raise RefusedError(message, status, reason)
 
-    def _describe(self, error: httpx.HTTPError) -> str:
-        if isinstance(error, httpx.ReadTimeout):
-            return f"gave no reply in {self._settings.server_timeout:g} s, which server_timeout sets"
-        return f"cannot be reached ({type(error).__name__})"
-
     def _quote(self, found: Any, key: str) -> str:
         while isinstance(found, dict) and (
             inner := next(filter(None, map(found.get, ("error", "message", "error_message", "detail"))), None)
@@ -180,6 +190,71 @@ class Endpoint:
         if secret := self._keys.get(key, "").strip():
             text = text.replace(secret, "[key]")
         return text[:_MAX_QUOTE].rstrip(".")
+
+
+class _RateLimit:
+    """A server's request to slow down, which holds back every call to it.
+
+    It gives up only when the server has answered nothing for `patience` seconds, beside one long wait.
+    """
+
+    def __init__(self, url: str, patience: float) -> None:
+        self._url, self._patience = url, patience
+        self._until = 0.0
+        self._since: float | None = None
+
+    def hold(self, seconds: float) -> bool:
+        """Whether to try again, after `wait`."""
+        now = time.monotonic()
+        self._since = self._since or now + seconds
+        if now > self._since + self._patience:
+            return False
+        if seconds >= _WORTH_A_WARNING and now >= self._until:
+            _log.warning(f"The server at {self._url} asks for a pause of {seconds:.0f} s.")
+        self._until = max(self._until, now + seconds)
+        return True
+
+    def lift(self) -> None:
+        self._since = None
+
+    async def wait(self) -> None:
+        while (left := self._until - time.monotonic()) > 0:
+            # Spread out, or all who waited would come back at once.
+            await asyncio.sleep(left + random.SystemRandom().uniform(0, min(left / 4, 2)))
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """In seconds, or 0. The header holds a number of them, or a date."""
+    asked, seconds = headers.get("retry-after", ""), 0.0
+    with contextlib.suppress(ValueError):
+        seconds = email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
+    with contextlib.suppress(ValueError):
+        seconds = float(asked)
+    return seconds if 0 < seconds < math.inf else 0.0
+
+
+def retrying(
+    on: tuple[type[SpicegymError], ...] | Callable[[BaseException], float | bool],
+    *,
+    attempts: int | None = None,
+    first_pause: float = 0.0,
+    longest_pause: float = 0.0,
+) -> Any:
+    """stamina's attempts, for errors of ours. As a block, unlike a function, they record no arguments."""
+    _keep_our_retries_unlogged()
+    return stamina.retry_context(
+        on, attempts, timeout=None, wait_initial=first_pause, wait_max=longest_pause, wait_jitter=0
+    )
+
+
+@functools.cache
+def _keep_our_retries_unlogged() -> None:
+    """stamina warns of every retry. Its hooks are the whole process's, so a user's own retries keep them."""
+
+    def for_others(hook: RetryHook, details: RetryDetails) -> Any:
+        return None if isinstance(details.caused_by, SpicegymError) else hook(details)
+
+    set_on_retry_hooks([functools.partial(for_others, hook) for hook in get_on_retry_hooks()])
 
 
 def _status(response: httpx.Response, content: Any) -> int:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from spicegym.concurrency import gather
-from spicegym.errors import InputError
+from spicegym.errors import InfrastructureError, InputError
 from spicegym.llm.remote.balancer import Balancer
-from spicegym.llm.remote.endpoint import RefusedError
+from spicegym.llm.remote.endpoint import RefusedError, retrying
 from spicegym.llm.remote.engine import AbortedError, Completion, Engine, Job, WrongWeightsError
 from spicegym.llm.remote.io_thread import finish_background
 from spicegym.model import Request
@@ -62,15 +62,18 @@ class Fleet:
 
     async def generate(self, request: Request, job: Job) -> tuple[Completion, int]:
         """A reply, and the version of the weights that drew it."""
+        needs_weights = False
         with self._balancer.server_for(request) as engine:
-            for _ in range(_ATTEMPTS - 1):
-                try:
-                    return await self._generate(engine, job)
-                except AbortedError:
-                    continue
-                except WrongWeightsError:
+            async for attempt in retrying((AbortedError, WrongWeightsError), attempts=_ATTEMPTS):
+                if needs_weights:
                     await self._restore(engine)
-            return await self._generate(engine, job)
+                with attempt:
+                    try:
+                        return await self._generate(engine, job)
+                    except InfrastructureError as error:
+                        needs_weights = isinstance(error, WrongWeightsError)
+                        raise
+        raise AssertionError("stamina raises the last attempt's error")
 
     async def update(self, weights: Weights, broadcast: Action | None = None) -> None:
         async with self._idle():

@@ -19,7 +19,7 @@ from typing import IO
 import httpx
 
 from spicegym.errors import InfrastructureError, InputError, require_extra
-from spicegym.llm.remote.endpoint import Endpoint
+from spicegym.llm.remote.endpoint import Endpoint, retrying
 from spicegym.llm.remote.io_thread import wait_for
 from spicegym.llm.settings import TrainableSettings
 
@@ -27,6 +27,7 @@ _log = logging.getLogger("spicegym")
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _LINES_QUOTED, _ERRORS_QUOTED = 8, 3
 _ERROR = re.compile(r"\b\w+(?:Error|Exception): .*")
+_POLL_SECONDS = 0.2
 _SHARED_MEMORY = "0.4"
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -69,16 +70,12 @@ def launched(kind: str, model: Served, settings: TrainableSettings) -> Iterator[
             servers.append((Endpoint(f"http://127.0.0.1:{port}", settings, keys), process, log))
         deadline = time.monotonic() + settings.server_timeout
         for endpoint, process, log in servers:
-            while not _is_ready(endpoint, launcher.ready_route):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    last = _ending_of(log).replace(key, "[key]")[-3000:]
-                    what = (
-                        "is not ready after server_timeout"
-                        if process.poll() is None
-                        else "ended as it started"
-                    )
-                    raise InfrastructureError(f"The {kind} server {what}. It last wrote:\n{last}")
-                time.sleep(0.2)
+            if not _comes_up(endpoint, launcher.ready_route, process, deadline):
+                last = _ending_of(log).replace(key, "[key]")[-3000:]
+                what = (
+                    "is not ready after server_timeout" if process.poll() is None else "ended as it started"
+                )
+                raise InfrastructureError(f"The {kind} server {what}. It last wrote:\n{last}")
         yield [endpoint for endpoint, _, _ in servers]
 
 
@@ -120,7 +117,9 @@ def _sglang(model: Served, settings: TrainableSettings, key: str) -> tuple[list[
         flags += ["--lora-target-modules", *(settings.lora_modules or ["all"])]
     if model.on_learners_gpu:
         flags += ["--mem-fraction-static", _SHARED_MEMORY]
-    return flags + ["--enable-memory-saver"] * settings.share_gpu, {}
+    if settings.share_gpu:
+        flags += ["--enable-memory-saver"]
+    return flags, {}
 
 
 def _vllm(model: Served, settings: TrainableSettings, key: str) -> tuple[list[str], dict[str, str]]:
@@ -131,11 +130,13 @@ def _vllm(model: Served, settings: TrainableSettings, key: str) -> tuple[list[st
         flags += ["--enable-lora", "--max-lora-rank", str(rank)]
     if model.on_learners_gpu:
         flags += ["--gpu-memory-utilization", _SHARED_MEMORY]
+    if settings.share_gpu:
+        flags += ["--enable-sleep-mode"]
     if settings.weights_via == "broadcast":
         flags += ["--weight-transfer-config", '{"backend": "nccl"}']
     variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_API_KEY": ""}
     variables["VLLM_USE_RUST_FRONTEND"] = "0"  # Only the Python front end has the routes for weights.
-    return flags + ["--enable-sleep-mode"] * settings.share_gpu, variables
+    return flags, variables
 
 
 _LAUNCHERS = {
@@ -177,8 +178,17 @@ def _watched(
             watchdog.terminate()
 
 
-def _is_ready(endpoint: Endpoint, route: str) -> bool:
-    try:
-        return wait_for(endpoint.send("GET", route, None, key="")).is_success
-    except httpx.HTTPError:
-        return False
+def _comes_up(endpoint: Endpoint, route: str, process: subprocess.Popen[bytes], deadline: float) -> bool:
+    def may_yet(error: BaseException) -> bool:
+        return (
+            isinstance(error, InfrastructureError) and process.poll() is None and time.monotonic() < deadline
+        )
+
+    with contextlib.suppress(InfrastructureError):
+        for attempt in retrying(may_yet, first_pause=_POLL_SECONDS, longest_pause=_POLL_SECONDS):
+            with attempt:
+                with contextlib.suppress(httpx.HTTPError):
+                    if wait_for(endpoint.send("GET", route, None, key="")).is_success:
+                        return True
+                raise InfrastructureError(f"The server at {endpoint.url} is not ready.")
+    return False
