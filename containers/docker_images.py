@@ -67,7 +67,7 @@ def _bundled(name: str, gpu: bool) -> _Recipe:
     arguments = {"BASE": base} if (base := os.environ.get("SPICEGYM_BASE_IMAGE")) else {}
     if name == "torch" and (index := "" if gpu else os.environ.get("SPICEGYM_TORCH_INDEX")) is not None:
         arguments["TORCH_INDEX"] = index
-    dockerfile = resources.files("spicegym.containers") / "images" / f"{name}.Dockerfile"
+    dockerfile = resources.files(__package__) / "images" / f"{name}.Dockerfile"
     return _Recipe(name, dockerfile.read_text("utf-8"), arguments)
 
 
