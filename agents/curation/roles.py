@@ -6,8 +6,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import stamina
-
 from spicegym.agents.curation.settings import SCORER, DataSettings
 from spicegym.errors import InfrastructureError
 from spicegym.llm.remote.endpoint import RefusedError
@@ -15,10 +13,9 @@ from spicegym.llm.scorers import Scorer, load_scorer
 from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import load
 from spicegym.model import Model, Reply, Request
+from spicegym.retries import retrying
 
 _log = logging.getLogger("spicegym")
-# stamina warns of every retry, and `Patient` once for a whole outage.
-logging.getLogger("stamina").addHandler(logging.NullHandler())
 
 
 class Patient(Model):
@@ -43,7 +40,7 @@ class Patient(Model):
                 self._paused = True
             return self._answering
 
-        async for attempt in stamina.retry_context(waits_out, attempts=None, timeout=None, wait_jitter=0):
+        async for attempt in retrying(waits_out, first_pause=0.1, longest_pause=5.0):
             with attempt:
                 reply = await self._model.reply(request)
         self._answering = True

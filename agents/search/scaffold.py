@@ -20,6 +20,7 @@ from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model, Request
 from spicegym.progress import progress
+from spicegym.retries import retrying
 from spicegym.runs.fingerprints import changed
 from spicegym.runs.launch import LOGISTICS, Launch, keeping_format
 from spicegym.seeds import derive_seed
@@ -159,7 +160,7 @@ class _Searcher:
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         """A failure of ours never becomes a node. If it lasts, the search stops, and can be resumed."""
-        for _ in range(self._settings.retries):
-            with contextlib.suppress(InfrastructureError):
-                return attempt()
-        return attempt()
+        for each in retrying((InfrastructureError,), attempts=self._settings.retries + 1):
+            with each:
+                result = attempt()
+        return result

@@ -16,12 +16,12 @@ from pydantic import BaseModel, ConfigDict
 from spicegym.errors import InputError
 from spicegym.runs.codec import read_record, read_records, validated
 from spicegym.runs.config import read_config
-from spicegym.runs.folder import CHECKPOINT, CONFIG, EPISODES, METRICS, SUMMARY
+from spicegym.runs.folder import CHECKPOINT, CONFIG, EPISODES, EVALUATIONS, METRICS, PROGRESS, SUMMARY
 
 if TYPE_CHECKING:
     from spicegym.agents.search import Tree
 
-EVALUATIONS, PROGRESS, _TREE = "evaluations.jsonl", "progress.json", "tree.json"
+_TREE = "tree.json"
 _SIGNS_OF_A_RUN = (METRICS, EPISODES, EVALUATIONS, SUMMARY, PROGRESS, _TREE, ".lock")
 _MAX_DEPTH = 4
 _MAX_HEADER = 100_000_000

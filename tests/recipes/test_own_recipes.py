@@ -146,7 +146,9 @@ def test_an_advantage_and_a_loss_are_used_as_functions_or_by_name(run, mine, tin
         name = "model.norm.weight"
         return weights_of(done.model)[name] - weights_of(tiny())[name]
 
-    assert moved(usual).allclose(moved(twice), atol=1e-4) and moved(turned).allclose(moved(by_loss), atol=1e-4)
+    assert moved(usual).allclose(moved(twice), atol=1e-4) and moved(turned).allclose(
+        moved(by_loss), atol=1e-4
+    )
     assert moved(usual) @ moved(turned) < 0
 
 

@@ -122,7 +122,9 @@ def read_records(path: Path, *, whole: bool = False) -> Iterator[tuple[dict[str,
             try:
                 record = _parsed(line, where)
             except InputError:
-                if line.isspace() or not (whole or line.endswith("\n")):
+                if not (whole or line.endswith("\n")):
+                    return  # The rest of it may have been written by now, and is no line.
+                if line.isspace():
                     continue
                 raise
             yield record, where

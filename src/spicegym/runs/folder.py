@@ -164,10 +164,10 @@ class RunFolder:
         paths = (self.path / name for name in _LOGS)
         return {path.name: path.stat().st_size if path.exists() else 0 for path in paths}
 
-    def cut_logs(self, sizes: Mapping[str, int]) -> None:
+    def cut_logs(self, sizes: Mapping[str, int], *names: str) -> None:
         """Drop the lines and files written since a checkpoint, as their steps will be played again."""
         for name, size in self.log_sizes().items():
-            if size > sizes.get(name, 0):
+            if name in names and size > sizes.get(name, 0):
                 os.truncate(self.path / name, sizes.get(name, 0))
         self._attachments.drop_unnamed(self.path / EPISODES, self.path / EVALUATIONS)
 

@@ -40,7 +40,7 @@ from spicegym.llm.settings import ModelSettings, TrainableSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model
 from spicegym.progress import progress
-from spicegym.runs.folder import EVALUATIONS, INITIAL_MODEL, METRICS, PROGRESS, RunFolder
+from spicegym.runs.folder import EPISODES, EVALUATIONS, INITIAL_MODEL, METRICS, PROGRESS, RunFolder
 from spicegym.runs.held_out import logged_keys, write_trained_on
 from spicegym.seeds import derive_seed
 from spicegym.training import checkpoint
@@ -89,7 +89,9 @@ class Loop:
         self._best: dict[str, Tensor] = {}
         self._unsaved, self._next_report = False, 0.0
         self.add_model("weights", model)
-        world.on_leader(lambda: folder.cut_logs(self.position.log_sizes))
+        world.on_leader(lambda: folder.cut_logs(self.position.log_sizes, METRICS, EPISODES))
+        # A finished run's last test is past its checkpoint, and must outlast a resume that is refused.
+        self._cut_evaluations = functools.cache(lambda: folder.cut_logs(self.position.log_sizes, EVALUATIONS))
         self.trained_on: set[int] = model.trained_on if isinstance(model, LocalModel) else set()
         """The keys of the tasks that any of the run's models has learned from, in this run or before it."""
         if self.position.steps:
@@ -118,6 +120,7 @@ class Loop:
         if done < steps:
             if done and learner:
                 learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
+            self.world.on_leader(self._cut_evaluations)
             self._report_progress()
             with progress(name, steps, done) as advance:
                 for step in range(done, steps):
@@ -431,6 +434,7 @@ class Training(Loop):
 
     def _logged(self, episodes: list[Episode], stage: str) -> list[Episode]:
         where = {"step": self.steps_done, "stage": stage}
+        self.world.on_leader(self._cut_evaluations)
         self.world.on_leader(lambda: self.folder.append_episodes(episodes, where, EVALUATIONS))
         return episodes
 

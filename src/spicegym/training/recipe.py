@@ -105,12 +105,12 @@ def configure(recipe: Recipe[S], file: Table, given: Table, launch: Launch) -> C
         )
     table = launch.layered(file, given)
     name, env, arguments = table["recipe"], table.get("env", recipe.env), table["env_args"]
+    if env == env_name(recipe.env):
+        env = recipe.env  # It may be a class, of which a resumed run has only the name.
     if recipe.only_env and env != recipe.env:
-        raise InputError(f"The {name} recipe plays {recipe.env}. For {env_name(env)}, use grpo.")
+        raise InputError(f"The {name} recipe plays {env_name(recipe.env)}. For {env_name(env)}, use grpo.")
     if own := arguments.keys() & recipe.sets_arguments:
         raise InputError(f"The {name} recipe sets the environment's {min(own)} itself.")
-    if env == launch.saved.get("env") == env_name(recipe.env):
-        env = recipe.env  # It may be a class, of which the run has only the name.
     values = {key: anchored(v) if key in PATH_SETTINGS else v for key, v in table["settings"].items()}
     refuse_unstored(arguments | {key: values.get(key) for key in ("advantage", "loss")})
     for value in filter(is_server, [*arguments.values(), *values.values()]):
@@ -127,7 +127,9 @@ def configure(recipe: Recipe[S], file: Table, given: Table, launch: Launch) -> C
             defaults = {key: value for key, value in defaults.items() if key in launch.saved["settings"]}
         kind = kind.with_defaults(defaults)
     config = Config(name, setup.env, setup.model, dict(setup.env_args), kind.parse(values))
-    launch.refuse_changes(config.as_table(), kind, _MAY_CHANGE_ON_RESUME)
+    launch.refuse_changes(
+        config.as_table() | {"settings": config.settings.stored()}, kind, _MAY_CHANGE_ON_RESUME
+    )
     return config
 
 
@@ -136,7 +138,7 @@ def _anchored_env(env: EnvSource) -> EnvSource:
     if not isinstance(env, str) or env in gym.registry:
         return env
     if "," not in env or os.path.exists(env.rpartition(":")[0]):  # noqa: PTH110 - it takes any text
-        return env if env == "drawn" else str(anchored(env))
+        return env if env == "drawn" else str(anchored(env))  # igsp's word, though a folder may bear it
     names = [name.strip() for name in env.split(",")]
     return ",".join(name if "," in anchored(name) else str(_anchored_env(name)) for name in names)
 

@@ -14,17 +14,16 @@ import random
 import resource
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 import httpx
-import stamina
-from stamina.instrumentation import RetryDetails, RetryHook, get_on_retry_hooks, set_on_retry_hooks
 
-from spicegym.errors import InfrastructureError, InputError, SpicegymError
+from spicegym.errors import InfrastructureError, InputError
 from spicegym.llm.remote.addresses import check_url
 from spicegym.llm.settings import ModelSettings
 from spicegym.model import as_utf8
+from spicegym.retries import retrying
 
 _WORTH_A_WARNING = 10.0
 _log = logging.getLogger("spicegym")
@@ -231,30 +230,6 @@ def retry_after(headers: Mapping[str, str]) -> float:
     with contextlib.suppress(ValueError):
         seconds = float(asked)
     return seconds if 0 < seconds < math.inf else 0.0
-
-
-def retrying(
-    on: tuple[type[SpicegymError], ...] | Callable[[BaseException], float | bool],
-    *,
-    attempts: int | None = None,
-    first_pause: float = 0.0,
-    longest_pause: float = 0.0,
-) -> Any:
-    """stamina's attempts, for errors of ours. As a block, unlike a function, they record no arguments."""
-    _keep_our_retries_unlogged()
-    return stamina.retry_context(
-        on, attempts, timeout=None, wait_initial=first_pause, wait_max=longest_pause, wait_jitter=0
-    )
-
-
-@functools.cache
-def _keep_our_retries_unlogged() -> None:
-    """stamina warns of every retry. Its hooks are the whole process's, so a user's own retries keep them."""
-
-    def for_others(hook: RetryHook, details: RetryDetails) -> Any:
-        return None if isinstance(details.caused_by, SpicegymError) else hook(details)
-
-    set_on_retry_hooks([functools.partial(for_others, hook) for hook in get_on_retry_hooks()])
 
 
 def _status(response: httpx.Response, content: Any) -> int:

@@ -9,10 +9,11 @@ from statistics import fmean
 from spicegym.concurrency import gather
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.llm.remote.balancer import Balancer
-from spicegym.llm.remote.endpoint import RefusedError, retrying
+from spicegym.llm.remote.endpoint import RefusedError
 from spicegym.llm.remote.engine import AbortedError, Completion, Engine, Job, WrongWeightsError
 from spicegym.llm.remote.io_thread import finish_background
 from spicegym.model import Request
+from spicegym.retries import retrying
 
 Action = Callable[[Engine], Awaitable[None]]
 

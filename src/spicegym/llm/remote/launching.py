@@ -19,9 +19,10 @@ from typing import IO
 import httpx
 
 from spicegym.errors import InfrastructureError, InputError, require_extra
-from spicegym.llm.remote.endpoint import Endpoint, retrying
+from spicegym.llm.remote.endpoint import Endpoint
 from spicegym.llm.remote.io_thread import wait_for
 from spicegym.llm.settings import TrainableSettings
+from spicegym.retries import retrying
 
 _log = logging.getLogger("spicegym")
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
