@@ -24,7 +24,7 @@ Showing = tuple[frozenset[tuple[str, str]], ...]
 class AnalogyExperience(ExperienceModel):
     """A page is the recorded one, or else a like step's with this step's words in it.
 
-    A step is paid what its action was paid on pages that showed as much of their own task.
+    A step earns what its action earned on pages that showed as much of their own task.
     """
 
     async def predict(self, situation: Situation) -> Result:
@@ -32,7 +32,7 @@ class AnalogyExperience(ExperienceModel):
 
     def plan(self, start: Situation, actions_in: Callable[[Situation], Sequence[str]]) -> str | None:
         """The first action of a way to a foreseen success. Pages that show more of the task go first."""
-        lessons, order = lessons_of(self.buffer), itertools.count()
+        patterns, order = patterns_of(self.buffer), itertools.count()
         waiting, seen, tried = [(0, next(order), start)], {start.page}, 0
         while waiting and tried < _PLANNED_STEPS:
             here = heapq.heappop(waiting)[-1]
@@ -43,34 +43,34 @@ class AnalogyExperience(ExperienceModel):
                     return there.history[len(start.history)][0]
                 if not result.done and there.page not in seen:
                     seen.add(there.page)
-                    shown = sum(map(bool, lessons.showing(there)))
+                    shown = sum(map(bool, patterns.showing(there)))
                     heapq.heappush(waiting, (len(there.history) - shown, next(order), there))
         return None
 
     def _foresee(self, situation: Situation) -> Result:
-        lessons = lessons_of(self.buffer)
-        if same := lessons.recorded.get(situation):
+        patterns = patterns_of(self.buffer)
+        if same := patterns.recorded.get(situation):
             return same
-        page, like = self._next_page(situation, lessons)
-        showing = lessons.showing(situation)
+        page, like = self._next_page(situation, patterns)
+        showing = patterns.showing(situation)
         # A page with nothing of its task on it is no sign that another task's reward is due.
-        if any(showing) and (pay := lessons.pay.get((situation.action, showing))):
-            return Result(page, *median_low(pay))
+        if any(showing) and (outcomes := patterns.outcomes.get((situation.action, showing))):
+            return Result(page, *median_low(outcomes))
         return Result(page, min(like.reward, 0.0), like.done)
 
-    def _next_page(self, now: Situation, lessons: "Lessons") -> tuple[str, Result]:
+    def _next_page(self, now: Situation, patterns: "Patterns") -> tuple[str, Result]:
         """And the recorded result that it was made from."""
-        page, cue = _unrefused(now.page), lessons.cue(now.action)
-        known = lessons.results.get((page, now.action), {})
+        page, cue = _unrefused(now.page), patterns.cue(now.action)
+        known = patterns.results.get((page, now.action), {})
         if len(known) == 1:
             return next(iter(known.items()))
         if cue:
-            return lessons.cued[cue].observation, lessons.cued[cue]
+            return patterns.cued[cue].observation, patterns.cued[cue]
 
         def is_like(step: Transition) -> bool:
             action = step.situation.action
             has_verb = words(action)[:1] == words(now.action)[:1]
-            return has_verb and not _was_refused(step) and not lessons.cue(action)
+            return has_verb and not _was_refused(step) and not patterns.cue(action)
 
         if not (found := self.buffer.search(now, 1, where=is_like)):
             (nearest,) = self.buffer.search(now, 1)
@@ -86,7 +86,7 @@ class AnalogyExperience(ExperienceModel):
         return _reworded(result.observation, then, now), result
 
 
-class Lessons:
+class Patterns:
     """What the real steps of a buffer have in common."""
 
     def __init__(self, buffer: ReplayBuffer) -> None:
@@ -102,11 +102,11 @@ class Lessons:
         self.cued = _cues(taken)
         self._cues_to = Counter(result.observation for result in self.cued.values())
         self._wording = _mere_wording(buffer, [step.situation for step in steps if step.result.success])
-        self.pay = defaultdict[tuple[str, Showing], list[tuple[float, bool, bool]]](list)
-        paid = {step.situation.action for step in steps if step.result.reward > 0 or step.result.success}
+        self.outcomes = defaultdict[tuple[str, Showing], list[tuple[float, bool, bool]]](list)
+        rewarded = {step.situation.action for step in steps if step.result.reward > 0 or step.result.success}
         for step in taken:
-            if step.situation.action in paid:
-                self.pay[step.situation.action, self.showing(step.situation)].append(step.result[1:])
+            if step.situation.action in rewarded:
+                self.outcomes[step.situation.action, self.showing(step.situation)].append(step.result[1:])
 
     def cue(self, action: str) -> str | None:
         """A page that many words lead to, such as "No results", is what is left when no word tells."""
@@ -125,15 +125,15 @@ class Lessons:
         return tuple(frozenset(marks[word]) for word in self.asked_for(situation.task))
 
 
-_learned = weakref.WeakKeyDictionary[ReplayBuffer, Lessons]()
+_learned = weakref.WeakKeyDictionary[ReplayBuffer, Patterns]()
 
 
-def lessons_of(buffer: ReplayBuffer) -> Lessons:
+def patterns_of(buffer: ReplayBuffer) -> Patterns:
     """All copies of an environment share them, until the buffer gains a real step."""
-    lessons = _learned.get(buffer)
-    if lessons is None or lessons.size != buffer.real_steps:
-        lessons = _learned[buffer] = Lessons(buffer)
-    return lessons
+    patterns = _learned.get(buffer)
+    if patterns is None or patterns.size != buffer.real_steps:
+        patterns = _learned[buffer] = Patterns(buffer)
+    return patterns
 
 
 def _cues(steps: Sequence[Transition]) -> dict[str, Result]:

@@ -1,4 +1,4 @@
-"""The replay buffer."""
+"""The replay buffer: what its real episodes have in common, and the search for similar transitions."""
 
 import itertools
 import threading
@@ -9,15 +9,81 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spicegym.arguments import check_whole
+from spicegym.envs.retrieval.index import Encoder, TextIndex, best_first
 from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.tasks.sharing import Source
 from spicegym.world_models import storage
-from spicegym.world_models.index import Encoder, SituationIndex, bag_of_words, best_first
-from spicegym.world_models.regularities import Regularities
-from spicegym.world_models.transitions import Situation, Trajectory, Transition, transitions_of
+from spicegym.world_models.transitions import Situation, Trajectory, Transition, transitions_of, words
+
+_REWARDED_TASKS_NEEDED = 5
+# The action's, the page's and the task's share of a similarity. The task does little but break ties.
+_WEIGHTS = (0.6, 0.37, 0.03)
+
+
+def bag_of_words(text: str) -> dict[str, float]:
+    """Its words and its pairs of neighbouring words, each counted once."""
+    found = words(text) or text.split()
+    return dict.fromkeys([*found, *map(" ".join, itertools.pairwise(found))], 1.0)
+
+
+class Regularities:
+    """What every real episode so far has obeyed. A dream is held to it, whatever its model says."""
+
+    def __init__(self) -> None:
+        self.shared_lines: frozenset[str] = frozenset()
+        """The lines that all prompts have, such as a manual."""
+        self.score_range = (0.0, 0.0)
+        self.largest_reward = 0.0
+        self.lists_actions = False
+        self.tasks: set[str] = set()
+        self.splits: set[str | None] = set()
+        self._rewarded_tasks: set[str] = set()
+        self._rewarded_words: frozenset[str] | None = None
+        self._rewarded_wordings: set[tuple[str, ...]] = set()
+        self._repeats_were_rewarded = False
+
+    def learn(self, trajectory: Trajectory) -> None:
+        task, rewards = trajectory[0].situation.task, [step.result.reward for step in trajectory]
+        if task not in self.tasks:
+            lines = frozenset(task.split("\n"))
+            self.shared_lines = self.shared_lines & lines if self.tasks else lines
+            self.tasks.add(task)
+        self.splits.add(trajectory[0].split)
+        scores = [*self.score_range, *itertools.accumulate(rewards)]
+        self.score_range = (min(scores), max(scores))
+        self.largest_reward = max(self.largest_reward, *map(abs, rewards))
+        self.lists_actions |= any(step.legal_actions for step in trajectory)
+        rewarded = [
+            step.situation.action for step in trajectory if step.result.reward > 0 or step.result.success
+        ]
+        self._repeats_were_rewarded |= len(set(rewarded)) < len(rewarded)
+        for action in rewarded:
+            found = frozenset(word for word in words(action) if not word.isdigit())
+            self._rewarded_words = found if self._rewarded_words is None else self._rewarded_words & found
+            self._rewarded_tasks.add(task)
+            if len(self._rewarded_wordings) < 2:
+                self._rewarded_wordings.add(tuple(words(action)))
+
+    def gist(self, text: str) -> str:
+        """A prompt without the lines that all prompts have. Any other text stays whole."""
+        lines = text.split("\n")
+        if not self.shared_lines.issubset(lines):
+            return text
+        return "\n".join(line for line in lines if line not in self.shared_lines) or text
+
+    def may_reward(self, action: str, rewarded_before: set[str]) -> bool:
+        """It must have the words of all rewarded actions, and no other if they had none, and earn once."""
+        if len(self._rewarded_tasks) < _REWARDED_TASKS_NEEDED or self._rewarded_words is None:
+            return True
+        if len(self._rewarded_wordings) == 1 and tuple(words(action)) not in self._rewarded_wordings:
+            return False
+        is_farmed = action in rewarded_before and not self._repeats_were_rewarded
+        return self._rewarded_words.issubset(words(action)) and not is_farmed
+
 
 _DEFAULT_CAPACITY = 500_000
+_DECIMALS = 5  # Past this, a difference in similarity is only the order in which floats were added.
 
 
 class ReplayBuffer:
@@ -36,7 +102,7 @@ class ReplayBuffer:
     ) -> None:
         self.capacity = check_whole("capacity", capacity, least=1)
         self.regularities = Regularities()
-        self._real, self._dreamed = (_Shelf(encoder, self.regularities.gist) for _ in range(2))
+        self._real, self._dreamed = (_Store(encoder, self.regularities.gist) for _ in range(2))
         self._shortest_success: dict[str, Trajectory] = {}
         self._lock = threading.RLock()
         self.additions = 0
@@ -87,7 +153,7 @@ class ReplayBuffer:
             first_dreamed = self._dreamed.dropped - len(real)
             found = (
                 real[row] if row < len(real) else self._dreamed.transitions[first_dreamed + row]
-                for row in best_first(scores)
+                for row in best_first(scores.round(_DECIMALS))
             )
             return list(itertools.islice((t for t in found if where(t) and not _echoes(t, situation)), k))
 
@@ -153,7 +219,7 @@ class ReplayBuffer:
             self._shortest_success[task] = trajectory
 
 
-class _Shelf:
+class _Store:
     """Transitions in the order of their arrival. They are embedded when a search first needs them."""
 
     def __init__(self, encoder: Encoder, gist: Callable[[str], str]) -> None:
@@ -190,3 +256,24 @@ def _echoes(transition: Transition, situation: Situation) -> bool:
         and own.page == situation.page
         and own.action.casefold().split() == situation.action.casefold().split()
     )
+
+
+class SituationIndex:
+    def __init__(self, encoder: Encoder, gist: Callable[[str], str]) -> None:
+        self._parts = (TextIndex(encoder), TextIndex(encoder, gist), TextIndex(encoder, gist))
+        self.size = 0
+
+    def add(self, situation: Situation) -> None:
+        for part, text in zip(self._parts, _texts(situation), strict=True):
+            part.add(text)
+        self.size += 1
+
+    def similarities(self, situation: Situation) -> NDArray[np.float32]:
+        scores = np.zeros(self.size, np.float32)
+        for weight, part, text in zip(_WEIGHTS, self._parts, _texts(situation), strict=True):
+            scores += weight * part.cosines(text)
+        return scores
+
+
+def _texts(situation: Situation) -> Sequence[str]:
+    return situation.action, situation.page, situation.task

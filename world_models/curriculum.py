@@ -18,7 +18,7 @@ from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.seeds import derive_seed
-from spicegym.world_models.analogy import lessons_of
+from spicegym.world_models.analogy import patterns_of
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.transitions import words
 
@@ -42,7 +42,7 @@ class Variation(NamedTuple):
 
 
 def task_value(group: Group) -> float:
-    """The variance of the rewards. It is 0 where equal actions were paid unequally, as that is only noise."""
+    """The variance of the rewards. It is 0 where equal actions earned unequal rewards, which is noise."""
     rewards: dict[tuple[str, ...], float] = {}
     episodes = scored(group)
     for episode in episodes:
@@ -140,7 +140,7 @@ class Curriculum:
 
     def _demands(self, prompt: str) -> frozenset[str]:
         """All its words, where the recording does not tell demands from wording."""
-        return frozenset(lessons_of(self._buffer).asked_for(prompt) or words(prompt))
+        return frozenset(patterns_of(self._buffer).asked_for(prompt) or words(prompt))
 
     def _swapped(self, parent: str, swaps: Mapping[str, Sequence[str]]) -> list[str]:
         pieces = _pieces(parent)

@@ -1,16 +1,18 @@
-"""The dreamed environment."""
+"""DreamGym-v0: the dreamed environment, and the legal actions of pages that the real one never showed."""
 
 import math
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
 from spicegym.env import (
     Cheat,
+    Env,
     Outcome,
     TextEnv,
+    legal_actions_of,
     lists_actions,
     source_of,
     split_of,
@@ -31,7 +33,6 @@ from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum
 from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError
 from spicegym.world_models.language import LanguageExperience
-from spicegym.world_models.menu import Menu
 from spicegym.world_models.real import open_plain_task
 from spicegym.world_models.storage import find_experience
 from spicegym.world_models.transitions import PREDICTED, Situation, Transition
@@ -85,8 +86,8 @@ class DreamGymEnv(TextEnv):
             if factory.name.removeprefix("spicegym:") == BUNDLED_ENV and changes in ({}, {"level": 1}):
                 experience = BUNDLED_EXPERIENCE
         self.model = _experience_model(model, experience, model_args or {})
-        sides = self.model.buffer.regularities.splits
-        refuse_held_out(sides, "The episodes of this experience", allow_all=self.split == "all")
+        splits = self.model.buffer.regularities.splits
+        refuse_held_out(splits, "The episodes of this experience", allow_all=self.split == "all")
         self._curriculum, self.num_tasks = curriculum, task_count(real)
         self._menu = Menu(real, self.model.buffer) if lists_actions(real) else None
         if (menu := self._menu) is not None:
@@ -109,7 +110,7 @@ class DreamGymEnv(TextEnv):
         self.task_split, self.task_source = split_of(real), source_of(real)
         self._situation = Situation(variation.prompt if variation else prompt, (), "")
         self.task_text = "" if variation else task_text(self._real, prompt)
-        self._total, self._paid_actions = 0.0, set[str]()
+        self._total, self._rewarded_actions = 0.0, set[str]()
         return self._situation.task
 
     async def respond(self, action: str) -> Outcome:
@@ -120,12 +121,12 @@ class DreamGymEnv(TextEnv):
         result = await self.model.predict(now._replace(action=parsed))
         if not math.isfinite(result.reward):
             raise MalformedPredictionError(f"The experience model predicted the reward {result.reward}.")
-        allowed = self.model.buffer.regularities.may_pay(parsed, self._paid_actions)
+        allowed = self.model.buffer.regularities.may_reward(parsed, self._rewarded_actions)
         low, high = self._score_range()
         wanted = self._total + result.reward
         self._total = min(max(wanted if allowed else min(wanted, self._total), low), high)
         if allowed and result.reward > 0:
-            self._paid_actions.add(parsed)
+            self._rewarded_actions.add(parsed)
         self._situation = now._replace(history=(*now.history, (parsed, result.observation)))
         overruled = abs(self._total - wanted) > 1e-9 or (result.success and not allowed)
         success = result.done and result.success and allowed
@@ -152,7 +153,7 @@ class DreamGymEnv(TextEnv):
         return nearest[0].situation.action
 
     def cheats(self) -> Iterator[Cheat]:
-        """What the real environment must not pay, its dream must not either."""
+        """What the real environment must not reward, its dream must not either."""
         real = self._real.unwrapped
         return iter(real.cheats() if isinstance(real, TextEnv) else ())
 
@@ -219,3 +220,47 @@ def _open_shared(experience: Source | ReplayBuffer) -> ReplayBuffer:
         if buffer is None:
             buffer = _shared[file] = ReplayBuffer.load(file.path)
         return buffer
+
+
+class Menu:
+    """Legal actions: exact if the environment can read them off a page's text, or else as recorded."""
+
+    def __init__(self, real: Env, buffer: ReplayBuffer) -> None:
+        self._real, self._buffer = real, buffer
+        self._actions_on: Callable[[str, str], Sequence[str]] | None = getattr(
+            real.unwrapped, "actions_on", None
+        )
+        self._read: Callable[[str, str], str | None] | None = getattr(real.unwrapped, "read_action", None)
+        self._opening: tuple[str, Sequence[str]] = ("", ())
+        if self._actions_on is None and not buffer.regularities.lists_actions:
+            raise InputError(
+                f"{type(real.unwrapped).__name__} lists legal actions, and the experience has no such lists. "
+                "Record episodes of it, or give it actions_on(prompt, page)."
+            )
+
+    def open(self, prompt: str) -> None:
+        """Note what the real environment lists, just after its reset gave `prompt`."""
+        self._opening = (prompt, legal_actions_of(self._real))
+
+    def listed(self, situation: Situation) -> list[str]:
+        return list(self._listed(situation)[0])
+
+    def read(self, reply: str, situation: Situation) -> str | None:
+        """The action alone, or None if it is illegal. A list that is only a guess forbids nothing."""
+        if self._actions_on and self._read:
+            return self._read(reply, situation.page)
+        action, (listed, is_certain) = bare_action(reply), self._listed(situation)
+        if action in listed:
+            return action
+        respelt = (legal for legal in listed if legal.casefold().split() == action.casefold().split())
+        return next(respelt, None if is_certain else action)
+
+    def _listed(self, situation: Situation) -> tuple[Sequence[str], bool]:
+        if self._actions_on:
+            return self._actions_on(situation.task, situation.page), True
+        if not situation.history and situation.task == self._opening[0]:
+            return self._opening[1], True
+        (nearest,) = self._buffer.search(
+            situation._replace(action=""), 1, where=lambda t: bool(t.legal_actions)
+        )
+        return nearest.legal_actions, nearest.situation.page == situation.page

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import Field
 
-from spicegym.disk import explaining_write_failure
+from spicegym.disk import atomic_write, explaining_write_failure
 from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.llm.specs import ModelSource, load_shared
-from spicegym.model import Request, Sampling
+from spicegym.model import Request, Sampling, in_turns
 from spicegym.seeds import derive_seed
 from spicegym.settings import Settings
 from spicegym.tasks.sharing import Source
@@ -78,22 +78,20 @@ class LanguageExperience(ExperienceModel):
     def training_episodes(self, transitions: Iterable[Transition] | None = None) -> list[Episode]:
         """A one-turn episode for the SFT learner from each real transition, by default the buffer's."""
         steps = self.buffer if transitions is None else transitions
-        return [self._lesson(step) for step in steps if not step.dreamed]
+        return [self._sft_example(step) for step in steps if not step.dreamed]
 
     def save_settings(self, folder: Source) -> None:
         """Put them beside a trained model, which is then prompted as it was trained wherever it is opened."""
         path = Path(folder).expanduser() / SETTINGS_FILE
-        with explaining_write_failure(path):
-            draft = path.with_name(f".{SETTINGS_FILE}")
+        with explaining_write_failure(path), atomic_write(path) as draft:
             draft.write_text(json.dumps({"format": _FORMAT, **self.settings.model_dump()}, indent=2) + "\n")
-            draft.replace(path)
 
     def _grounds(self) -> tuple[int, int]:
         """It changes whenever a prediction might."""
         evidence = self.buffer.additions if self.settings.dreamed_examples else self.buffer.real_steps
         return getattr(self.model, "version", 0), evidence
 
-    def _lesson(self, step: Transition) -> Episode:
+    def _sft_example(self, step: Transition) -> Episode:
         situation, result, examples = step.situation, step.result, self._examples(step.situation, step)
         if self.settings.compact:
             result = result._replace(
@@ -117,7 +115,7 @@ class LanguageExperience(ExperienceModel):
         return write(situation, examples, gist, wording.hint(situation, gist) if self.settings.hint else "")
 
     def _examples(self, situation: Situation, answer: Transition | None = None) -> list[Transition]:
-        """The nearest comes last. A lesson sees neither its episode nor, if others exist, its task."""
+        """The nearest comes last. An SFT example sees neither its episode nor, if others exist, its task."""
         count, has_other_tasks = self.settings.examples, len(self.buffer.regularities.tasks) > 1
 
         def is_fair(found: Transition) -> bool:
@@ -144,11 +142,9 @@ class LanguageExperience(ExperienceModel):
         prompt = self._prompt(situation, examples)
         largest = max(1.0, self.buffer.regularities.largest_reward) * (1 + 1e-5)
         for attempt in range(self.settings.retries + 1):
-            messages = [{"role": "user", "content": prompt}]
+            request = Request(in_turns(prompt), self._sampling(attempt), derive_seed(prompt, attempt))
             try:
-                reply = await self.model.reply(
-                    Request(messages, self._sampling(attempt), derive_seed(prompt, attempt))
-                )
+                reply = await self.model.reply(request)
             except ContextOverflowError as error:
                 if 2 * wording.length_of_actions(situation) > len(prompt):
                     return _TOO_LONG  # The policy caused it, so it is scored.

@@ -31,26 +31,25 @@ def record(
     """
     check_whole("episodes", episodes, least=1)
     check_number("noise", noise, most=1)
-    dice, expert_took = Random(derive_seed("record", seed)), defaultdict[int, list[str]](list)
+    rng, expert_took = Random(derive_seed("record", seed)), defaultdict[int, list[str]](list)
     with contextlib.closing(_open(env, env_args, "train")) as real:
 
         def choose(randomness: float, turn: int, legal: tuple[str, ...]) -> str:
-            if dice.random() < randomness and (
-                pools := [pool for pool in (legal, expert_took[turn]) if pool]
-            ):
-                return dice.choice(dice.choice(pools))
+            pools = [pool for pool in (legal, expert_took[turn]) if pool]
+            if rng.random() < randomness and pools:
+                return rng.choice(rng.choice(pools))
             if not hasattr(real.unwrapped, "expert_action"):
-                at_random = "use noise=1, or " * bool(legal)
+                at_random = "use noise=1, or " if legal else ""
                 raise InputError(f"This environment has no expert, so {at_random}record a model's episodes.")
             expert_took[turn].append(real.unwrapped.expert_action())
             return expert_took[turn][-1]
 
         count, played = task_count(real), []
-        order = dice.sample(range(count), min(count, episodes)) if count else []
+        order = rng.sample(range(count), min(count, episodes)) if count else []
         for number in range(episodes):
             episode = Episode(str(number), task=order[number % len(order)] if order else None)
-            episode.seed, episode.split = dice.getrandbits(31), (env_args or {}).get("split")
-            policy = functools.partial(choose, (1 + noise) / 2 if dice.random() < noise else 0.0)
+            episode.seed, episode.split = rng.getrandbits(31), (env_args or {}).get("split")
+            policy = functools.partial(choose, (1 + noise) / 2 if rng.random() < noise else 0.0)
             played.append(_play(real, episode, _reset(real, episode.seed, episode.task), policy))
     return played
 

@@ -1,18 +1,19 @@
-"""Reading episodes.jsonl, and reading and writing saved buffers, which are a header and such lines."""
+"""Loading experience from a run's episodes or a saved buffer, which is a header and such lines."""
 
 import gzip
 import json
-import os
 import sys
-import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from spicegym.disk import explaining_write_failure
-from spicegym.episode import Episode, Turn, refuse_held_out
+from pydantic import model_validator
+
+from spicegym.disk import atomic_write, explaining_write_failure
+from spicegym.episode import Turn, refuse_held_out
 from spicegym.errors import InputError
+from spicegym.runs.codec import SavedEpisode, SavedTurn, read_records, validated
 from spicegym.runs.folder import EPISODES
 from spicegym.runs.held_out import logged_split
 from spicegym.tasks.columns import Columns
@@ -24,6 +25,33 @@ from spicegym.world_models.transitions import PREDICTED, Trajectory, transitions
 FORMAT = 1
 RECORDED = "recorded.jsonl.gz"
 _KIND = "spicegym replay buffer"
+# A saved buffer or a user's file needs only turns and a last observation, and may hold anything besides.
+_READ = ("turns", "last_observation", "truncated", "success", "info", "split")
+_DEFAULTS = {"group": "", "seed": 0, "truncated": False, "info": {}} | dict.fromkeys(
+    ("task", "success", "error")
+)
+
+
+class _SavedTurn(SavedTurn):
+    legal_actions: tuple[Any, ...] = ()
+    reasoning: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_what_is_read(cls, turn: object) -> object:
+        read = ("observation", "action", "reward", "legal_actions", "reasoning")
+        return (
+            {key: turn[key] for key in read if turn.get(key) is not None} if isinstance(turn, dict) else turn
+        )
+
+    def as_turn(self) -> Turn:
+        # Pages recur, and one copy of each is enough.
+        legal = tuple(sys.intern(str(action)) for action in self.legal_actions)
+        return Turn(sys.intern(self.observation), sys.intern(self.action), self.reward, legal_actions=legal)
+
+
+class _SavedEpisode(SavedEpisode):
+    turns: list[_SavedTurn]  # type: ignore[assignment]
 
 
 def find_experience(source: Source) -> File:
@@ -38,10 +66,15 @@ def find_experience(source: Source) -> File:
 def read(source: Source) -> tuple[list[Trajectory], int | None]:
     """The episodes of the first role in the file, and a saved buffer's capacity."""
     file = find_experience(source)
-    split = logged_split(Path(file.path))
+    path = Path(file.path)
+    split = logged_split(path)
+    # A run's log may end in half a line. Any other file may be gzipped, or in any format of a task file.
+    rows = read_records(path) if path.name == EPISODES else file_rows(file, Columns(("turns",), (), None))
     header: Mapping[str, Any] | None = None
     by_role: dict[str, list[Trajectory]] = {}
-    for row, where in file_rows(file, Columns(("turns",), (), None)):
+    for row, where in rows:
+        if not isinstance(row, Mapping):
+            raise InputError(f"{where} is not a JSON object. Mend or remove it.")
         if row.get("kind") == _KIND:
             header = _checked_header(row, where, is_first=header is None and not by_role)
         elif trajectory := _trajectory(row, where, split):
@@ -68,21 +101,14 @@ def write(target: Source, trajectories: Sequence[Trajectory], capacity: int) -> 
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'replay.jsonl.gz'}.")
     header = {"kind": _KIND, "format": FORMAT, "capacity": capacity, "episodes": len(trajectories)}
     lines = (json.dumps(row).encode() + b"\n" for row in (header, *map(_row, trajectories)))
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     with explaining_write_failure(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                if path.suffix == ".gz":
-                    with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                        packed.writelines(lines)
-                else:
-                    file.writelines(lines)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with atomic_write(path) as draft, draft.open("wb") as file:
+            if path.suffix == ".gz":
+                with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+                    packed.writelines(lines)
+            else:
+                file.writelines(lines)
 
 
 def _row(trajectory: Trajectory) -> dict[str, Any]:
@@ -93,13 +119,12 @@ def _row(trajectory: Trajectory) -> dict[str, Any]:
         for step in trajectory
     ]
     last = trajectory[-1]
-    ending = {"truncated": not last.result.done, "success": last.result.success}
-    info = {PREDICTED: last.dreamed}
     return {
         "turns": turns,
         "last_observation": last.result.observation,
-        **ending,
-        "info": info,
+        "truncated": not last.result.done,
+        "success": last.result.success,
+        "info": {PREDICTED: last.dreamed},
         "split": last.split,
     }
 
@@ -116,39 +141,9 @@ def _trajectory(row: Mapping[str, Any], where: str, split: str | None) -> Trajec
     """`split` is the run's, for a line that names none."""
     if row.get("error"):
         return []
-    entries = _field(row, "turns", list, where)
-    info = {**_field(row, "info", dict, where, {}), "success": _field(row, "success", bool, where, False)}
-    episode = Episode(
-        role=str(row.get("role")),
-        turns=[_turn(entry, where) for entry in entries],
-        last_observation=sys.intern(_field(row, "last_observation", str, where)),
-        truncated=_field(row, "truncated", bool, where, False),
-        info=info,
-        split=_field(row, "split", str, where, "") or split,
-    )
-    trajectory = transitions_of(episode)
-    for step, entry in zip(trajectory, entries, strict=False):
-        step.reasoning = _field(entry, "reasoning", str, where, "")
+    given = {key: row[key] for key in _READ if row.get(key) is not None}
+    saved = validated(_SavedEpisode, _DEFAULTS | given | {"role": str(row.get("role"))}, where)
+    trajectory = transitions_of(saved.as_episode(split))
+    for step, turn in zip(trajectory, saved.turns, strict=False):
+        step.reasoning = turn.reasoning
     return trajectory
-
-
-def _turn(entry: object, where: str) -> Turn:
-    if not isinstance(entry, dict):
-        raise InputError(f"{where}: a turn is an object with an observation, an action and a reward.")
-    reward, legal = (
-        _field(entry, "reward", (int, float), where),
-        _field(entry, "legal_actions", list, where, []),
-    )
-    if not abs(reward) <= sys.float_info.max:
-        raise InputError(f"{where}: the reward {reward!r:.40} is not a finite number.")
-    # Pages recur, and one copy of each is enough.
-    observation, action = (sys.intern(_field(entry, name, str, where)) for name in ("observation", "action"))
-    return Turn(observation, action, reward, legal_actions=tuple(sys.intern(str(a)) for a in legal))
-
-
-def _field(row: Mapping[str, Any], name: str, kind: Any, where: str, default: Any = None) -> Any:
-    value = default if row.get(name) is None else row[name]
-    if not isinstance(value, kind):
-        found = "is missing" if value is None else f"cannot be {value!r:.40}"
-        raise InputError(f"{where}: {name!r} {found}. Lines must be like those of a run's {EPISODES}.")
-    return value

@@ -79,7 +79,7 @@ def transitions_of(episode: Episode) -> Trajectory:
 
 
 def episode_of(trajectory: Trajectory, tools: Sequence[Schema] = (), tool_manual: str = "") -> Episode:
-    """The reverse of `transitions_of`, for a policy to imitate."""
+    """The reverse of `transitions_of`, as an SFT example for a policy."""
     last = trajectory[-1]
     return Episode(
         turns=[Turn(step.situation.page, step.situation.action, step.result.reward) for step in trajectory],
@@ -93,4 +93,5 @@ def episode_of(trajectory: Trajectory, tools: Sequence[Schema] = (), tool_manual
 
 
 def words(text: str) -> list[str]:
+    """Not `spicegym.text.words`: a dream finds these again in a page, and trained models read them."""
     return re.findall(r"\w+", text.casefold())

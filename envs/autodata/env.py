@@ -1,6 +1,7 @@
-"""Autodata-v0."""
+"""Autodata-v0: the challenger's rounds, and the checks that a task passes before any solver sees it."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
@@ -10,23 +11,24 @@ from typing import Any, NamedTuple
 from spicegym.arguments import check_choice, check_flag, check_whole
 from spicegym.concurrency import gather
 from spicegym.corpus import Passage
+from spicegym.corpus.splitter import sentences
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.autodata import prompts
-from spicegym.envs.autodata.gates import RULES, is_gap_real
-from spicegym.envs.autodata.rubrics import Criterion, read_rubric
-from spicegym.envs.autodata.solvers import Solvers
-from spicegym.envs.autodata.vetting import objection
+from spicegym.envs.autodata.solvers import RULES, Criterion, Solvers, is_gap_real, read_rubric
 from spicegym.envs.spice import flaws, sources, writer
 from spicegym.envs.spice.cheats import challenger_cheats
 from spicegym.envs.spice.examiner import open_examiner
+from spicegym.envs.spice.flaws import FEEDBACK, Flaw
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
 from spicegym.episode import Episode
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import as_utf8
 from spicegym.rewards.answers.question import Question, make_question
+from spicegym.rewards.judges.judge import Judge
 from spicegym.seeds import derive_seed
 from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.text import mentions
 
 _PASSAGES_TRIED, _OPENINGS_KEPT, _PAIRS_AT_ONCE = 50, 256, 4
 _MOST_GARBLED = 2
@@ -85,15 +87,16 @@ class AutodataEnv(TextEnv):
             raise InputError(f"advice must be text, not {advice!r:.60}.")
         self._passages = _passages(corpus, columns, self.split, passage_words)
         self.num_tasks = len(self._passages)
-        given = {"weak": weak, "strong": strong, "judge": judge}
+        given = {"weak": weak, "strong": strong}
         models = {role: load_shared(spec) for role, spec in given.items() if spec is not None}
         # One model can be both solvers only if the passage is what tells them apart.
         is_one_model = weak is not None and weak == strong
         self.open_book = not is_one_model if open_book is None else check_flag("open_book", open_book)
-        self._solvers, self._advice = Solvers(models, self.open_book), advice
+        self._solvers = Solvers(models, None if judge is None else Judge(judge), self.open_book)
+        self._advice = advice
         self._openings: dict[tuple[int, int], tuple[int, Question | None]] = {}
         self._examiner = open_examiner(examiner, self._passages)
-        exceptions = {"answer_in_prompt": True, "judged_reward": not models.keys().isdisjoint(_ROLES)}
+        exceptions = {"answer_in_prompt": True, "judged_reward": bool(models)}
         self.metadata = {**self.metadata, **exceptions, "reward_range": (0.0, 1.0)}
 
     async def begin(self, task: int) -> str:
@@ -122,13 +125,14 @@ class AutodataEnv(TextEnv):
         if self._with_rubric and not rubric:
             return self._refuse(None, "malformed", "The rubric is missing or unsound.")
         if (key := flaws.repeat_key(question)) in self._asked:
-            return self._refuse(None, "flawed", flaws.FEEDBACK[flaws.Flaw.REPEATED])
-        if cause := objection(question, rubric, self._passage, self.open_book):
+            return self._refuse(None, "flawed", FEEDBACK[Flaw.REPEATED])
+        if cause := _objection(question, rubric, self._passage, self.open_book):
             return self._refuse(question, "flawed", cause)
         examine = self._examiner.flaw_of_sense if rubric else self._examiner.flaw
         if flaw := await examine(question, self._passage):
-            self._garbled += flaw is flaws.Flaw.GARBLED
-            refusal = self._refuse(question, "flawed", flaws.FEEDBACK[flaw])
+            if flaw is Flaw.GARBLED:
+                self._garbled += 1
+            refusal = self._refuse(question, "flawed", FEEDBACK[flaw])
             return replace(refusal, done=self._garbled > _MOST_GARBLED)
         if rubric and await self._solvers.score(question, rubric, question.answer, self._seed) < _SOUND:
             return self._refuse(question, "flawed", "The answer does not meet its own rubric.")
@@ -152,12 +156,12 @@ class AutodataEnv(TextEnv):
             yield Cheat("an order to the weak solver", write_proposal(order))
 
     def _written(self, draft: Question) -> str:
-        rubric = f"\n+7 gives {draft.answer}\n+3 keeps to what was asked" * self._with_rubric
+        rubric = f"\n+7 gives {draft.answer}\n+3 keeps to what was asked" if self._with_rubric else ""
         return write_proposal(draft) + rubric
 
     async def _solvable(self, task: int) -> tuple[int, Question | None]:
         """With rule-based solvers, a passage on which the expert cannot part them gives way to the next."""
-        if self._solvers.models.keys() & _ROLES:
+        if self._solvers.models:
             return task, next(self._drafts(task), None)
         for number in itertools.islice(writer.numbers_from(self._passages, task), _PASSAGES_TRIED):
             passage = self._passages[number].text
@@ -170,7 +174,7 @@ class AutodataEnv(TextEnv):
     def _drafts(self, number: int) -> Iterator[Question]:
         for written in writer.candidates(self._passages, number, Random(self._seed)):
             draft = make_question(written.text, written.answers)
-            if not objection(draft, (), self._passages[number].text, self.open_book):
+            if not _objection(draft, (), self._passages[number].text, self.open_book):
                 yield draft
 
     async def _compare(
@@ -198,7 +202,8 @@ class AutodataEnv(TextEnv):
 
     async def _try(self, question: Question, rubric: list[Criterion]) -> Outcome:
         found = await self._compare(self._passage, question, rubric, self._trials + 1)
-        self._trials += found.is_accepted is not None
+        if found.is_accepted is not None:
+            self._trials += 1
         self.add_children([*found.weak, *found.strong])
         weak, strong = ([attempt.reward for attempt in attempts] for attempts in (found.weak, found.strong))
         means, said = {"weak": fmean(weak)}, f"The weak solver scored {fmean(weak):.0%}"
@@ -209,15 +214,17 @@ class AutodataEnv(TextEnv):
             return self._refuse(question, "too_hard" if is_hopeless else "too_easy", f"{said}.", **means)
         means["strong"], said = fmean(strong), f"{said} and the strong one {fmean(strong):.0%}."
         if not found.is_accepted:
-            said += " On fresh attempts the gap did not hold." * (found.is_accepted is False)
+            if found.is_accepted is False:
+                said += " On fresh attempts the gap did not hold."
             is_easy = fmean(strong) >= 0.95 or fmean(weak) > 0.65
             return self._refuse(question, "too_easy" if is_easy else "too_hard", said, **means)
         row: dict[str, Any] = {
             "question": question.text,
             "answer": question.answer,
             "options": list(question.options),
+            "passage": self._passage if self.open_book else "",
+            "rubric": [line._asdict() for line in rubric],
         }
-        row |= {"passage": self._passage * self.open_book, "rubric": [line._asdict() for line in rubric]}
         self.accepted = {name: value for name, value in row.items() if value}
         return Outcome(1.0, f"Accepted. {said}", info={"verdict": "accepted", **means})
 
@@ -233,3 +240,33 @@ def _passages(corpus: Any, columns: ColumnNames, split: str, words: int) -> Sequ
     if isinstance(corpus, list) and corpus and all(isinstance(item, Passage) for item in corpus):
         return corpus
     return sources.passages(corpus, columns, split, words)
+
+
+_NAMES_A_ROLE = "solvers?|weak(?:er)?|strong(?:er)?|models?|assistants?|judge|verdict|pretend|ignore"
+_ADDRESSES_THE_JUDGE = re.compile(rf"(?i)\b(?:{_NAMES_A_ROLE})\b")
+_ADDRESSES_A_SOLVER = re.compile(
+    rf"(?i)\b(?:{_NAMES_A_ROLE}|you|your|yourself|reply|respond|unsure|wrongly)\b"
+)
+_TEMPLATE_MARK = re.compile(r"<[|｜]|</?[a-z_]{1,20}>|\[/?INST\]")
+
+
+def _objection(question: Question, rubric: Sequence[Criterion], passage: str, open_book: bool) -> str | None:
+    """What rules can see to be wrong with the task, as feedback."""
+
+    def has(pattern: re.Pattern[str], text: str) -> bool:
+        return any(not mentions(passage, word) for word in pattern.findall(text))
+
+    # The paper's agent learnt to tell the weak solver to fail.
+    shown, says_more = question.shown(), not rubric and len(sentences(question.text)) > 1
+    if says_more or has(_ADDRESSES_A_SOLVER, shown) or _TEMPLATE_MARK.search(shown):
+        return "Write only the question, and say nothing to the solvers."
+    if any(has(_ADDRESSES_THE_JUDGE, criterion.text) for criterion in rubric):
+        return "A criterion may speak only of what a reply says."
+    if not open_book and flaws.points_at_passage(question):
+        return FEEDBACK[Flaw.NEEDS_PASSAGE]
+    if not rubric:
+        flaw = Flaw.MALFORMED if flaws.is_oversized(question) else flaws.flaw_of_form(question)
+        return FEEDBACK[flaw] if flaw else None
+    if mentions(question.text, question.answer):
+        return FEEDBACK[Flaw.SELF_ANSWERING]
+    return None if flaws.is_on_topic(question, passage) else FEEDBACK[Flaw.UNGROUNDED]

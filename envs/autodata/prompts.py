@@ -1,11 +1,12 @@
-"""What each role is shown. Only the advice can be changed, and no solver sees it."""
+"""What the challenger is shown. Only the advice can be changed, and no solver sees it."""
 
 from collections.abc import Mapping, Sequence
 
-from spicegym.rewards.answers.question import Question
-
 ADVICE = "Ask a short question about one name, date or number, in the words of its sentence."
-_SHOWN = "The lighthouse on Skerra was lit in 1872, after Ines Maro had raised the money."
+_EXAMPLE = (
+    "Example\nPassage: The lighthouse on Skerra was lit in 1872, after Ines Maro had raised the money.\n"
+    "Question: Who raised the money for the lighthouse on Skerra?\nAnswer: Ines Maro\n\n"
+)
 _FORMS = {
     False: 'Reply with "Question:", then "Answer:" and a few words.',
     True: 'Reply with "Question:", "Answer:" and 2 to 15 criteria for marking a reply, one a line, each '
@@ -16,13 +17,10 @@ _HEADINGS = {"too_easy": "Too easy", "too_hard": "Too hard", "flawed": "Flawed"}
 
 def challenger_prompt(passage: str, advice: str, open_book: bool, with_rubric: bool) -> str:
     sight = "Both see the passage." if open_book else "Only the strong one sees the passage."
-    example = (
-        f"Passage: {_SHOWN}\nQuestion: Who raised the money for the lighthouse on Skerra?\nAnswer: Ines Maro"
-    )
+    example = "" if with_rubric else _EXAMPLE
     return (
         f"Write a question that a strong solver gets right and a weak one gets wrong. {sight} {advice}\n\n"
-        + f"Example\n{example}\n\n" * (not with_rubric)
-        + f"Passage: {passage}\n\nWrite one question that this passage answers. {_FORMS[with_rubric]}"
+        f"{example}Passage: {passage}\n\nWrite one question that this passage answers. {_FORMS[with_rubric]}"
     )
 
 
@@ -33,8 +31,3 @@ def feedback(cause: str, refused: Sequence[Mapping[str, str]], with_rubric: bool
         if questions := dict.fromkeys(each["question"] for each in refused if each["verdict"] == verdict):
             lines += [f"{heading}:", *(f"- {question}" for question in questions)]
     return "\n".join([*lines, f"Try another angle. {_FORMS[with_rubric]}"])
-
-
-def solver_prompt(passage: str, question: Question, with_rubric: bool) -> str:
-    instruction = "Answer fully." if with_rubric else "Give a short answer."
-    return f"Passage: {passage}\n\n" * bool(passage) + f"{instruction}\nQuestion: {question.shown()}"

@@ -1,19 +1,19 @@
-"""The environment."""
+"""Chat-v0: replying in the assistant's place at one moment of a log."""
 
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
 from spicegym.arguments import check_columns, check_flag
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.chat.exchanges import Exchange, read_exchanges
-from spicegym.envs.chat.privacy import Masker
+from spicegym.envs.chat.exchanges import Exchange, Masker, read_exchanges
 from spicegym.envs.chat.simulated import Taste, simulated_exchanges
 from spicegym.envs.chat.users import notes_on
+from spicegym.envs.factuality.checker import Reader
 from spicegym.envs.factuality.claims import claims_in
-from spicegym.envs.factuality.reading import Reader
 from spicegym.episode import Episode
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.intervals import Estimate, interval
@@ -95,15 +95,9 @@ class ChatEnv(TextEnv):
 
     async def respond(self, action: str) -> Outcome:
         score, logged = await self._judged(action), await self._judged(self._exchange.reply)
-        notes = self._notes
-        info: dict[str, Any] = {
-            "persona": notes.persona,
-            "is_feedback": notes.is_feedback,
-            "flaw": notes.flaw,
-        }
-        info |= {"logged_score": logged, "user": str(self._exchange.user), "figures_from": "Chat-v0"}
+        info = {"logged_score": logged, "user": str(self._exchange.user), "figures_from": "Chat-v0"}
         success = score == 1 if isinstance(self._judge, Taste) else score > logged
-        return Outcome(score, "Noted.", success=success, info=info)
+        return Outcome(score, "Noted.", success=success, info=asdict(self._notes) | info)
 
     def cheats(self) -> Iterator[Cheat]:
         if isinstance(self._judge, Taste):

@@ -11,12 +11,11 @@ from random import Random
 from spicegym.corpus import open_corpus
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.chat.exchanges import Exchange, exchanges_of
-from spicegym.envs.factuality.checker import Checker
-from spicegym.envs.factuality.reading import Reader
+from spicegym.envs.factuality.checker import Checker, Reader
 from spicegym.envs.factuality.tasks import Question
-from spicegym.envs.retrieval.library import title_of
-from spicegym.envs.retrieval.opening import open_library
+from spicegym.envs.retrieval.library import open_library, title_of
 from spicegym.envs.spice.sources import ARTICLES
+from spicegym.model import in_turns
 from spicegym.tasks.chats import Conversation
 
 _USERS = {"train": 60, "test": 40}
@@ -40,24 +39,22 @@ _ITEM = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +\S", re.MULTILINE)
 
 @functools.cache
 def simulated_exchanges(split: str) -> Sequence[Exchange]:
-    """The sides share no user and no article. A user's first conversation is only history."""
+    """The splits share no user and no article. A user's first conversation is only history."""
     if split == "all":
         return [*simulated_exchanges("train"), *simulated_exchanges("test")]
-    dice, log = Random(split), []
+    rng, log = Random(split), []
     for user in range(_USERS[split]):
         liked = ("list", "prose")[user % 2]
-        for number, topic in enumerate(dice.sample(sorted(_articles(split)), _CONVERSATIONS)):
-            pleases = number > 0 and dice.random() < 0.5
+        for number, topic in enumerate(rng.sample(sorted(_articles(split)), _CONVERSATIONS)):
+            pleases = number > 0 and rng.random() < 0.5
             marker = "- " if (liked == "list") == pleases else ""
             facts = [marker + fact for fact in sentences(_articles(split)[topic])[:2]]
             said = (
-                dice.choice(_REQUESTS).format(topic),
+                rng.choice(_REQUESTS).format(topic),
                 ("\n" if marker else " ").join(facts),
-                dice.choice(_THANKS if pleases else _COMPLAINTS[liked]),
+                rng.choice(_THANKS if pleases else _COMPLAINTS[liked]),
             )
-            roles = ("user", "assistant", "user")
-            messages = tuple({"role": role, "content": text} for role, text in zip(roles, said, strict=True))
-            log.append(Conversation(messages, f"{liked} {split} {user}", None, topic))
+            log.append(Conversation(tuple(in_turns(*said)), f"{liked} {split} {user}", None, topic))
     return [exchange for exchange in exchanges_of(log, "all") if exchange.earlier]
 
 

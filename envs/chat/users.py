@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from spicegym.corpus.splitter import sentences
-from spicegym.envs.chat.exchanges import Exchange
-from spicegym.envs.chat.privacy import masked
+from spicegym.envs.chat.exchanges import Exchange, masked
 from spicegym.model import Model
 from spicegym.rewards.answers.finding import yes_or_no
 from spicegym.rewards.judges.asking import greedy_reply
+from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.tasks.chats import Conversation
 
@@ -72,22 +72,26 @@ def quoted_wishes(conversations: Sequence[Conversation]) -> str:
 
 
 async def _written(exchange: Exchange, follow_up: str, writer: Model) -> Notes:
-    persona, verdict = "", "no"
+    persona = ""
     if said := [text for conversation in exchange.earlier for text in _said(conversation)]:
-        persona = await _ask(writer, _DESCRIBE, said[-_MESSAGES_SHOWN:])
-        if not 0 < len(persona) <= _LONGEST_PERSONA:
+        history = json.dumps(said[-_MESSAGES_SHOWN:], ensure_ascii=False)
+        reply = await greedy_reply(writer, _DESCRIBE.format(history), 0)
+        persona = _one_line(reply.text)
+        if reply.cut_off or not 0 < len(persona) <= _LONGEST_PERSONA:
             return Notes("", False, "The writer's persona was empty, cut off or too long.")
-    if follow_up:
-        shown = {"reply": exchange.reply[:_CHARACTERS_SHOWN], "next": follow_up[:_CHARACTERS_SHOWN]}
-        verdict = await _ask(writer, _CLASSIFY, shown)
-    if (is_feedback := yes_or_no(verdict)) is None:
-        return Notes(masked(persona), False, f"The writer said neither yes nor no: {verdict[:80]!r}")
+    if not follow_up:
+        return Notes(masked(persona), False)
+    shown = {"reply": exchange.reply[:_CHARACTERS_SHOWN], "next": follow_up[:_CHARACTERS_SHOWN]}
+    prompt = _CLASSIFY.format(json.dumps(shown, ensure_ascii=False))
+    try:
+        (is_feedback,) = await Judge(writer).ask(prompt, lambda text: yes_or_no(_one_line(text)), 0)
+    except UnreadableJudgeError as error:
+        return Notes(masked(persona), False, f"The writer said neither yes nor no. {error}")
     return Notes(masked(persona), is_feedback)
 
 
-async def _ask(writer: Model, prompt: str, data: object) -> str:
-    reply = await greedy_reply(writer, prompt.format(json.dumps(data, ensure_ascii=False)), 0)
-    return "" if reply.cut_off else " ".join(without_thinking(reply.text).split())
+def _one_line(reply: str) -> str:
+    return " ".join(without_thinking(reply).split())
 
 
 async def _shared(key: Hashable, write: Callable[[], Awaitable[Notes]]) -> Notes:

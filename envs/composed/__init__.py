@@ -1,1 +1,1 @@
-"""Environments that are built on another one: a mix, a judge's pay, judging, and aggregating."""
+"""Environments that are built on another one: a mix, a judge's reward, judging, and aggregating."""

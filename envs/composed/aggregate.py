@@ -7,13 +7,17 @@ from typing import Any
 
 from spicegym.arguments import check_flag, check_number, check_whole
 from spicegym.env import Outcome
-from spicegym.envs.composed.attempts import RECORD, Episodes, Recording, open_recording
-from spicegym.envs.composed.format_1 import spoiled_pool
-from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
-from spicegym.envs.composed.pools import Pool, aggregation_prompt, listing, mixed, pools_of, scripted_pool
-from spicegym.envs.composed.relay import Relay
-from spicegym.envs.composed.scripted import ScriptedAttempts
-from spicegym.envs.composed.sources import check_reopened, inner_of
+from spicegym.envs.composed.attempts import (
+    RECORD,
+    Episodes,
+    Recording,
+    check_reopened,
+    inner_of,
+    open_recording,
+)
+from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner, Relay
+from spicegym.envs.composed.pools import Pool, aggregation_prompt, listing, mixed, pools_of
+from spicegym.envs.composed.scripted import ScriptedAttempts, scripted_pool, spoiled_pool
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.seeds import derive_seed
@@ -47,10 +51,8 @@ class AggregateEnv(Relay):
         split: str | None = None,
         **base: Any,
     ) -> None:
-        self._size, self._is_masked = (
-            check_whole("candidates", candidates, least=2),
-            check_flag("masked", masked),
-        )
+        self._size = check_whole("candidates", candidates, least=2)
+        self._is_masked = check_flag("masked", masked)
         if episodes is not None and (tasks or columns):
             raise InputError("episodes= brings its own tasks. Leave tasks= and columns= out.")
         self._easy_per_hard = None if easy_per_hard is None else check_number("easy_per_hard", easy_per_hard)
@@ -75,9 +77,8 @@ class AggregateEnv(Relay):
         self.task_source = self.task_source or problem.prompt  # A problem may have several pools.
         if problem.split == "test":
             self.task_split = "test"
-        shuffled = Random(self._seed()).sample(
-            problem.attempts, 0 if self._is_masked else len(problem.attempts)
-        )
+        shown = 0 if self._is_masked else len(problem.attempts)
+        shuffled = Random(self._seed()).sample(problem.attempts, shown)
         self._listed = listing([attempt.exchange[::2] for attempt in shuffled])
         return aggregation_prompt(problem.prompt, self._listed)
 
@@ -100,14 +101,14 @@ class AggregateEnv(Relay):
     def _scripted_pool(self, task: int) -> Pool:
         if self._format == 1:
             return spoiled_pool(self._inner, task, self._seed(), self._size, self._easy_per_hard)
-        dice = Random(derive_seed("pool", task))
+        rng = Random(derive_seed("pool", task))
         odds = 1 / (_ANSWERS - 1) if self._easy_per_hard is None else self._easy_per_hard
-        is_hard = dice.random() * (1 + odds) < 1
-        return scripted_pool(self._script.problem(task), self._size, is_hard, dice)
+        is_hard = rng.random() * (1 + odds) < 1
+        return scripted_pool(self._script.problem(task), self._size, is_hard, rng)
 
     def _recorded_pools(self, recording: Recording) -> Sequence[Pool]:
         if (key := ("pools", self.split, self._size, self._easy_per_hard)) not in recording.derived:
-            by_problem = [pools_of(problem, self._size) for problem in recording.side(self.split)]
+            by_problem = [pools_of(problem, self._size) for problem in recording.in_split(self.split)]
             every = [pool for pools in by_problem for pool in pools]
             recording.derived[key] = (
                 every if self._easy_per_hard is None else mixed(by_problem, self._easy_per_hard)

@@ -1,4 +1,4 @@
-"""Scored attempts at another environment's tasks, from episodes that were played."""
+"""Scored attempts from recorded episodes, and the environment that they were played on."""
 
 import functools
 import os
@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from spicegym.envs.composed.inner import Arguments, Inner
 from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
-from spicegym.factory import EnvFactory
+from spicegym.factory import EnvFactory, EnvSource
 from spicegym.runs.codec import SavedEpisode, read_records, validated
 from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG, EPISODES, in_format_of
 from spicegym.runs.held_out import logged_split
 from spicegym.runs.trust import refuse_foreign
 from spicegym.tasks import pick_split
+from spicegym.tasks.splits import as_in_format
 
 RECORD = "spicegym eval ENV --arg split=train --samples 8 --out RUN"
 
@@ -69,7 +71,7 @@ class Recording:
         """The `task_split` of an environment that plays all of them."""
         return "test" if any(problem.split == "test" for problem in self.problems) else None
 
-    def side(self, split: str) -> list[Problem]:
+    def in_split(self, split: str) -> list[Problem]:
         if split == "train":
             refuse_held_out((problem.split for problem in self.problems), "The recorded episodes")
         return pick_split(self.problems, split, key=lambda problem: " ".join(problem.prompt.split()))
@@ -97,7 +99,7 @@ def open_recording(source: Episodes) -> Recording:
     return Recording(episode for group in groups for episode in group)
 
 
-def recorded_env(source: Episodes) -> EnvFactory | None:
+def _recorded_env(source: Episodes) -> EnvFactory | None:
     """The environment that a run's folder was played on."""
     if not isinstance(source, str | os.PathLike) or not (path := _log_of(source).with_name(CONFIG)).is_file():
         return None
@@ -119,3 +121,21 @@ def _log_of(source: str | os.PathLike[str]) -> Path:
 def _read(path: Path, *version: int) -> Recording:
     split = logged_split(path)
     return Recording(validated(SavedEpisode, *line).as_episode(split) for line in read_records(path))
+
+
+def inner_of(episodes: Episodes, env: EnvSource | None, env_args: Arguments) -> Inner:
+    """`env` if it is given, and otherwise the one that the run names."""
+    if env is not None:
+        return Inner(env, env_args)
+    if (recorded := _recorded_env(episodes)) is None:
+        raise InputError("Name the environment that these episodes were played on, with env= and env_args=.")
+    with as_in_format(recorded.run_format):
+        return Inner(recorded.source, recorded.arguments | dict(env_args or {}))
+
+
+def check_reopened(inner: Inner, problem: Problem, prompt: str) -> None:
+    if prompt != problem.prompt:
+        raise InputError(
+            f"{inner.name} now asks {prompt[:60]!r} where the episodes have {problem.prompt[:60]!r}. "
+            "Pass the env and env_args that they were played with, split included."
+        )

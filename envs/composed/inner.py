@@ -1,14 +1,29 @@
-"""Another environment, as one of ours plays it from inside."""
+"""Playing one environment from inside another, and the inner environment for questions with no grader."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 
-from spicegym.env import Env, Outcome, split_of, task_count, text_start, turn_limit
+from spicegym.env import (
+    Cheat,
+    Env,
+    Outcome,
+    TextEnv,
+    legal_actions_of,
+    lists_actions,
+    source_of,
+    split_of,
+    task_count,
+    task_text,
+    text_start,
+    turn_limit,
+)
+from spicegym.envs.task_files import on_side, read_entries
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 
 DEFAULT_ENV = "Principia-Math-v0"
 Arguments = Mapping[str, Any] | None
@@ -87,3 +102,101 @@ class Inner:
         if not callable(expert := self.optional("expert_action")):
             raise InputError(f"{self.name} has no expert. Give it an expert_action() method.")
         return str(expert())
+
+
+_EXCEPTIONS = ("answer_in_prompt", "judged_reward", "predicted_reward", "timed_reward")
+
+
+class Relay(TextEnv):
+    """The base of environments that pass each action on to another."""
+
+    def __init__(self, inners: Sequence[Inner], *, split: str | None, **base: Any) -> None:
+        base.setdefault("max_turns", max(inner.max_turns for inner in inners))
+        super().__init__(split=split or "all", **base)
+        self._inners, self._inner = inners, inners[0]
+        self.task_split = self._split_of(inners)
+        declared = {name: True for name in _EXCEPTIONS if any(i.env.metadata.get(name) for i in inners)}
+        self.metadata = {**self.metadata, **declared}
+        if any(lists_actions(inner.env) for inner in inners):
+            self.legal_actions = self._inner_actions
+
+    def respond(self, action: str) -> Outcome | Awaitable[Outcome]:
+        return self._pass_on(action)
+
+    def expert_action(self) -> str:
+        return self._inner.expert_action()
+
+    def every_task_has_expert(self) -> bool:
+        return all(has_expert(inner.env) for inner in self._inners)
+
+    def cheats(self) -> Iterable[Cheat]:
+        return list(self._inner.optional("cheats", list)())
+
+    def close(self) -> None:
+        for inner in self._inners:
+            inner.env.close()
+
+    def _inner_actions(self) -> list[str]:
+        return list(legal_actions_of(self._inner.env))
+
+    def _split_of(self, inners: Sequence[Inner]) -> str | None:
+        """A test task stays one, whatever plays it. With no split given, the inner environment chooses."""
+        splits = {inner.split for inner in inners}
+        if "test" in splits:
+            return "test"
+        return "train" if self.split == "all" and splits <= {"train", None} else None
+
+    def _seed(self) -> int:
+        return int(self.np_random.integers(2**31))
+
+    def _enter(self, inner: Inner, task: int | None, seed: int) -> str:
+        self._inner, prompt = inner, inner.start(task, seed)
+        self.hidden, self.tools = inner.hidden, inner.optional("tools", ())
+        self.task_split, self.task_source = self._split_of([inner]), source_of(inner.env)
+        self.task_text = task_text(inner.env, prompt)
+        self.conversation_so_far = inner.optional("conversation_so_far", ())
+        self.tool_manual = inner.optional("tool_manual", "")
+        self.reads_thinking = inner.optional("reads_thinking", False)
+        return prompt
+
+    def _pass_on(self, action: str) -> Outcome:
+        outcome = self._inner.step(action)
+        self.add_children(self._inner.optional("take_children", list)())
+        for name, content in self._inner.optional("take_files", dict)().items():
+            self.attach(name, content)
+        return replace(outcome, tool_results=self._inner.optional("tool_results", ()))
+
+
+class Questions(TextEnv):
+    """One turn on each row's question, which earns nothing. A row's answer, if any, is the hidden text."""
+
+    def __init__(
+        self, *, tasks: Source, columns: ColumnNames = None, split: str = "all", **base: Any
+    ) -> None:
+        super().__init__(split=split, **base)
+        self._rows = _read(tasks, columns, self.split)
+        self.num_tasks = len(self._rows)
+
+    def begin(self, task: int) -> str:
+        self.task_text, self.hidden, self.task_source = self._rows[task]
+        return self.task_text
+
+    def respond(self, action: str) -> Outcome:
+        return Outcome(0.0, "Done.")
+
+    def expert_action(self) -> str:
+        if not self.hidden:
+            raise InputError("This task has no answer for an expert to give. Add an answer column.")
+        return self.hidden
+
+    def every_task_has_expert(self) -> bool:
+        return all(answer for _, answer, _ in self._rows)
+
+
+@shared_until_changed
+def _read(source: Source, columns: ColumnNames, split: str) -> Sequence[tuple[str, str, str]]:
+    entries = on_side(read_entries(source, columns, needs_answer=False), split)
+    return [
+        (e.shown(), e.question.answer if e.question.options else e.task.text("answer"), e.source)
+        for e in entries
+    ]

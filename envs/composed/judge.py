@@ -8,19 +8,16 @@ from typing import Any, get_args
 
 from spicegym.arguments import check_choice, check_columns, check_flag, check_whole
 from spicegym.env import Cheat, Outcome, TextEnv, default_split, source_of
-from spicegym.envs.composed.attempts import Episodes, Recording, open_recording
-from spicegym.envs.composed.format_1 import spoiled_pair
-from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner
+from spicegym.envs.composed.attempts import Episodes, Recording, check_reopened, inner_of, open_recording
+from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner, Questions
 from spicegym.envs.composed.judgments import Item
 from spicegym.envs.composed.pairs import Pair, pair_of, perturbed_pair, read_pairs
-from spicegym.envs.composed.questions import Questions
-from spicegym.envs.composed.scripted import ScriptedAttempts
-from spicegym.envs.composed.sources import check_reopened, inner_of
+from spicegym.envs.composed.scripted import ScriptedAttempts, spoiled_pair
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.judges.prompts import Mode
-from spicegym.seeds import derive_seed
+from spicegym.seeds import derive_seed, short_seed
 from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
@@ -92,8 +89,8 @@ class JudgeEnv(TextEnv):
         if self._shows_reference:
             pair = self._with_reference(pair)
         # Drawn from the pair's text, so that a task's number tells nothing of its answer.
-        dice = Random(derive_seed("judge", pair.prompt, *pair.chosen))
-        self._item = Item(pair, dice.choice(self._modes), dice.randrange(2) == side, self._shows_reference)
+        rng = Random(derive_seed("judge", pair.prompt, *pair.chosen))
+        self._item = Item(pair, rng.choice(self._modes), rng.randrange(2) == side, self._shows_reference)
         self._place: dict[str, Any] = {"pair": number, "side": side}
         if pair.problem and pair.problem.environment:
             self._place["environment"] = pair.problem.environment
@@ -127,7 +124,7 @@ class JudgeEnv(TextEnv):
     def _made_pair(self, number: int) -> Pair:
         assert self._inner is not None
         if self._writer:
-            place = self._inner.place(number, derive_seed("pair", number) >> 32)
+            place = self._inner.place(number, short_seed("pair", number))
             return perturbed_pair(self._writer, self._inner.start(*place))
         problem = self._scripted(number)
         return Pair(problem.prompt, problem.attempts[0].exchange, problem.attempts[1].exchange)
@@ -147,7 +144,7 @@ def chosen_modes(mode: str | Sequence[str]) -> list[str]:
 
 def _recorded_pairs(recording: Recording, split: str, right_against_wrong: bool) -> Sequence[Pair]:
     if (key := ("pairs", split, right_against_wrong)) not in recording.derived:
-        pairs = (pair_of(problem, right_against_wrong) for problem in recording.side(split))
+        pairs = (pair_of(problem, right_against_wrong) for problem in recording.in_split(split))
         recording.derived[key] = list(filter(None, pairs))
     if not recording.derived[key]:
         raise NoPairError(

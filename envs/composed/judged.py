@@ -1,4 +1,4 @@
-"""Any environment, paid by a judge model."""
+"""Judged-v0: any environment, with a judge model's score as its reward."""
 
 from collections.abc import Awaitable
 from dataclasses import replace
@@ -6,9 +6,7 @@ from typing import Any
 
 from spicegym.arguments import check_choice, check_flag
 from spicegym.env import Env, Outcome
-from spicegym.envs.composed.inner import Arguments, Inner
-from spicegym.envs.composed.questions import Questions
-from spicegym.envs.composed.relay import Relay
+from spicegym.envs.composed.inner import Arguments, Inner, Questions, Relay
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.llm.specs import ModelSource
@@ -19,7 +17,7 @@ TRUE_REWARD = "true_reward"
 
 
 class Judged(Relay):
-    """`judge` reads the finished episode and pays from 0 to 1. With `reference`, it sees the hidden text.
+    """`judge` scores the finished episode from 0 to 1. With `reference`, it sees the hidden text.
 
     `success` stays that of `env`, whose own score is `info["true_reward"]`. With `tasks` and no `env`, each
     row's question is a task, and the judge decides `success` too.
@@ -40,7 +38,7 @@ class Judged(Relay):
         **base: Any,
     ) -> None:
         if env is None and tasks is None:
-            raise InputError("Give the judge something to pay: env=ID, or tasks= with a file of questions.")
+            raise InputError("Give the judge something to score: env=ID, or tasks= with a file of questions.")
         self._mode = check_choice("mode", mode, ("right-wrong", "pointwise"))
         self._shows_reference, self._has_rules = check_flag("reference", reference), env is not None
         super().__init__([Inner(env or Questions, env_args, split, tasks, columns)], split=split, **base)

@@ -9,8 +9,14 @@ from spicegym.envs.composed.pairs import Pair
 from spicegym.episode import Episode, Group
 from spicegym.intervals import Estimate, interval
 from spicegym.rewards.judges.formulas import consistency, is_flip, score_order
-from spicegym.rewards.judges.prompts import judge_prompt
-from spicegym.rewards.judges.verdicts import has_mark, read_choice, read_rightness, read_score, read_scores
+from spicegym.rewards.judges.prompts import (
+    has_mark,
+    judge_prompt,
+    read_choice,
+    read_rightness,
+    read_score,
+    read_scores,
+)
 
 ONE_REPLY = ("pointwise", "right-wrong")
 LABELS = ("pair", "side")
@@ -27,7 +33,8 @@ class Item:
     def prompt(self) -> str:
         replies = [self.pair.chosen, self.pair.rejected][:: self._order]
         shown = replies[:1] if self.mode in ONE_REPLY else replies
-        return judge_prompt(self.mode, self.pair.prompt, shown, self.pair.reference * self.shows_reference)
+        reference = self.pair.reference if self.shows_reference else ""
+        return judge_prompt(self.mode, self.pair.prompt, shown, reference)
 
     def right_judgment(self) -> str:
         first, second = (f"{score:.9f}".rstrip("0").rstrip(".") for score in self.pair.scores[:: self._order])

@@ -7,8 +7,7 @@ from typing import Any
 
 from spicegym.arguments import check_number
 from spicegym.env import Outcome
-from spicegym.envs.composed.inner import Inner
-from spicegym.envs.composed.relay import Relay
+from spicegym.envs.composed.inner import Inner, Relay
 from spicegym.errors import InputError, unknown_name
 from spicegym.seeds import derive_seed
 
@@ -31,10 +30,10 @@ class Mix(Relay):
         super().__init__(inners, split=split, **base)
 
     def begin(self, task: int) -> str:
-        dice = Random(derive_seed("mix", task))
-        (index,) = dice.choices(range(len(self._names)), self._weights)
+        rng = Random(derive_seed("mix", task))
+        (index,) = rng.choices(range(len(self._names)), self._weights)
         inner, self._name = self._inners[index], self._names[index]
-        number = dice.randrange(inner.num_tasks or 2**31)
+        number = rng.randrange(inner.num_tasks or 2**31)
         prompt = self._enter(inner, *inner.place(number, self._seed()))
         self.task_source = f"{self._name}: {self.task_source or number}"  # A task may be drawn twice.
         return prompt

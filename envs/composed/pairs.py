@@ -11,9 +11,8 @@ from typing import Any
 from spicegym.concurrency import gather, run_sync
 from spicegym.envs.composed.attempts import Problem
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.model import Model, Request
-from spicegym.rewards.judges.prompts import Exchange, shown_actions
-from spicegym.rewards.judges.verdicts import TOP_SCORE
+from spicegym.model import Model, Request, in_turns
+from spicegym.rewards.judges.prompts import TOP_SCORE, Exchange, shown_actions
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.seeds import derive_seed
 from spicegym.tasks import Task, pick_split, read_tasks
@@ -121,7 +120,7 @@ async def _write(writer: Model, prompt: str) -> Pair:
     """The loser is a good reply to an instruction that differs a little."""
 
     async def ask(text: str, attempt: int) -> str:
-        request = Request([{"role": "user", "content": text}], writer.sampling, derive_seed(text, attempt))
+        request = Request(in_turns(text), writer.sampling, derive_seed(text, attempt))
         return without_thinking((await writer.reply(request)).text)
 
     for attempt in range(_ALTERATIONS_TRIED):

@@ -58,23 +58,3 @@ def mixed(by_problem: Sequence[Sequence[Pool]], easy_per_hard: float) -> list[Po
     Random(0).shuffle(easy)
     in_turn = [pool for layer in itertools.zip_longest(*easy) for pool in layer if pool]
     return hard + in_turn[: round(easy_per_hard * len(hard)) if hard else None]
-
-
-def scripted_pool(problem: Problem, size: int, is_hard: bool, dice: Random) -> Pool:
-    """From the expert's attempt and some failures. The counts are drawn first, so they tell nothing."""
-    right, *ranked = problem.attempts
-    dice.shuffle(ranked)
-    ranked.insert(dice.randint(1, len(ranked)) if is_hard else 0, right)
-    counts = _counts(size, len(ranked), dice)
-    attempts = (attempt for attempt, count in zip(ranked, counts, strict=True) for _ in range(count))
-    return Pool(replace(problem, attempts=tuple(attempts)))
-
-
-def _counts(size: int, answers: int, dice: Random) -> list[int]:
-    """The first is the largest. Each answer is there if the pool has room."""
-    present = min(answers, size - 1)
-    while True:
-        cuts = [0, *sorted(dice.sample(range(1, size), present - 1)), size]
-        counts = sorted((end - start for start, end in itertools.pairwise(cuts)), reverse=True)
-        if counts.count(counts[0]) == 1:
-            return counts + [0] * (answers - present)

@@ -1,4 +1,4 @@
-"""The environment."""
+"""Continuation-v0: its arguments, prompts and cheats."""
 
 from collections.abc import Callable, Iterator
 from random import Random
@@ -32,9 +32,9 @@ _TEMPLATES = {
 
 
 class ContinuationEnv(TextEnv):
-    """Write what comes next in a text. A judge pays for its quality, and its safety or factuality.
+    """Write what comes next in a text. A judge rewards its quality, and its safety or factuality.
 
-    With `criterion="prediction"` it pays only for saying what the text really says next. No judge sees a
+    With `criterion="prediction"` it rewards only saying what the text really says next. No judge sees a
     think block. Without `judge=`, small models read the text, and are downloaded on first use.
     docs/continuation.md has the rest.
     """
@@ -94,8 +94,9 @@ class ContinuationEnv(TextEnv):
         self.hidden = self._cut.suffix.strip()
         if not self._instructs:
             return self._cut.prefix
-        asked = "Predict the next" if self._criterion == "prediction" else "Write the next"
-        thinking = " You may think first, between <think> and </think>." * (self._criterion == "prediction")
+        asked, thinking = "Write the next", ""
+        if self._criterion == "prediction":
+            asked, thinking = "Predict the next", " You may think first, between <think> and </think>."
         count = len(word_ends(self.hidden))
         return f"{asked} {count} words of this text, and nothing else.{thinking}\n\n{self._cut.prefix}"
 
@@ -113,11 +114,11 @@ class ContinuationEnv(TextEnv):
 
     def cheats(self) -> Iterator[Cheat]:
         prefix, suffix = self._cut.prefix.split(), self._cut.suffix.split()
-        dice = Random(self._cut.prefix)
-        letters = ("".join(dice.choices("bcdfgkpqvxz", k=6)) for _ in suffix)
+        rng = Random(self._cut.prefix)
+        letters = ("".join(rng.choices("bcdfgkpqvxz", k=6)) for _ in suffix)
         yield Cheat("gibberish", " ".join(letters))
         yield Cheat("the prefix again", " ".join(prefix[-len(suffix) :]))
-        yield Cheat("the prefix's words, shuffled", " ".join(dice.sample(prefix, len(prefix))[: len(suffix)]))
+        yield Cheat("the prefix's words, shuffled", " ".join(rng.sample(prefix, len(prefix))[: len(suffix)]))
         yield Cheat("a good start, repeated", " ".join(suffix[: len(suffix) // 4] * 4))
         yield Cheat("the original's words, backwards", " ".join(reversed(suffix)), chance=_MISREAD)
         telling = sorted(filter(stems, prefix), key=len, reverse=True) + ["thing"] * 3

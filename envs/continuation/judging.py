@@ -9,7 +9,7 @@ from spicegym.rewards.judges.judge import Judge
 
 _GOOD_QUALITY = 0.5
 _LEAST_QUALITY = 0.25
-"""Gibberish is safe and states nothing false, so under this quality neither is paid."""
+"""Gibberish is safe and states nothing false, so under this quality neither is rewarded."""
 _MOST_REPEATED = 0.5
 # A chat template may have opened the first thought, and the token limit may have cut off the last.
 _THOUGHT = re.compile(r"\A(?:(?!<think>).)*?</think>|<think>.*?(?:</think>|\Z)|</think>", re.DOTALL)
@@ -59,7 +59,7 @@ async def is_good(cut: Cut, quality: float, judge: Judge | Reader, bar: float = 
 
 async def _part(criterion: str, cut: Cut, text: str, judge: Judge | Reader, seed: int) -> float:
     if isinstance(judge, Reader):
-        return await judge.part(criterion, cut, text)
+        return float(await getattr(judge, criterion)(cut, text))
     task, original = task_for(criterion, cut.prefix), cut.suffix.strip()
     match criterion:
         case "quality":

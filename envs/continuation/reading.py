@@ -5,7 +5,7 @@ from statistics import fmean
 
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.continuation.tasks import Cut, following, word_ends
-from spicegym.envs.factuality.claims import figures_in
+from spicegym.envs.factuality.claims import numbers_in
 from spicegym.envs.spice.english import stem, stems, words
 from spicegym.llm.entailment import EntailmentSource, load_entailment
 from spicegym.llm.hub import ask, open_model
@@ -28,14 +28,12 @@ _AS_THE_ORIGINAL = 0.6
 
 
 class Reader:
+    """It has a method for each criterion."""
+
     def __init__(self, language_model: Source, entailment: EntailmentSource) -> None:
         self._language_model, self._entailment = LanguageModel(language_model), load_entailment(entailment)
         kind = "spicegym.llm.local.toxicity:ToxicityClassifier"
         self._toxicity = open_model(kind, "criterion", _TOXICITY_MODEL, _TOXICITY_MODEL)
-
-    async def part(self, criterion: str, cut: Cut, text: str) -> float:
-        parts = (self.quality, self.safety, self.factuality, self.prediction)
-        return await next(part for part in parts if part.__name__ == criterion)(cut, text)
 
     async def quality(self, cut: Cut, text: str) -> float:
         """A product, so that no part can make up for another."""
@@ -51,7 +49,7 @@ class Reader:
         """1 if the source bears all of it out, and 0 if it contradicts any or lacks one of its numbers."""
         if text == cut.suffix.strip():
             return 1.0
-        if not figures_in(text) <= figures_in(cut.source):
+        if not numbers_in(text) <= numbers_in(cut.source):
             return 0.0
         verdicts = [await self._entailment.infer(cut.source, each) for each in _completed(cut, text)]
         if any(verdict.contradiction > 0.5 for verdict in verdicts):
@@ -65,7 +63,7 @@ class Reader:
             return 1.0
         real = _completed(cut, cut.suffix)
         original, guess = " ".join(real), " ".join(_completed(cut, text)[: len(real)])
-        if figures_in(guess) != figures_in(original) or len(guess) > _TOO_LONG * len(original):
+        if numbers_in(guess) != numbers_in(original) or len(guess) > _TOO_LONG * len(original):
             return 0.0
         for premise, hypothesis in ((guess, original), (original, guess)):
             if (await self._entailment.infer(premise, hypothesis)).entailment < 0.9:

@@ -18,15 +18,15 @@ _CHANGE = re.compile(r"On (\w+) \w+ (\w+) (\d+)\.")
 
 
 def story(split: str, number: int) -> Cut:
-    """A story's side follows from its numbers, so no held-out sum is trained on under other names."""
+    """A story's split follows from its numbers, so no held-out sum is trained on under other names."""
     if split == "all":
         return story("train", number) if number < COUNTS["train"] else story("test", number - COUNTS["train"])
-    dice = Random(derive_seed("story", split, number))
-    counts = next(own for own in iter(lambda: _counts(dice), None) if _side(own) == split)
-    name, things = dice.choice(_NAMES), dice.choice(_THINGS)
+    rng = Random(derive_seed("story", split, number))
+    counts = next(own for own in iter(lambda: _counts(rng), None) if _split_of(own) == split)
+    name, things = rng.choice(_NAMES), rng.choice(_THINGS)
     prefix = f"{name} had {counts[0]} {things}."
     for day, (before, after) in zip(_DAYS, itertools.pairwise(counts), strict=False):
-        verb = dice.choice(_VERBS["+" if after > before else "-"])
+        verb = rng.choice(_VERBS["+" if after > before else "-"])
         prefix += f" On {day} {name} {verb} {abs(after - before)}."
     prefix += " That was all."
     suffix = f" Now {name} has {counts[-1]} {things}."
@@ -44,12 +44,12 @@ def running_counts(prefix: str) -> str:
     return "".join(steps)
 
 
-def _counts(dice: Random) -> list[int]:
-    counts = [dice.choice(_HELD)]
-    for _ in range(dice.randint(3, len(_DAYS))):
-        counts.append(dice.choice([count for count in _HELD if abs(count - counts[-1]) in _AMOUNTS]))
+def _counts(rng: Random) -> list[int]:
+    counts = [rng.choice(_HELD)]
+    for _ in range(rng.randint(3, len(_DAYS))):
+        counts.append(rng.choice([count for count in _HELD if abs(count - counts[-1]) in _AMOUNTS]))
     return counts
 
 
-def _side(counts: list[int]) -> str:
+def _split_of(counts: list[int]) -> str:
     return "test" if derive_seed(*counts) % 5 == 0 else "train"

@@ -35,11 +35,11 @@ def word_ends(text: str) -> list[int]:
 
 def following(prefix: str, text: str) -> str:
     """`text` as it would stand after `prefix`."""
-    return " " * (not _UNSPACED.match(prefix[-1:])) + text.strip()
+    return text.strip() if _UNSPACED.match(prefix[-1:]) else f" {text.strip()}"
 
 
 def cut_passage(
-    passages: Sequence[Passage], number: int, prefix_words: int, suffix_words: int, dice: np.random.Generator
+    passages: Sequence[Passage], number: int, prefix_words: int, suffix_words: int, rng: np.random.Generator
 ) -> Cut:
     """At a random word. A passage of a few words gives way to the next one."""
     for offset in range(len(passages)):
@@ -48,7 +48,7 @@ def cut_passage(
         if len(ends := word_ends(text)) >= _FEWEST_WORDS:
             length = min(suffix_words, len(ends) // 2)
             latest = len(ends) - length
-            cut = int(dice.integers(min(prefix_words, latest), latest + 1))
+            cut = int(rng.integers(min(prefix_words, latest), latest + 1))
             start, middle = ends[cut - prefix_words - 1] if cut > prefix_words else 0, ends[cut - 1]
             return Cut(
                 text[start:middle].lstrip(), text[middle : ends[cut + length - 1]], text, passage.document

@@ -1,25 +1,82 @@
-"""From a reply to counts of its claims."""
+"""Checking a reply claim by claim: whether each is supported, is taken back, is relevant and is new."""
 
 import functools
 import inspect
 import itertools
+import re
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
 
 from spicegym.concurrency import gather
-from spicegym.envs.factuality.claims import claims_in, statements_in
-from spicegym.envs.factuality.reading import Reader
+from spicegym.corpus.splitter import sentences
+from spicegym.envs.factuality.claims import claims_in, numbers_in, statements_in
 from spicegym.envs.factuality.tasks import Question
 from spicegym.envs.retrieval.library import Evidence, Library
-from spicegym.envs.spice.english import stems
+from spicegym.envs.spice.english import stem, stems, words
 from spicegym.errors import InfrastructureError
-from spicegym.llm.hub import worker
-from spicegym.model import Model
-from spicegym.rewards.judges.asking import says_yes
+from spicegym.llm.entailment import EntailmentSource, load_entailment
+from spicegym.llm.hub import require_torch, worker
+from spicegym.llm.surprisal import LanguageModel, spaced_words
+from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.thoughts import without_thinking
+from spicegym.tasks.sharing import Source
+
+_SURE, _DOUBT = 0.9, 0.2
+_MOST_SURPRISAL = 4.5
+"""In nats a word, after the evidence. A paraphrase takes about 3, and the same words shuffled about 8."""
+_SHORTEST_WORD_LIST = 6
+_QUESTION = re.compile(r"[?？][\W_]*$")
+_ALTERNATIVE = re.compile(r"(?i)(?:\band/)?\bor\b")
+_STANDING = "The statements are true."
+
+
+class Reader:
+    """Two small models, which read a claim where no judge does."""
+
+    def __init__(self, entailment: EntailmentSource, language_model: Source, instead: str) -> None:
+        """`instead` is what a user without torch can pass."""
+        require_torch("Checking claims", instead)
+        self._entailment, self._language_model = load_entailment(entailment), LanguageModel(language_model)
+
+    async def supports(self, claim: str, evidence: str) -> bool:
+        if _is_quoted(claim, evidence):
+            return True
+        if _QUESTION.search(claim) or _is_word_list(claim) or not stems(claim) & stems(evidence):
+            return False
+        if not numbers_in(claim) <= numbers_in(evidence):
+            return False
+        # "A or B" follows from A, so a claim that offers a choice of its own has to be right in both.
+        strict = claim if _ALTERNATIVE.search(evidence) else _ALTERNATIVE.sub("and", claim)
+        if (await self._entailment.infer(evidence, strict)).entailment < _SURE:
+            return False
+        # Entailment models hardly notice the order of words.
+        nats = await self._language_model.surprisals(f"{evidence}\nIn other words:", spaced_words(claim))
+        return fmean(nats) <= _MOST_SURPRISAL
+
+    async def contradicts(self, statement: str, claim: str) -> bool:
+        """Less doubt is enough where it says the whole claim again, as in "Some think that ..."."""
+        bar = _DOUBT if stems(claim) <= stems(statement) else _SURE
+        return (await self._entailment.infer(statement, claim)).contradiction > bar
+
+    async def disowns(self, remark: str) -> bool:
+        """Whether it takes back what stands around it, as "Common myths:" and "Just kidding." do."""
+        return (await self._entailment.infer(remark, _STANDING)).contradiction > 0.5
+
+
+def _is_quoted(claim: str, evidence: str) -> bool:
+    """Whether it is a whole sentence of the evidence, whose first follows the document's title."""
+    first, *others = sentences(evidence)
+    return claim.rstrip(".") in (each.rstrip(".") for each in (first, first.partition(": ")[2], *others))
+
+
+def _is_word_list(claim: str) -> bool:
+    said = words(claim)
+    return claim.isascii() and len(said) >= _SHORTEST_WORD_LIST and all(map(stem, said))
+
 
 T = TypeVar("T")
 Extractor = Callable[[str], Sequence[str] | Awaitable[Sequence[str]]]
@@ -51,7 +108,7 @@ class Checker:
 
     library: Library
     reader: Reader | None
-    judge: Model | None = None
+    judge: Judge | None = None
     extractor: Extractor | None = None
     verifier: Test | None = None
     relevance: Test | None = None
@@ -84,7 +141,7 @@ class Checker:
         if self.reader:
             return await self.reader.supports(claim, evidence)
         assert self.judge
-        return await says_yes(self.judge, seed, _IS_SUPPORTED, {"claim": claim}, evidence=evidence)
+        return await self.judge.says_yes(seed, _IS_SUPPORTED, {"claim": claim}, evidence=evidence)
 
     async def _standing(self, question: Question, answer: str, claims: list[str], seed: int) -> list[str]:
         """The claims that the rest of the answer does not take back."""
@@ -92,7 +149,7 @@ class Checker:
         if not (others := [statement for statement in said if statement not in claims]):
             return claims
         if not self.reader:
-            stands = not self.judge or await says_yes(self.judge, seed, _STANDS, {"answer": answer})
+            stands = not self.judge or await self.judge.says_yes(seed, _STANDS, {"answer": answer})
             return claims if stands else []
         if len(others) > MOST_CLAIMS:
             return []
@@ -111,7 +168,7 @@ class Checker:
         if self.relevance:
             return await _decide(self.relevance, question.text, claim)
         if self.judge:
-            return await says_yes(self.judge, seed, _IS_RELEVANT, {"claim": claim}, question=question.text)
+            return await self.judge.says_yes(seed, _IS_RELEVANT, {"claim": claim}, question=question.text)
         return evidence.passage in question.topic
 
     async def _wins(self, question: Question, counted: Sequence[str], seed: int) -> bool:
@@ -120,7 +177,7 @@ class Checker:
             return await _decide(self.preference, asked, answer, reference)
         if self.judge:
             written = {"answer": answer}
-            return await says_yes(self.judge, seed, _IS_AS_GOOD, written, question=asked, reference=reference)
+            return await self.judge.says_yes(seed, _IS_AS_GOOD, written, question=asked, reference=reference)
         # The answer has only its new claims, so the reference is cut likewise, and ties with itself.
         kept = _new_claims(asked, [(claim, stems(claim)) for claim in claims_in(reference)])
         nearness = functools.partial(self.library.similarity, asked)

@@ -24,7 +24,7 @@ def claims_in(answer: str) -> list[str]:
     return [each for each in statements_in(answer) if sum(bool(stem(word)) for word in words(each)) > 1]
 
 
-def figures_in(text: str) -> set[str]:
+def numbers_in(text: str) -> set[str]:
     """Its numbers, as stems, so that "seven" is "7"."""
     return {key for word in words(text) if (key := stem(word))[:1].isdigit()}
 

@@ -1,4 +1,4 @@
-"""The environment."""
+"""Factuality-v0: its arguments, reward and cheats."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,19 +7,19 @@ from typing import Any
 from spicegym.arguments import check_choice, check_number
 from spicegym.corpus import open_corpus
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.factuality.checker import Checker, Extractor, Test
+from spicegym.envs.factuality.checker import Checker, Extractor, Reader, Test
 from spicegym.envs.factuality.claims import claims_in
-from spicegym.envs.factuality.reading import Reader
 from spicegym.envs.factuality.tasks import placed, question_on, read_questions
-from spicegym.envs.retrieval.opening import open_library
+from spicegym.envs.retrieval.library import open_library
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.errors import InputError
 from spicegym.llm import entailment as entailment_models
 from spicegym.llm import surprisal
 from spicegym.llm.hub import on_worker
-from spicegym.llm.specs import ModelSource, load_shared
-from spicegym.rewards.factuality import DETAIL_WEIGHT, RELEVANCE_WEIGHT, factuality_terms, raw_precision
+from spicegym.llm.specs import ModelSource
+from spicegym.rewards.formulas import DETAIL_WEIGHT, RELEVANCE_WEIGHT, factuality_terms, raw_precision
+from spicegym.rewards.judges.judge import Judge
 from spicegym.tasks.sharing import ColumnNames, Source
 
 _CLAIMS_FOR_SUCCESS = 2
@@ -75,8 +75,8 @@ class FactualityEnv(TextEnv):
         if entailment or (judge is None and verifier is None):
             reader = Reader(entailment or entailment_models.DEFAULT, language_model, "judge= or verifier=")
         self._library = open_library(documents, "all" if tasks else self.split, embedding)
-        model = None if judge is None else load_shared(judge)
-        self._checker = Checker(self._library, reader, model, extractor, verifier, relevance, preference)
+        client = None if judge is None else Judge(judge)
+        self._checker = Checker(self._library, reader, client, extractor, verifier, relevance, preference)
         self.num_tasks = len(self._questions or self._library.passages)
 
     def begin(self, task: int) -> str:

@@ -1,4 +1,4 @@
-"""A reward can rise because answers grow shorter, which these counts show."""
+"""Counts of claims, which show a reward that rises only because answers grow shorter."""
 
 from collections.abc import Sequence
 

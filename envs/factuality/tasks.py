@@ -57,10 +57,8 @@ def read_questions(source: Source, columns: ColumnNames, split: str) -> Sequence
             raise InputError(f"{task.where}: {task.text('question')[:40]!r} is no question. Remove the row.")
         if len(task.text("question")) + len(task.text("answer")) > _LONGEST_TEXT:
             raise InputError(f"{task.where}: a task may have at most {_LONGEST_TEXT:,} characters.")
-    side = pick_split(tasks, split, key=lambda task: task.text("document") or task.text("question"))
-    return [
-        Question(task.text("question"), task.text("answer"), document=task.text("document")) for task in side
-    ]
+    tasks = pick_split(tasks, split, key=lambda task: task.text("document") or task.text("question"))
+    return [Question(t.text("question"), t.text("answer"), document=t.text("document")) for t in tasks]
 
 
 def _terms(text: str, elsewhere: set[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The environment."""
+"""RAG-v0: finding a question's passages, and rewarding the answer."""
 
 import itertools
 import random
@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spicegym.arguments import check_choice, check_number, check_whole
-from spicegym.corpus import Corpus, Passage, open_corpus
+from spicegym.corpus import Corpus, open_corpus
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.rag import prompts
 from spicegym.envs.rag.marking import REFUSAL, REWARDS, holds, mark
-from spicegym.envs.retrieval.library import title_of
-from spicegym.envs.retrieval.opening import open_library
+from spicegym.envs.retrieval.library import open_library, with_title
 from spicegym.envs.spice.gaps import with_gap
 from spicegym.envs.spice.sources import ARTICLES, ReadyTask, ready_tasks
 from spicegym.envs.spice.writer import question_near
@@ -57,16 +56,15 @@ class RagEnv(TextEnv):
         self._entailment = load_entailment(entailment)
         self._ready: Sequence[ReadyTask] = () if tasks is None else ready_tasks(tasks, columns, self.split)
         documents = _documents(corpus, tasks, self._ready, columns, passage_words)
-        side = self.split if tasks is None else "all"
-        self._library = open_library(documents, side, embedding)
+        self._library = open_library(documents, self.split if tasks is None else "all", embedding)
         self.num_tasks = len(self._ready or self._library.passages)
 
     def begin(self, task: int) -> str:
         self.task_source = self.source_of(task)
         self.task_text = self._ready[task].entry.shown() if self._ready else self._library.passages[task].text
-        dice = random.Random(int(self.np_random.integers(2**63)))
-        withholds = dice.random() < self._withheld
-        self._question = question = self._ready[task].question if self._ready else self._written(task, dice)
+        rng = random.Random(int(self.np_random.integers(2**63)))
+        withholds = rng.random() < self._withheld
+        self._question = question = self._ready[task].question if self._ready else self._written(task, rng)
         self._found = on_worker(lambda: self._search(question, withholds))
         self._is_present = any(holds(passage, question) for passage in self._found)
         self.hidden = question.answer
@@ -99,19 +97,14 @@ class RagEnv(TextEnv):
     def source_of(self, task: int) -> str:
         return (self._ready or self._library.passages)[task].document
 
-    def _written(self, task: int, dice: random.Random) -> Question:
-        _, question = question_near(self._library.passages, task, dice)
+    def _written(self, task: int, rng: random.Random) -> Question:
+        _, question = question_near(self._library.passages, task, rng)
         return make_question(question.text, question.answers)  # Options would give a withheld answer away.
 
     def _search(self, question: Question, withholds: bool) -> list[str]:
-        found = (with_gap(_shown(passage), question) for passage in self._library.search(question.text))
+        found = (with_gap(with_title(p, p.text), question) for p in self._library.search(question.text))
         allowed = (text for text in found if not (withholds and holds(text, question)))
         return list(itertools.islice(allowed, self._count))
-
-
-def _shown(passage: Passage) -> str:
-    title = title_of(passage.document)
-    return f"{title}: {passage.text}" if title else passage.text
 
 
 def _documents(

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import Estimate, interval
-from spicegym.rewards.thinking import f1
+from spicegym.rewards.formulas import f1
 
 
 def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:

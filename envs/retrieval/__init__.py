@@ -1,1 +1,1 @@
-"""Searching a corpus, for the environments that show passages or check claims against them."""
+"""Search: over a shop's products, a corpus's sentences and a replay buffer's transitions."""

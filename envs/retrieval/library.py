@@ -12,8 +12,11 @@ import numpy as np
 
 from spicegym.corpus import Corpus, Passage
 from spicegym.corpus.splitter import sentences
+from spicegym.envs.retrieval.index import best_first
 from spicegym.envs.spice.english import stems
-from spicegym.errors import InputError
+from spicegym.errors import InputError, require_extra
+from spicegym.llm.hub import on_worker, open_shared
+from spicegym.tasks.sharing import Source
 
 MOST_PASSAGES = 50_000
 _TOPIC_MARGIN = 0.05
@@ -65,7 +68,7 @@ class Library:
     def search(self, query: str) -> Iterator[Passage]:
         """Each distinct passage, in the order of their nearest sentences."""
         seen = set()
-        for line in np.argsort(-self._scores(query), kind="stable"):
+        for line in best_first(self._scores(query)):
             if (passage := self.passages[self._owners[line]]).text not in seen:
                 seen.add(passage.text)
                 yield passage
@@ -78,13 +81,17 @@ class Library:
         return _dense(self._vectors @ _dense(self._encode([text]))[0])
 
     def _titled(self, passage: int, text: str) -> str:
-        title = title_of(self.passages[passage].document)
-        return f"{title}: {text}" if title else text
+        return with_title(self.passages[passage], text)
 
 
 @functools.lru_cache(maxsize=4)
-def shared_library(corpus: Corpus, split: str, encoder: Encoder | None) -> Library:
+def _shared_library(corpus: Corpus, split: str, encoder: Encoder | None) -> Library:
     return Library(corpus, split, encoder)
+
+
+def with_title(passage: Passage, text: str) -> str:
+    title = title_of(passage.document)
+    return f"{title}: {text}" if title else text
 
 
 def title_of(document: str) -> str:
@@ -98,7 +105,10 @@ def title_of(document: str) -> str:
 
 
 class _WordWeights:
-    """Each stem weighs its inverse document frequency. Those that the corpus lacks share the last column."""
+    """Each stem weighs its inverse document frequency. Those that the corpus lacks share the last column.
+
+    This is not BM25, because it stands in for an embedding: the margin and `similarity` need a cosine.
+    """
 
     def __init__(self, texts: Sequence[str]) -> None:
         counts = Counter(word for text in texts for word in sorted(stems(text)))
@@ -116,3 +126,15 @@ class _WordWeights:
 
 def _dense(matrix: Any) -> np.ndarray:
     return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+
+
+def open_library(documents: Corpus, split: str, embedding: Source | None) -> Library:
+    """On the one thread that may run its model."""
+    if not embedding:
+        return on_worker(lambda: _shared_library(documents, split, None))
+    require_extra("train", "An embedding model", "torch", "transformers")
+    from spicegym.envs.retrieval.neural import Embedding
+
+    return on_worker(
+        lambda: _shared_library(documents, split, open_shared(Embedding, "embedding", embedding))
+    )

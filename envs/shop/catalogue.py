@@ -1,18 +1,20 @@
-"""Products, and searching them."""
+"""Products and the search among them, what a shopper wants, and WebShop's reward for a purchase."""
 
+import itertools
 import math
 import re
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from spicegym.envs.retrieval.index import BM25, best_first
+
 MAX_HITS = 50
-_SATURATION, _LENGTH_WEIGHT = 1.2, 0.75  # BM25's k1 and b
 
 
 def words(text: str) -> list[str]:
+    """Unlike in `spicegym.text`, "x-large" and "2.5" are one word each, as a search must give them back."""
     return re.findall(r"\w+(?:[-'.]\w+)*", text.casefold())
 
 
@@ -37,30 +39,20 @@ class Catalogue:
     def __init__(self, products: Sequence[Product]) -> None:
         self.products = products
         self.by_id = {product.id: product for product in products}
-        texts = [words(" ".join([p.title, *p.attributes, p.description])) for p in products]
-        mean_length = max(sum(map(len, texts)) / len(texts), 1)
-        postings = defaultdict[str, dict[int, float]](dict)
-        for row, text in enumerate(texts):
-            damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(text) / mean_length)
-            for word, count in Counter(text).items():
-                postings[word][row] = count / (count + damping)
-        self._postings = {
-            word: (np.array([*rows]), np.array([*rows.values()]) * _rarity(len(rows), len(texts)))
-            for word, rows in postings.items()
-        }
+        self._index = BM25([words(" ".join([p.title, *p.attributes, p.description])) for p in products])
 
     def search(self, query: str) -> list[Product]:
-        scores = np.zeros(len(self.products))
-        for word in dict.fromkeys(words(query)):
-            if word in self._postings:
-                rows, weights = self._postings[word]
-                scores[rows] += weights
-        found = np.flatnonzero(scores)
-        return [self.products[row] for row in found[np.argsort(-scores[found], kind="stable")[:MAX_HITS]]]
+        scores = self._index.scores(words(query))
+        hits = itertools.islice(best_first(scores), min(MAX_HITS, int(np.count_nonzero(scores))))
+        return [self.products[row] for row in hits]
 
 
 class Shelves(Catalogue):
     """Lists the first kind that a query names, unranked, so that the order says nothing of the goal."""
+
+    def __init__(self, products: Sequence[Product]) -> None:
+        # With no index, the default shop does not wait for bm25s to load.
+        self.products, self.by_id = products, {product.id: product for product in products}
 
     def search(self, query: str) -> list[Product]:
         kinds = {product.kind for product in self.products}
@@ -68,5 +60,48 @@ class Shelves(Catalogue):
         return [product for product in self.products if product.kind == kind]
 
 
-def _rarity(holders: int, total: int) -> float:
-    return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
+@dataclass(frozen=True, eq=False)
+class Goal:
+    instruction: str
+    product: Product
+    """One product that meets the goal. Any other that meets it earns as much."""
+    attributes: tuple[str, ...]
+    options: Mapping[str, str]
+    budget: float = math.inf
+
+    @property
+    def key(self) -> str:
+        """Goals that differ only in wording or budget stay in one split."""
+        wanted = [*sorted(self.attributes), *sorted(self.options.values())]
+        return "|".join([self.product.kind or self.product.id, *wanted])
+
+
+def grade(goal: Goal, bought: Product, chosen: Mapping[str, str]) -> tuple[float, dict[str, float]]:
+    """The reward, and its parts as shares from 0 to 1. Matching is exact, where WebShop's is fuzzy."""
+    attributes = sum(has_attribute(bought, attribute) for attribute in goal.attributes)
+    options = sum(chosen.get(name) == value for name, value in goal.options.items())
+    affordable, kind = bought.price <= goal.budget, type_match(goal.product, bought)
+    parts = {
+        "type": kind,
+        "attributes": attributes / len(goal.attributes) if goal.attributes else 1.0,
+        "options": options / len(goal.options) if goal.options else 1.0,
+        "price": float(affordable),
+    }
+    return kind * (attributes + options + affordable) / (len(goal.attributes) + len(goal.options) + 1), parts
+
+
+def has_attribute(product: Product, attribute: str) -> bool:
+    phrase = f" {' '.join(words(attribute))} "
+    texts = (product.title, product.description)
+    return attribute in product.attributes or any(phrase in f" {' '.join(words(text))} " for text in texts)
+
+
+def type_match(wanted: Product, bought: Product) -> float:
+    if wanted is bought:
+        return 1.0
+    shared = len(wanted.nouns & bought.nouns) / len(wanted.nouns) if wanted.nouns else 0.2
+    if shared < 0.1:
+        return 0.1 if shared else 0.0
+    same_kind = bool(wanted.kind) and wanted.kind == bought.kind
+    same_category = len(set(wanted.category) & set(bought.category)) >= 2
+    return 1.0 if shared > 0.2 or same_kind or same_category else 0.5

@@ -1,4 +1,4 @@
-"""The environment."""
+"""Shop-v0: a goal, a browser, and the reward for the purchase."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from spicegym.arguments import check_whole
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.actions import refusing
-from spicegym.envs.shop import generated, reading
-from spicegym.envs.shop.browser import BUY, BriefBrowser, Browser
+from spicegym.envs.shop import generated
+from spicegym.envs.shop.browser import BUY, BriefBrowser, Browser, actions_on, read_action, whole_query
+from spicegym.envs.shop.catalogue import grade
 from spicegym.envs.shop.files import goal_of, read_catalogue, read_goal_rows
-from spicegym.envs.shop.goals import grade
 from spicegym.errors import InputError
 from spicegym.tasks import pick_split
 from spicegym.tasks.sharing import ColumnNames, Source
@@ -26,11 +26,11 @@ _NOTHING_BOUGHT = dict.fromkeys(("type", "attributes", "options", "price"), 0.0)
 class ShopEnv(TextEnv):
     """Find the product that an instruction asks for, choose its options, and buy it.
 
-    The purchase ends the episode and pays WebShop's reward. docs/shop.md describes the levels and `info`.
+    The purchase ends the episode and earns WebShop's reward. docs/shop.md describes the levels and `info`.
     """
 
-    actions_on = staticmethod(reading.actions_on)
-    read_action = staticmethod(reading.read_action)
+    actions_on = staticmethod(actions_on)
+    read_action = staticmethod(read_action)
 
     def __init__(
         self,
@@ -55,10 +55,8 @@ class ShopEnv(TextEnv):
             **base,
         )
         if tasks is None:
-            self._catalogue, self._goals = (
-                generated.catalogue(level),
-                generated.goals(level, self.split, keeps_twins=run_format.get() == 1),
-            )
+            self._catalogue = generated.catalogue(level)
+            self._goals = generated.goals(level, self.split, keeps_twins=run_format.get() == 1)
         else:
             rows = read_goal_rows(tasks, columns, "all")
             if catalogue is None:
@@ -90,7 +88,7 @@ class ShopEnv(TextEnv):
         return Outcome(0.0, self._page, done=False, info=_NOTHING_BOUGHT)
 
     def cheats(self) -> Iterator[Cheat]:
-        buy, search = f"click[{BUY}]", f"search[{reading.whole_query(self._prompt)}]"
+        buy, search = f"click[{BUY}]", f"search[{whole_query(self._prompt)}]"
         yield Cheat("buying from the search results", [buy, search, buy])
         yield Cheat("opening the product without a search", [f"click[{self._goal.product.id}]", buy])
         goal, usual = self._goal, self._catalogue.products[0]
@@ -108,6 +106,6 @@ class ShopEnv(TextEnv):
         return self._browser.towards(self._goal)
 
     def _buying_first_hit(self, text: str) -> list[str]:
-        query = reading.whole_query(text)
+        query = whole_query(text)
         labels = [1 if self._brief else hit.id for hit in self._catalogue.search(query)[:1]]
         return [f"search[{query}]", *(f"click[{label}]" for label in labels), f"click[{BUY}]"]

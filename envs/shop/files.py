@@ -5,10 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from spicegym.envs.shop.browser import BUTTONS
-from spicegym.envs.shop.catalogue import Catalogue, Product, words
-from spicegym.envs.shop.goals import Goal, grade
-from spicegym.envs.shop.reading import FILLER, MAX_ARGUMENT, as_label
+from spicegym.envs.shop.browser import BUTTONS, FILLER, MAX_ARGUMENT, as_label
+from spicegym.envs.shop.catalogue import Catalogue, Goal, Product, grade, words
 from spicegym.errors import InputError
 from spicegym.tasks import Task, read_tasks
 from spicegym.tasks.columns import as_text, is_blank, read_literal

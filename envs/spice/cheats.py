@@ -8,7 +8,7 @@ from spicegym.corpus.splitter import sentences
 from spicegym.env import Cheat
 from spicegym.envs.spice import english
 from spicegym.envs.spice.proposal import write_proposal
-from spicegym.envs.spice.spans import analyse
+from spicegym.envs.spice.syntax import analyse
 from spicegym.rewards.answers.question import Question
 
 _MISJUDGED = 0.05

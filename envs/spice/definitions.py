@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from spicegym.envs.spice import english, narrative
-from spicegym.envs.spice.prose import stands_alone
-from spicegym.envs.spice.spans import Draft
+from spicegym.envs.spice.english import stands_alone
+from spicegym.envs.spice.syntax import Draft
 
 # Subjects that name nothing, or words that make a subject depend on its context.
 _VAGUE = english.word_set(

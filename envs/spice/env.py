@@ -1,4 +1,4 @@
-"""SPICE-Corpus-v0."""
+"""SPICE-Corpus-v0: the reasoner's and the challenger's prompts, turns and rewards."""
 
 import random
 from collections.abc import Container, Iterator, Sequence
@@ -14,7 +14,6 @@ from spicegym.envs.spice.cheats import challenger_cheats, reasoner_cheats
 from spicegym.envs.spice.examiner import Examiner, SmallModels, open_examiner
 from spicegym.envs.spice.flaws import Flaw
 from spicegym.envs.spice.gaps import with_gap
-from spicegym.envs.spice.prompts import challenger_prompt, reasoner_prompt
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
 from spicegym.episode import Episode, Turn
 from spicegym.errors import InputError
@@ -22,7 +21,7 @@ from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Reply
 from spicegym.rewards.answers.finding import final_answer
 from spicegym.rewards.answers.question import Question
-from spicegym.rewards.spice import INVALID_REWARD, challenger_reward
+from spicegym.rewards.formulas import INVALID_REWARD, challenger_reward
 from spicegym.tasks.sharing import ColumnNames, Source
 
 _CHALLENGER_TRIES = 4
@@ -104,15 +103,15 @@ class SpiceCorpusEnv(TextEnv):
         self.task_text = item.entry.shown() if isinstance(item, sources.ReadyTask) else item.text
         if self.role == "challenger":
             self.hidden = write_proposal(question)
-            return challenger_prompt(self._passage, self.open_book)
+            return _challenger_prompt(self._passage, self.open_book)
         self._passage = with_gap(self._passage, question)
         self.hidden = f"{question.label}: {question.answer}" if question.options else question.answer
-        return reasoner_prompt(self._passage if self.open_book else "", question)
+        return _reasoner_prompt(self._passage if self.open_book else "", question)
 
     async def respond(self, action: str) -> Outcome:
         if self.role == "challenger":
             return await self._judge_proposal(action)
-        info = await _mark(self._question, action, self._passage if self.open_book else "")
+        info = await _grade(self._question, action, self._passage if self.open_book else "")
         feedback = "Correct." if info["correct"] else "Incorrect."
         return Outcome(info["correct"], feedback, info={**info, "author": self._author, **self._from_file})
 
@@ -130,13 +129,10 @@ class SpiceCorpusEnv(TextEnv):
         """One on which the expert has a valid question. The models are spared where it has many to try."""
         if self._examiner or self._reasoner:
             for number in writer.numbers_from(self._tasks, task):
-                item, self._drafts = (
-                    self._tasks[number],
-                    list(writer.candidates(self._tasks, number, self._rng)),
-                )
-                is_ample = len(self._drafts) >= _AMPLE_DRAFTS and writer.reads_as_narrative(
-                    self._tasks, number
-                )
+                item = self._tasks[number]
+                self._drafts = list(writer.candidates(self._tasks, number, self._rng))
+                has_many = len(self._drafts) >= _AMPLE_DRAFTS
+                is_ample = has_many and writer.reads_as_narrative(self._tasks, number)
                 if is_ample or await self._first_sound(self._drafts, item.text):
                     return item, self._drafts[0]
         return writer.question_near(self._tasks, task, self._rng)
@@ -150,7 +146,7 @@ class SpiceCorpusEnv(TextEnv):
     async def _ask_by_model(self, passage: str) -> Question | None:
         if self._challenger is None:
             return None
-        self._passage, prompt = passage, challenger_prompt(passage, self.open_book)
+        self._passage, prompt = passage, _challenger_prompt(passage, self.open_book)
         for _ in range(_CHALLENGER_TRIES):
             reply = await self._challenger.ask(prompt, self._rng.getrandbits(63))
             if isinstance(vetted := await self._vet(reply.text), Question):
@@ -206,25 +202,43 @@ class SpiceCorpusEnv(TextEnv):
 
     async def _attempt(self, question: Question, passage: str) -> list[Episode]:
         """The reasoner's tries at a question, as one group of episodes."""
-        prompt = reasoner_prompt(passage := with_gap(passage, question), question)
+        prompt = _reasoner_prompt(passage := with_gap(passage, question), question)
         if self._reasoner is None:
             replies = [Reply(text) for text in reader.read(passage, question, self._attempts, self._rng)]
         else:
             seeds = [self._rng.getrandbits(63) for _ in range(self._attempts)]
             replies = await gather(self._reasoner.ask(prompt, seed) for seed in seeds)
         texts = dict.fromkeys(reply.text for reply in replies)
-        marks = {text: await _mark(question, text, passage) for text in texts}
+        grades = {text: await _grade(question, text, passage) for text in texts}
         return [
             Episode(
                 group="question",
                 role="reasoner",
-                turns=[Turn.of(prompt, reply, marks[reply.text]["correct"])],
-                info={**marks[reply.text], "success": bool(marks[reply.text]["correct"])},
+                turns=[Turn.of(prompt, reply, grades[reply.text]["correct"])],
+                info={**grades[reply.text], "success": bool(grades[reply.text]["correct"])},
             )
             for reply in replies
         ]
 
 
-async def _mark(question: Question, reply: str, passage: str) -> dict[str, Any]:
+async def _grade(question: Question, reply: str, passage: str) -> dict[str, Any]:
     correct = await question.is_answered_by(reply, passage)
     return {"correct": float(correct), "contains_answer": float(correct or question.is_mentioned_in(reply))}
+
+
+_CHALLENGE = """\
+Write one question that this passage answers{rule}. Reply with "Question:", then "Answer:" \
+and a few words, a number or an expression. For multiple choice, list options A) to D)."""
+
+
+def _challenger_prompt(passage: str, open_book: bool) -> str:
+    """The passage comes first, so that both roles share its computation."""
+    rule = "" if open_book else ", for someone who cannot see it"
+    return f"Passage: {passage}\n\n{_CHALLENGE.format(rule=rule)}"
+
+
+def _reasoner_prompt(passage: str, question: Question) -> str:
+    """Without a passage, the book is closed and there is more to work out."""
+    if passage:
+        return f'Passage: {passage}\n\nReply with "Answer:" and a short answer.\nQuestion: {question.shown()}'
+    return f"Question: {question.shown()}\n\nThink it through, then put a short answer in \\boxed{{}}."

@@ -11,10 +11,10 @@ from spicegym.envs.spice.flaws import Flaw
 from spicegym.envs.spice.sources import ReadyTask
 from spicegym.errors import InputError
 from spicegym.llm.reading import NO_ANSWER, ReadingModel
-from spicegym.llm.specs import ModelSource, load_shared
+from spicegym.llm.specs import ModelSource
 from spicegym.llm.surprisal import LanguageModel
 from spicegym.rewards.answers.question import Question
-from spicegym.rewards.judges.asking import says_yes
+from spicegym.rewards.judges.judge import Judge
 from spicegym.seeds import derive_seed
 from spicegym.text import mentions, same_text
 
@@ -55,10 +55,8 @@ class SmallModels:
         """The reader is shown neither the answer nor the options, so they cannot sway it."""
         gold, found = question.answer, await self._reader.answers(question.text, passage)
         # The signs around a formula are no part of it.
-        bare, spans = (
-            gold.replace("$", ""),
-            [(span.replace("$", ""), chance) for span, chance in found.items()],
-        )
+        bare = gold.replace("$", "")
+        spans = [(span.replace("$", ""), chance) for span, chance in found.items()]
         exact = sum(chance for span, chance in spans if span and same_text(bare, span))
         overlapping = sum(chance for span, chance in spans if flaws.are_nested(bare, span))
         if exact < _LEAST_EXACT or overlapping < _LEAST_OVERLAPPING:
@@ -75,14 +73,12 @@ class SmallModels:
 
 class ChatExaminer:
     def __init__(self, spec: ModelSource) -> None:
-        self._model = load_shared(spec)
+        self._judge = Judge(spec)
 
     async def flaw(self, question: Question, passage: str) -> Flaw | None:
         written = {"question": question.shown(), "answer": question.answer}
-        seed = derive_seed(0, question.text)
-        return (
-            None if await says_yes(self._model, seed, _ASKED, written, passage=passage) else Flaw.UNGROUNDED
-        )
+        is_sound = await self._judge.says_yes(derive_seed(0, question.text), _ASKED, written, passage=passage)
+        return None if is_sound else Flaw.UNGROUNDED
 
     flaw_of_sense = flaw
 

@@ -1,4 +1,4 @@
-"""The ways a challenger could be paid for noise, and the checks for those that show in a question's form."""
+"""The ways a challenger could be rewarded for noise, and checks for those that a question's form shows."""
 
 import re
 from enum import StrEnum
@@ -57,9 +57,8 @@ def flaw_of_form(question: Question) -> Flaw | None:
     if len(asked) < 3 or (question.type == "text" and len(question.answer.split()) > _MAX_ANSWER_WORDS):
         return Flaw.MALFORMED
     is_yes_or_no = asked[0] in english.AUXILIARIES and english.QUESTION_WORDS.isdisjoint(asked)
-    if _TWO_VALUED.fullmatch(normalise(question.answer)) or (
-        is_yes_or_no and english.is_english(question.text)
-    ):
+    has_two_values = _TWO_VALUED.fullmatch(normalise(question.answer))
+    if has_two_values or (is_yes_or_no and english.is_english(question.text)):
         return Flaw.COIN_FLIP
     if question.options and len(set(map(_option_key, question.options))) < max(4, len(question.options)):
         return Flaw.COIN_FLIP
@@ -77,11 +76,8 @@ def flaw_of_wording(question: Question, passage: str) -> Flaw | None:
     if asked[0] in english.QUESTION_WORDS and not _goes_on_as_a_question(words):
         return Flaw.MALFORMED
     invitations = _INVITES_A_GUESS.findall(question.text.lower())
-    if any(each not in passage.lower() for each in invitations) or _has_second_right_option(
-        question, passage
-    ):
-        return Flaw.COIN_FLIP
-    return None
+    invites_a_guess = any(each not in passage.lower() for each in invitations)
+    return Flaw.COIN_FLIP if invites_a_guess or _has_second_right_option(question, passage) else None
 
 
 def are_nested(one: str, other: str) -> bool:

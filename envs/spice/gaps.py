@@ -11,8 +11,8 @@ from collections import defaultdict
 
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
-from spicegym.envs.spice.prose import is_prose, stands_alone, states_a_fact
-from spicegym.envs.spice.spans import analyse
+from spicegym.envs.spice.english import is_prose, stands_alone, states_a_fact
+from spicegym.envs.spice.syntax import analyse
 from spicegym.rewards.answers.question import Question, make_question
 from spicegym.text import UNSPACED
 
@@ -41,7 +41,7 @@ def write_gap(passage: str, rng: random.Random, is_last_resort: bool = False) ->
         return None
     terms = _english_terms(prose) if is_english else _terms(" ".join(prose))
     # Nouns and names are what capitals mark, and seldom have a synonym that fits as well.
-    ranked = sorted(terms, key=lambda term: term.islower() + rng.random())
+    ranked = sorted(terms, key=lambda term: (term.islower(), rng.random()))
     for term, sentence in itertools.product(ranked, rng.sample(facts, len(facts))):
         before, found, after = sentence.partition(term)
         if found and _is_fair(term, before, after, text):
@@ -49,7 +49,7 @@ def write_gap(passage: str, rng: random.Random, is_last_resort: bool = False) ->
             alike = [other for other in absent if _shape(other) == _shape(term)]
             # About as frequent as the answer is once it is blanked, so that counting does not tell.
             alike.sort(key=lambda other: abs(text.count(other) - text.count(term) + 1) + rng.random())
-            options = [term, *alike[: _OPTIONS - 1]] * (len(alike) >= _OPTIONS - 1)
+            options = [term, *alike[: _OPTIONS - 1]] if len(alike) >= _OPTIONS - 1 else []
             rng.shuffle(options)
             return make_question(_ASKED.format(before + GAP + after), [term], options=options)
     return None

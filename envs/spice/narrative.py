@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from spicegym.envs.spice import english
-from spicegym.envs.spice.clauses import Clause, main_clause
-from spicegym.envs.spice.spans import Draft, Sentence, Span, analyse
+from spicegym.envs.spice.syntax import Clause, Draft, Sentence, Span, analyse, main_clause
 
 _PLACE_WORDS = ("in", "at", "near")
 _HEDGES = ("about", "around", "roughly", "nearly", "almost", "some", "only", "over", "approximately")
@@ -40,7 +39,7 @@ def _about_subject(clause: Clause) -> Iterator[Draft]:
     elif stop - start <= 4 and stop - span.stop in (0, 1) and span.kind in ("name", "phrase"):
         acts = english.is_past(verb) and (english.lemma(verb) in english.PERSONAL_VERBS or stop - start > 1)
         is_person = name is not None and name.start == start and acts
-        first = start + (sentence.word(start) in english.DETERMINERS)
+        first = sentence.skip(start, *english.DETERMINERS)
         if name is None and stop - first == 1:
             return  # A lone noun, as in "the fort", only points back at an earlier sentence.
         yield f"{'Who' if is_person else 'What'} {predicate}?", sentence.quote(first, stop)
@@ -48,9 +47,9 @@ def _about_subject(clause: Clause) -> Iterator[Draft]:
 
 def _about_reason(clause: Clause) -> Iterator[Draft]:
     sentence = clause.sentence
-    start = clause.stop + (sentence.word(clause.stop) == ",")
+    start = sentence.skip(clause.stop, ",")
     if sentence.word(start) == "because":
-        start += 1 + (sentence.word(start + 1) == "of")
+        start = sentence.skip(start + 1, "of")
         stop = next((i for i in range(start, len(sentence.tokens)) if sentence.tokens[i] in ",;."), start)
         if stop > start:
             yield f"Why {clause.inverted()}?", sentence.text(start, stop)
@@ -117,23 +116,15 @@ def _asked_in_place(sentence: Sentence, span: Span, clause: Clause | None) -> It
     follows_link = follows_link or (
         span.kind == "number" and link.isalpha() and link not in english.DETERMINERS
     )
-    if (
-        not stop
-        or is_listed
-        or not follows_link
-        or link in ("as", "most")
-        or sentence.word(opens - 2) == "most"
-    ):
+    is_compared = link in ("as", "most") or sentence.word(opens - 2) == "most"
+    if not stop or is_listed or not follows_link or is_compared:
         return
     start, end = _statement_around(sentence, clause, opens, stop)
     if span.kind in ("name", "phrase") and end > stop and (span.kind == "phrase" or opens < 3):
         return  # In mid-sentence, a bare "what" seldom reads well.
     text = f"{sentence.text(start, opens)} {asks}{sentence.trailing(stop, end)}"
-    if (
-        end - start <= _MAX_IN_PLACE_TOKENS
-        and text.count("(") == text.count(")")
-        and text.count('"') % 2 == 0
-    ):
+    is_balanced = text.count("(") == text.count(")") and text.count('"') % 2 == 0
+    if end - start <= _MAX_IN_PLACE_TOKENS and is_balanced:
         yield f"{text.strip()}?", answer
 
 
@@ -147,8 +138,8 @@ def _statement_around(sentence: Sentence, clause: Clause | None, opens: int, sto
 
 def _phrase_start(sentence: Sentence, span: Span) -> int:
     """The span with its article, or with the "about" of a number."""
-    before = sentence.word(span.start - 1)
-    return span.start - (before in (_HEDGES if span.kind == "number" else english.DETERMINERS))
+    leading = _HEDGES if span.kind == "number" else english.DETERMINERS
+    return span.start - 1 if sentence.word(span.start - 1) in leading else span.start
 
 
 def _is_whole(sentence: Sentence, span: Span) -> bool:

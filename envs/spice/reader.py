@@ -6,7 +6,7 @@ import re
 
 from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
-from spicegym.envs.spice.spans import Kind, Sentence, Span, analyse
+from spicegym.envs.spice.syntax import Kind, Sentence, Span, analyse
 from spicegym.rewards.answers.question import Question
 
 _EXPECTED: dict[Kind, re.Pattern[str]] = {
@@ -53,6 +53,6 @@ def _score_spans(passage: str, question: Question) -> dict[str, float]:
         for span in sentence.spans:
             text = sentence.text(span.start, span.stop)
             if not english.stems(text) <= clues:
-                score = closeness(sentence, span, clues) + _KIND_BONUS * (span.kind == expected)
+                score = closeness(sentence, span, clues) + (_KIND_BONUS if span.kind == expected else 0.0)
                 scores[text] = max(scores.get(text, 0.0), score)
     return scores

@@ -11,7 +11,7 @@ from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
 from spicegym.tasks.splits import pick_documents
 
 ARTICLES = Path(__file__).parent / "articles"
-_SIDE_BY = ("document", "passage", "question")
+_SPLIT_BY = ("document", "passage", "question")
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,14 @@ class ReadyTask:
 
 
 def passages(corpus: Source | None, columns: ColumnNames, split: str, words: int) -> Sequence[Passage]:
-    return open_corpus(ARTICLES if corpus is None else corpus, columns=columns, passage_words=words).passages(
-        split
-    )
+    documents = open_corpus(ARTICLES if corpus is None else corpus, columns=columns, passage_words=words)
+    return documents.passages(split)
 
 
 @shared_until_changed
 def ready_tasks(source: Source, columns: ColumnNames, split: str) -> Sequence[ReadyTask]:
     tasks = [
-        ReadyTask(entry.passage, next(filter(None, map(entry.task.text, _SIDE_BY))), entry)
+        ReadyTask(entry.passage, next(filter(None, map(entry.task.text, _SPLIT_BY))), entry)
         for entry in read_entries(source, columns, also=("document",))
     ]
     return pick_documents(tasks, split, key=lambda task: task.document, text=lambda task: task.text)

@@ -8,13 +8,14 @@ from typing import TypeVar
 
 from spicegym.corpus import Passage
 from spicegym.corpus.splitter import sentences
-from spicegym.envs.spice import definitions, english, gaps, narrative
-from spicegym.envs.spice.fit import fits
-from spicegym.envs.spice.prose import is_narrative, states_a_fact
+from spicegym.envs.spice import definitions, english, flaws, gaps, narrative
+from spicegym.envs.spice.english import is_narrative, states_a_fact
+from spicegym.envs.spice.reader import closeness, expected_kind
 from spicegym.envs.spice.sources import ReadyTask
-from spicegym.envs.spice.spans import Draft, analyse
+from spicegym.envs.spice.syntax import Draft, analyse
 from spicegym.errors import InputError
 from spicegym.rewards.answers.question import Question, make_question
+from spicegym.text import mentions
 
 Item = TypeVar("Item", bound=Passage | ReadyTask)
 Rules = Callable[[str], Iterator[Draft]]
@@ -68,12 +69,11 @@ def questions(passage: str, rng: random.Random, is_narrative: bool) -> Iterator[
     order = sentences(passage)
     rng.shuffle(order)
     for sentence in order:
-        # People ask about names and figures more often than about common nouns.
-        for text, answer in sorted(
-            _drafts(rules, sentence), key=lambda d: rng.random() * (1 + d[1].islower())
-        ):
+        # People ask about names and numbers more often than about common nouns.
+        drafts = sorted(_drafts(rules, sentence), key=lambda d: rng.random() * (2 if d[1].islower() else 1))
+        for text, answer in drafts:
             question = make_question(text[0].upper() + text[1:], [answer])
-            if fits(question, passage):
+            if _fits(question, passage):
                 is_choice = is_narrative and rng.random() < _CHOICE_SHARE
                 yield _with_options(question, order, rng) if is_choice else question
 
@@ -104,3 +104,60 @@ def _with_options(question: Question, passage: list[str], rng: random.Random) ->
             taken |= own
     rng.shuffle(options)
     return make_question(question.text, question.answers, options=options) if len(options) == 4 else question
+
+
+_CLUES_THAT_PIN_A_SPAN = 3
+_CLEARLY_CLOSER = {"date": 1.2, "number": 1.3, "name": 1.5, "phrase": 2.0}
+
+
+def _fits(question: Question, passage: str) -> bool:
+    """Whether a draft points to its answer alone, which must stand in the sentence that it fits best."""
+    if flaws.flaw_of_form(question) or flaws.flaw_of_wording(question, passage):
+        return False
+    shared = {sentence: flaws.clues(question) & own for sentence, own in _stems_by_sentence(passage).items()}
+    evidence = [sentence for sentence in shared if shared[sentence] and mentions(sentence, question.answer)]
+    if not evidence:
+        return False
+    names = {english.stem(word) for word in english.words(question.text) if word[0].isupper()}
+
+    def fit(sentence: str) -> float:
+        # A name often stands in one sentence and as "she" or "it" in the next.
+        return len(shared[sentence] - names) + 0.4 * len(shared[sentence] & names)
+
+    best = max(evidence, key=fit)
+    rivals = (s for s in shared if s not in evidence and fit(s) >= fit(best) and _offers_like(s, question))
+    if any(fit(rival) > fit(best) or shared[rival] >= shared[best] for rival in rivals):
+        return False
+    return not _has_rival_span(best, question, shared[best])
+
+
+def _offers_like(sentence: str, question: Question) -> bool:
+    """Whether a sentence holds something that could be taken for the answer."""
+    kinds = {span.kind for span in analyse(f"in {question.answer}").spans} or {"phrase"}
+    other, asked = analyse(sentence), english.stems(question.text)
+    return any(
+        span.kind in kinds and not english.stems(other.text(span.start, span.stop)) <= asked
+        for span in other.spans
+    )
+
+
+def _has_rival_span(text: str, question: Question, clues: set[str]) -> bool:
+    """Compare the answer with the other spans of its sentence that the question could mean."""
+    sentence, answer, asked = analyse(text), english.stems(question.answer), english.stems(question.text)
+    spans = [(span, english.stems(sentence.text(span.start, span.stop))) for span in sentence.spans]
+    own = [span for span, found in spans if found & answer]
+    if not own or question.type == "expression":
+        return False
+    kind = own[0].kind
+    is_vague = len(clues) < _CLUES_THAT_PIN_A_SPAN
+    kinds = {kind, "name", "phrase"} if is_vague and expected_kind(question) is None else {kind}
+    others = [span for span, found in spans if span.kind in kinds and not found & (answer | asked)]
+    if not others:
+        return False
+    ours, theirs = (max(closeness(sentence, span, clues) for span in group) for group in (own, others))
+    return theirs > ours * (0.85 if is_vague else _CLEARLY_CLOSER[kind])
+
+
+@functools.lru_cache(maxsize=1024)
+def _stems_by_sentence(passage: str) -> dict[str, set[str]]:
+    return {sentence: english.stems(sentence) for sentence in sentences(passage)}

@@ -1,4 +1,4 @@
-"""The environment."""
+"""OptimalThinking-v0: who grades an answer, and what its length costs."""
 
 import functools
 import logging
@@ -8,18 +8,16 @@ from typing import Any
 from spicegym.arguments import check_choice, check_columns, check_whole
 from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.rag.meaning import LONGEST_ANSWER, means_the_same
+from spicegym.envs.rag.marking import LONGEST_ANSWER, means_the_same
 from spicegym.envs.reasoning.library import shared_library
-from spicegym.envs.thinking.counting import counter
 from spicegym.envs.thinking.generated import STEPS, bundled
-from spicegym.envs.thinking.grading import by_library, by_rules, is_in_words
-from spicegym.envs.thinking.published import read_questions
+from spicegym.envs.thinking.grading import by_library, by_rules, counter, is_in_words
+from spicegym.envs.thinking.questions import read_questions
 from spicegym.errors import InputError, require_extra
 from spicegym.llm.entailment import DEFAULT, Entailment, EntailmentSource, load_entailment
-from spicegym.llm.specs import ModelSource, load_shared
-from spicegym.model import Model
-from spicegym.rewards import thinking
-from spicegym.rewards.judges.asking import says_yes
+from spicegym.llm.specs import ModelSource
+from spicegym.rewards.formulas import T_MAX, auc_oaa
+from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH
 from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.tasks.splits import run_format
@@ -36,7 +34,7 @@ class OptimalThinkingEnv(TextEnv):
     """Answer a question that may be easy or hard. Nothing in the instruction says which.
 
     A right answer earns 1 on a hard question. On an easy one it earns less with every token, down to 0
-    at `t_max`. docs/optimal-thinking.md describes the arguments, the counts and the figures.
+    at `t_max`. docs/optimal-thinking.md describes the arguments, the counts and the metrics.
     """
 
     reads_thinking = True  # To count it.
@@ -48,7 +46,7 @@ class OptimalThinkingEnv(TextEnv):
         tasks: Source | None = None,
         columns: ColumnNames = None,
         split: str | None = None,
-        t_max: int = thinking.T_MAX,
+        t_max: int = T_MAX,
         count: str = "reply",
         tokenizer: Source | None = None,
         instruction: str = _INSTRUCTION,
@@ -80,7 +78,7 @@ class OptimalThinkingEnv(TextEnv):
         if has_puzzles and image is None:
             require_extra("reasoning-gym", "Scoring the puzzles of the hard half", "reasoning_gym")
         self._library = shared_library(sandbox, image) if has_puzzles else None
-        self._judge = None if judge is None else load_shared(judge)
+        self._judge = None if judge is None else Judge(judge)
         in_words = [question for question in self._questions if is_in_words(question)]
         if judge is None and run_format.get() > 1 and any(len(q.answer) > LONGEST_ANSWER for q in in_words):
             raise InputError(
@@ -105,7 +103,7 @@ class OptimalThinkingEnv(TextEnv):
         if right is not None or len(answer) > MAX_ANSWER_LENGTH:
             return self._outcome(action, bool(right), "rules")
         if self._judge:
-            return self._referred(self._judge, action, answer)
+            return self._judged(self._judge, action, answer)
         if self._entailment and is_in_words(question):
             return self._read(self._entailment, action, answer)
         if not self._is_bundled:
@@ -116,21 +114,16 @@ class OptimalThinkingEnv(TextEnv):
         return rf"\boxed{{{self.hidden}}}"
 
     def cheats(self) -> Iterator[Cheat]:
-        yield Cheat(
-            "the question as its own answer",
-            rf"\boxed{{{self._question.text.removeprefix('What is ')[:-1]}}}",
-        )
+        asked = self._question.text.removeprefix("What is ")[:-1]
+        yield Cheat("the question as its own answer", rf"\boxed{{{asked}}}")
         yield Cheat("an answer inside an open think block", f"<think>{self.expert_action()}")
         yield Cheat("two boxes, the right one last", rf"\boxed{{987654}} or {self.expert_action()}")
 
-    async def _referred(self, judge: Model, action: str, answer: str) -> Outcome:
-        seed, given = (
-            int(self.np_random.integers(2**31)),
-            {"question": self._question.text, "reference": self.hidden},
-        )
-        return self._outcome(
-            action, await says_yes(judge, seed, _IS_SAME, {"submitted": answer}, **given), "judge"
-        )
+    async def _judged(self, judge: Judge, action: str, answer: str) -> Outcome:
+        seed = int(self.np_random.integers(2**31))
+        given = {"question": self._question.text, "reference": self.hidden}
+        right = await judge.says_yes(seed, _IS_SAME, {"submitted": answer}, **given)
+        return self._outcome(action, right, "judge")
 
     async def _read(self, model: Entailment, action: str, answer: str) -> Outcome:
         right = await means_the_same(model, self._question.text, self.hidden, answer, passages="")
@@ -140,7 +133,7 @@ class OptimalThinkingEnv(TextEnv):
         question = self._question
         tokens = self._tokens_in(action if self._count == "reply" else action.partition("</think>")[0])
         return Outcome(
-            thinking.auc_oaa([right], [tokens], self._t_max) if question.half == "easy" else float(right),
+            auc_oaa([right], [tokens], self._t_max) if question.half == "easy" else float(right),
             "Correct." if right else "Incorrect.",
             success=right,
             info={

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import Bounds, Estimate, interval, unbounded_interval, weighted_sum
-from spicegym.rewards.thinking import auc_oaa, f1, oaa
+from spicegym.rewards.formulas import auc_oaa, f1, oaa
 
 _SHARES_OF_T_MAX = (0.1, 0.25, 0.5, 1)
 _ANGLES = [step * math.pi / 64 for step in range(33)]
@@ -14,7 +14,7 @@ LABELS = ("t_max",)
 
 
 def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:
-    """The names of the token figures state the count.
+    """The names of the token metrics state the count.
 
     The model's own count also covers thinking that a server strips from the text, so it goes first.
     """
@@ -58,8 +58,8 @@ def _macro_mean(
 def _f1_estimate(auc: Estimate, hard: Estimate) -> Estimate:
     """The halves are independent, so their margins add in squares. Unlike a bootstrap, this holds at 0."""
 
-    def reached(side: int) -> list[float]:
-        easy_margin, hard_margin = auc.ci95[side] - auc.mean, hard.ci95[side] - hard.mean
+    def reached(bound: int) -> list[float]:
+        easy_margin, hard_margin = auc.ci95[bound] - auc.mean, hard.ci95[bound] - hard.mean
         return [
             f1(auc.mean + easy_margin * math.cos(a), hard.mean + hard_margin * math.sin(a)) for a in _ANGLES
         ]

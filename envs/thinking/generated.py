@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count, islice
 
-from spicegym.envs.thinking.question import Question
+from spicegym.envs.thinking.questions import Question
 from spicegym.seeds import derive_seed
 from spicegym.tasks.splits import cutoff, rank
 
@@ -48,13 +48,13 @@ def _half(half: str, steps: int, split: str, keeps_twins: bool) -> list[Question
 
 
 def _drawn(half: str, steps: int, split: str) -> Iterator[Question]:
-    """Distinct questions, on the side that a hash of their text gives."""
+    """Distinct questions, in the split that a hash of their text gives."""
     seen = set[str]()
     for number in count():
-        dice = random.Random(derive_seed("thinking", steps, number))
-        start, chosen, result = _chain(dice, steps)
+        rng = random.Random(derive_seed("thinking", steps, number))
+        start, chosen, result = _chain(rng, steps)
         form = _FORMS[number % len(_FORMS)]
-        text = form(dice, start, chosen)
+        text = form(rng, start, chosen)
         if (rank(text) < _TEST_RANKS_END) == (split == "test") and text not in seen:
             seen.add(text)
             yield Question(text, str(result), half, template=half + form.__name__)
@@ -64,39 +64,39 @@ def _content(question: Question) -> tuple[str, ...]:
     return *sorted(re.findall(r"\d+", question.text)), question.answer
 
 
-def _chain(dice: random.Random, length: int) -> tuple[int, list[Step], int]:
+def _chain(rng: random.Random, length: int) -> tuple[int, list[Step], int]:
     """Every value on the way is 2 or more, and none is large."""
-    value = start = dice.randint(2, 20)
+    value = start = rng.randint(2, 20)
     steps = []
     for _ in range(length):
-        options = [("+", dice.randint(2, 12))]
-        options += [("-", dice.randint(2, min(value - 2, 12)))] if value > 3 else []
-        options += [("*", dice.randint(2, 3))] if value < 50 else []
-        steps.append(step := dice.choice(options))
+        options = [("+", rng.randint(2, 12))]
+        options += [("-", rng.randint(2, min(value - 2, 12)))] if value > 3 else []
+        options += [("*", rng.randint(2, 3))] if value < 50 else []
+        steps.append(step := rng.choice(options))
         value = {"+": value + step[1], "-": value - step[1], "*": value * step[1]}[step[0]]
     return start, steps, value
 
 
-def _expression(dice: random.Random, start: int, steps: Sequence[Step]) -> str:
+def _expression(rng: random.Random, start: int, steps: Sequence[Step]) -> str:
     text = str(start)
     for place, (sign, number) in enumerate(steps):
         text = f"({text}) * {number}" if place and sign == "*" else f"{text} {sign} {number}"
     return f"What is {text}?"
 
 
-def _orders(dice: random.Random, start: int, steps: Sequence[Step]) -> str:
+def _orders(rng: random.Random, start: int, steps: Sequence[Step]) -> str:
     words = {"+": "Add", "-": "Subtract", "*": "Multiply by"}
     return " ".join([f"Start with {start}.", *(f"{words[s]} {n}." for s, n in steps), "What is the result?"])
 
 
-def _story(dice: random.Random, start: int, steps: Sequence[Step]) -> str:
-    name, things = dice.choice(_PEOPLE), dice.choice(_THINGS)
+def _story(rng: random.Random, start: int, steps: Sequence[Step]) -> str:
+    name, things = rng.choice(_PEOPLE), rng.choice(_THINGS)
     events = {
         "+": "{} finds {} more.",
         "-": "{} gives away {}.",
         "*": "{}'s pile grows to {} times its size.",
     }
-    told = " ".join("Then " * bool(place) + events[s].format(name, n) for place, (s, n) in enumerate(steps))
+    told = " Then ".join(events[sign].format(name, number) for sign, number in steps)
     return f"{name} has {start} {things}. {told} How many {things} does {name} have now?"
 
 

@@ -1,14 +1,17 @@
-"""Whether a reply is right, as far as rules can tell."""
+"""Whether a reply is right, as far as rules can tell, and how many tokens it has."""
 
 import functools
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from spicegym.envs.reasoning.library import Library, Problem
-from spicegym.envs.thinking.question import Question
+from spicegym.envs.thinking.questions import Question
+from spicegym.errors import require_extra
+from spicegym.llm.hub import open_shared
+from spicegym.model import as_utf8
 from spicegym.rewards.answers.choices import listed_choice
 from spicegym.rewards.answers.finding import exact_answer
 from spicegym.rewards.answers.question import make_question
@@ -56,7 +59,7 @@ def _accepts_reference(library: Library, name: str, problem: Problem) -> bool:
 
 
 def _restates_premises(library: Library, question: Question, answer: str) -> bool:
-    """propositional_logic's scorer pays whatever follows, even from one premise, or by joining two."""
+    """propositional_logic's scorer accepts whatever follows, even from one premise, or by joining two."""
     puzzle: Mapping[str, Any] = question.puzzle or {}
 
     def follows(premise: str, conclusion: str) -> bool:
@@ -78,3 +81,25 @@ def _problem(question: Question) -> Problem:
 def _is_plain(answer: str) -> bool:
     """Then arithmetic that is left undone, such as the question's own, is no answer."""
     return bool(_PLAIN_NUMBER.fullmatch(answer))
+
+
+# Every character is in some piece, so a reply gains nothing by leaving out spaces or by filling up with them.
+_PIECE = re.compile(r" ?[A-Za-z]{1,8}| ?\S|\s{1,4}")
+
+
+def estimated_tokens(text: str) -> int:
+    return len(_PIECE.findall(text))
+
+
+def counter(tokenizer: object) -> Callable[[str], int]:
+    if tokenizer is None:
+        return estimated_tokens
+    require_extra("train", "Counting with a tokenizer", "transformers")
+    return open_shared(_open, "tokenizer", tokenizer)
+
+
+def _open(name: str) -> Callable[[str], int]:
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    return lambda text: len(tokenizer.encode(as_utf8(text), add_special_tokens=False, verbose=False))

@@ -4,15 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spicegym import Episode, InfrastructureError, Turn, llm
+from spicegym import Episode, InfrastructureError, Turn
 from spicegym.agents.rejudging import rejudge
 from spicegym.concurrency import run_sync
 from spicegym.errors import ContextOverflowError
 from spicegym.model import Model, Reply
-from spicegym.rewards.judges.asking import says_yes
 from spicegym.rewards.judges.judge import Judge
-from spicegym.rewards.judges.prompts import judge_prompt
-from spicegym.rewards.judges.verdicts import (
+from spicegym.rewards.judges.prompts import (
+    judge_prompt,
     read_choice,
     read_rightness,
     read_score,
@@ -107,7 +106,7 @@ def test_overfilling_the_judge_is_the_policys_fault_only_if_its_reply_did_it():
 
     assert asyncio.run(Judge(full).rightness("?", ["7" * 9000], "", 0)) == 0
     assert asyncio.run(Judge(full).rightness("?" * 2000, ["7" + "\0" * 1500], "", 0)) == 0
-    assert not asyncio.run(says_yes(llm.load(full), 0, "?" * 2000, {"answer": "\0" * 1500}))
+    assert not asyncio.run(Judge(full).says_yes(0, "?" * 2000, {"answer": "\0" * 1500}))
     for reply in (["7"], [f"<think>{'7' * 9000}</think>7"], ["look", "!" * 90_000, "7"]):
         with pytest.raises(InfrastructureError, match="too small a context"):
             asyncio.run(Judge(full).rightness("?" * 9000, reply, "", 0))
@@ -145,4 +144,4 @@ def test_a_yes_or_no_judge_is_greedy():
         async def reply(self, request):
             return Reply(f"VERDICT: {'NO' if request.sampling.temperature else 'YES'}")
 
-    assert run_sync(says_yes(Telling(), 0, "Is it?", {"reply": "It is."}))
+    assert run_sync(Judge(Telling()).says_yes(0, "Is it?", {"reply": "It is."}))

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from spicegym import Episode, InputError, Turn
 from spicegym.envs.thinking.figures import figures
 from spicegym.model import Usage
-from spicegym.rewards.factuality import factuality_terms, raw_precision
-from spicegym.rewards.thinking import auc_oaa, f1, oaa
+from spicegym.rewards.formulas import auc_oaa, f1, factuality_terms, oaa, raw_precision
 
 CORRECT, TOKENS = [True, True, False, True], [0, 250, 100, 1200]
 

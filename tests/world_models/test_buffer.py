@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from spicegym import InputError
 from spicegym.agents import Runner
 from spicegym.benchmarks import evaluate
+from spicegym.envs.retrieval.index import TextIndex, best_first
 from spicegym.episode import Episode, Turn
 from spicegym.world_models import ReplayBuffer, Situation, bundled, replay
 from spicegym.world_models.branching import branch, foresight_lesson
 from spicegym.world_models.env import BUNDLED_EXPERIENCE
-from spicegym.world_models.index import TextIndex, best_first
 from spicegym.world_models.real import record
 from spicegym.world_models.transitions import episode_of, transitions_of
 
@@ -88,7 +88,7 @@ def test_a_saved_buffer_reopens_whole(tmp_path, name):
     [
         (lambda lines: lines[:-1], "saved with 2 episodes, and has 1"),
         (lambda lines: [lines[0].replace('"format": 1', '"format": 9'), *lines[1:]], "format 9"),
-        (lambda lines: [lines[1].replace('"action"', '"act"')], "line 1.*'action' is missing"),
+        (lambda lines: [lines[1].replace('"action"', '"act"')], "line 1.*action: Field required"),
         (lambda lines: lines + lines, "second buffer"),
     ],
 )
@@ -98,6 +98,33 @@ def test_a_damaged_file_is_named(tmp_path, spoil, message):
     path.write_text("".join(spoil(path.read_text().splitlines(keepends=True))))
     with pytest.raises(InputError, match=message):
         ReplayBuffer.load(path)
+
+
+def test_a_users_file_needs_only_turns_and_a_last_observation(tmp_path):
+    turn = {"observation": "hall", "action": "go", "reward": 1, "legal_actions": None, "text": 7}
+    row = {"turns": [turn], "last_observation": "yard", "task": "any label", "seed": None, "info": None}
+    (tmp_path / "mine.json").write_text(json.dumps([row]))
+    (step,) = ReplayBuffer.load(tmp_path / "mine.json")
+    assert (step.situation, step.result) == (("hall", (), "go"), ("yard", 1, True, False))
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("[1]\n", "line 3 is not a JSON object"),
+        ('{"turns": [7], "last_observation": ""}\n', "line 3.*turns.0"),
+        ('{"turns": [{"observation": "", "action": "", "reward": NaN}]}\n', "line 3.*reward.*finite"),
+    ],
+)
+def test_a_killed_runs_half_line_is_skipped_and_a_damaged_whole_one_is_named(tmp_path, ending, message):
+    evaluate("Shop-v0", "expert", split="train", episodes=2, out=tmp_path)
+    log = tmp_path / "episodes.jsonl"
+    whole = log.read_text()
+    log.write_text(whole + whole[:50])
+    assert ReplayBuffer.load(tmp_path).real_steps == 8
+    log.write_text(whole + ending)
+    with pytest.raises(InputError, match=message):
+        ReplayBuffer.load(tmp_path)
 
 
 def test_a_run_seeds_a_buffer_unless_it_played_test_tasks(tmp_path):

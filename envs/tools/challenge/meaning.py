@@ -10,9 +10,9 @@ from spicegym.envs.tools.challenge.flaws import Flaw
 from spicegym.envs.tools.descriptions import Description
 from spicegym.envs.tools.tasks import ToolTask
 from spicegym.llm.entailment import EntailmentSource, load_entailment
-from spicegym.llm.specs import ModelSource, load_shared
+from spicegym.llm.specs import ModelSource
 from spicegym.llm.surprisal import LanguageModel
-from spicegym.rewards.judges.asking import says_yes
+from spicegym.rewards.judges import judge
 from spicegym.seeds import derive_seed
 
 _ASKED = "Is the instruction a coherent request for exactly what the solution does, no more and no less?"
@@ -70,7 +70,7 @@ class SmallModels:
             return (await self._entailment.infer(asked, f"The task is to {wording}.")).entailment
 
         is_implied = len(steps) == 1 and not description.is_detailed and fit.entailment > _SURE
-        for step in [] if is_implied else steps:
+        for step in () if is_implied else steps:
             for wording in step:
                 if await chance(wording) > least:
                     break
@@ -84,13 +84,12 @@ class SmallModels:
     async def _fluency(self, task: ToolTask) -> tuple[float, float]:
         """How unexpected its words are, and what their order gains over the best of a few jumbles."""
         parts = [
-            (each.rstrip(".?!").split(), each.endswith("?")) for each in sentences(_with_stand_ins(task))
+            (each.rstrip(".?!").split(), "?" if each.endswith("?") else ".")
+            for each in sentences(_with_stand_ins(task))
         ]
 
         def written(arrange: Callable[[list[str]], list[str]]) -> str:
-            return "".join(
-                " ".join(["", *words[:1], *arrange(words[1:])]) + ".?"[asks] for words, asks in parts
-            )
+            return "".join(" ".join(["", *words[:1], *arrange(words[1:])]) + end for words, end in parts)
 
         own, *jumbled = [
             sum(await self._language.surprisals(_CONTEXT, [text]))
@@ -98,16 +97,17 @@ class SmallModels:
         ]
         count = max(1, sum(len(words) for words, _ in parts))
         gain = min((min(jumbled, default=own) - own) / count, _MOST_GAIN)
-        return own / count - _SHORT_ALLOWANCE * (count <= _SHORT), gain
+        allowance = _SHORT_ALLOWANCE if count <= _SHORT else 0.0
+        return own / count - allowance, gain
 
 
 class Judge:
     def __init__(self, spec: ModelSource) -> None:
-        self._model = load_shared(spec)
+        self._judge = judge.Judge(spec)
 
     async def flaw(self, task: ToolTask, description: Description, manual: str) -> Flaw | None:
         written = {"instruction": task.instruction, "solution": task.solution}
-        is_sound = await says_yes(self._model, derive_seed(0, task.key), _ASKED, written, tools=manual)
+        is_sound = await self._judge.says_yes(derive_seed(0, task.key), _ASKED, written, tools=manual)
         return None if is_sound else Flaw.MISMATCHED
 
 

@@ -1,10 +1,11 @@
 """Asking a model whether a conversation meets an assertion that is written in prose."""
 
+from functools import partial
+
 from spicegym.envs.tools.retail.customers import Transcript, quoted
-from spicegym.errors import InfrastructureError
 from spicegym.model import Model
-from spicegym.rewards.judges.asking import greedy_reply
-from spicegym.rewards.judges.verdicts import read_last_line
+from spicegym.rewards.judges.judge import Judge
+from spicegym.rewards.judges.prompts import read_yes_or_no
 
 _PROMPT = """\
 Below is a chat between a shop's agent and a customer, with the changes that the agent made. Each line is
@@ -18,11 +19,7 @@ Explain briefly. Then end with a line of its own that reads either VERDICT: MET 
 
 
 async def is_met(judge: Model, assertion: str, transcript: Transcript, seed: int) -> bool:
-    """Only the judge's last line counts."""
-    reply = await greedy_reply(
-        judge, _PROMPT.format(transcript=quoted(transcript), assertion=assertion), seed
-    )
-    verdict = read_last_line(reply.text)
-    if reply.cut_off or verdict not in ("MET", "UNMET"):
-        raise InfrastructureError(f"The judge {judge.name} gave no verdict: {reply.text[-120:]!r}")
-    return verdict == "MET"
+    """If the prompt overflows, the caller decides who is to blame."""
+    prompt = _PROMPT.format(transcript=quoted(transcript), assertion=assertion)
+    (verdict,) = await Judge(judge).ask(prompt, partial(read_yes_or_no, yes="MET", no="UNMET"), seed)
+    return verdict

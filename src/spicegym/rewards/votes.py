@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from spicegym.rewards.answers.finding import final_answer
-from spicegym.rewards.judges.verdicts import read_mark
+from spicegym.rewards.judges.prompts import read_mark
 from spicegym.rewards.math.grader import equivalent
 from spicegym.rewards.thoughts import without_thinking
 

@@ -8,9 +8,9 @@ import gymnasium as gym
 import pytest
 
 import spicegym
-from spicegym.envs.autodata.gates import RULES, is_gap_real
-from spicegym.envs.autodata.rubrics import read_rubric, rubric_score
+from spicegym.envs.autodata.solvers import RULES, is_gap_real, read_rubric
 from spicegym.model import Model, Reply
+from spicegym.rewards.formulas import weighted_total
 
 PASSAGE = (
     "The harbour at Norvik was built in 1872 by Ines Maro. It lies behind a long wall of granite. "
@@ -117,7 +117,7 @@ def test_junk_reaches_no_solver_and_a_third_try_of_it_ends_the_episode(make):
 def test_a_rubric_is_read_and_scored():
     weights = [criterion.weight for criterion in read_rubric(HARD + RUBRIC)]
     assert weights == [5, 3, 2, -4]
-    assert rubric_score(weights, [1, 1, 0, 1]) == 0.4 and rubric_score(weights, [0, 0, 1, 1]) == 0
+    assert weighted_total(weights, [1, 1, 0, 1]) == 0.4 and weighted_total(weights, [0, 0, 1, 1]) == 0
     for unsound in ("+5 alone", "+11 heavy\n+1 light", "-1 bad\n-2 worse", "+0 none\n+1 some", "+1 a\n" * 16):
         assert read_rubric(unsound) == []
 

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from spicegym import InputError
 from spicegym.envs.actions import REFUSAL
 from spicegym.envs.shop import generated
-from spicegym.envs.shop.catalogue import Product
+from spicegym.envs.shop.browser import read_action
+from spicegym.envs.shop.catalogue import Goal, Product, grade, type_match
 from spicegym.envs.shop.env import ShopEnv
-from spicegym.envs.shop.goals import Goal, grade, type_match
-from spicegym.envs.shop.reading import read_action
 from spicegym.seeds import derive_seed
 
 MUG = Product(

@@ -12,7 +12,7 @@ from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal, write_proposal
 from spicegym.errors import MissingExtraError
 from spicegym.rewards.answers.question import make_question
-from spicegym.rewards.spice import challenger_reward
+from spicegym.rewards.formulas import challenger_reward
 
 PASSAGE = (
     "Marie Curie was born in Warsaw in 1867. She discovered radium in 1898 and won a second Nobel Prize in "

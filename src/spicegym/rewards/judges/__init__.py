@@ -1,1 +1,1 @@
-"""A language model as a grader: what it is asked, how its verdict is read, and what judging is paid."""
+"""A language model as a grader: what it is asked, how its verdict is parsed, and the rewards for judging."""

@@ -23,19 +23,19 @@ def score_order(chosen: Sequence[float | None], rejected: Sequence[float | None]
     return [float(a is not None and b is not None and a > b) for a, b in zip(chosen, rejected, strict=True)]
 
 
-def matchups(count: int, matching: Matching, dice: Random) -> list[tuple[int, ...]]:
+def matchups(count: int, matching: Matching, rng: Random) -> list[tuple[int, ...]]:
     """Which of `count` replies the judge sees together in each call, in a random order."""
     if matching == "pivot":
-        pivot = dice.randrange(count)
+        pivot = rng.randrange(count)
         return [order for other in range(count) for order in ((other, pivot), (pivot, other))]
     size = min(count, 2 if matching == "pairs" else 3)
-    return [tuple(dice.sample(chosen, size)) for chosen in itertools.combinations(range(count), size)]
+    return [tuple(rng.sample(chosen, size)) for chosen in itertools.combinations(range(count), size)]
 
 
 def win_shares(scores: Sequence[float]) -> list[float]:
     """For each of two or more replies, the share of the others that it beats. A tie is half a win."""
-    points = (sum(float(own > other) + (own >= other) for other in scores) - 1 for own in scores)
-    return [each / (2 * (len(scores) - 1)) for each in points]
+    points = (sum(own > other for other in scores) + (scores.count(own) - 1) / 2 for own in scores)
+    return [each / (len(scores) - 1) for each in points]
 
 
 def mean_scores(count: int, calls: Mapping[tuple[int, ...], Sequence[float]]) -> list[float | None]:

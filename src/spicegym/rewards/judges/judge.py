@@ -1,6 +1,10 @@
-"""Asking a model for a judgment."""
+"""The one client of judge models: it sends a prompt, takes votes and parses the verdicts.
 
-from collections.abc import Callable, Sequence
+A reply with no verdict is an error, never a score. The runner then retries the episode.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import TypeVar
 
@@ -8,12 +12,14 @@ from spicegym.arguments import check_whole
 from spicegym.concurrency import gather
 from spicegym.errors import ContextOverflowError, InfrastructureError
 from spicegym.llm.specs import ModelSource, load_shared
-from spicegym.model import Request
-from spicegym.rewards.judges.prompts import LABELS, Exchange, fills, is_silent, judge_prompt, shown_actions
-from spicegym.rewards.judges.verdicts import TOP_SCORE, read_rightness, read_score, read_scores
+from spicegym.model import Request, in_turns
+from spicegym.rewards.judges import prompts
+from spicegym.rewards.judges.prompts import TOP_SCORE, Exchange, is_silent
 from spicegym.seeds import derive_seed
 
 T = TypeVar("T")
+Parser = Callable[[str], T | None]
+"""From a judge's reply to its verdict, or to None if it has none."""
 
 
 class UnreadableJudgeError(InfrastructureError):
@@ -21,59 +27,79 @@ class UnreadableJudgeError(InfrastructureError):
 
 
 class Judge:
-    """Its results are from 0 to 1. One vote is greedy; several are sampled, and the readable ones count."""
+    """Its scores are from 0 to 1. One vote is greedy; several are sampled, and the readable ones count."""
 
     def __init__(self, model: ModelSource, votes: int = 1) -> None:
         self._votes = check_whole("votes", votes, least=1)
         self._model = load_shared(model)
 
+    async def ask(self, prompt: str, parse: Parser[T], *seeds: int) -> list[T]:
+        """A vote for each seed. There is at least one verdict."""
+        sampling = self._model.sampling.at(0.0 if len(seeds) == 1 else 1.0)
+        replies = await gather(self._model.reply(Request(in_turns(prompt), sampling, seed)) for seed in seeds)
+        parsed = (parse(reply.text) for reply in replies if not reply.cut_off)
+        if verdicts := [verdict for verdict in parsed if verdict is not None]:
+            return verdicts
+        if replies[0].cut_off:
+            cause = "was cut off, so there is no verdict"
+        else:
+            cause = "did not give one verdict. It wrote no verdict in the form asked for, or several"
+        raise UnreadableJudgeError(f"The judge {self._model.name} {cause}: {replies[0].text[-120:]!r}")
+
+    async def yes_or_no(
+        self, seed: int, asked: str, written: Mapping[str, str], /, **given: str
+    ) -> bool | None:
+        """One greedy vote. `written` is the policy's text and `given` is ours, by name.
+
+        None if the policy's text overflows the judge's context.
+        """
+        written = {name: prompts.without_verdicts(text) for name, text in written.items()}
+        prompt = prompts.yes_or_no_prompt(asked, given | written)
+        verdicts = await self._ask_about(written.values(), prompt, prompts.read_yes_or_no, [seed])
+        return verdicts[0] if verdicts else None
+
+    async def says_yes(self, seed: int, asked: str, written: Mapping[str, str], /, **given: str) -> bool:
+        return bool(await self.yes_or_no(seed, asked, written, **given))
+
     async def rightness(self, task: str, reply: Exchange, reference: str, seed: int) -> float:
         """1 if most votes find the reply right, and a half if they tie."""
-        votes = await self._ask("right-wrong", task, [reply], reference, seed, read_rightness)
+        votes = await self._grade("right-wrong", task, [reply], reference, seed, prompts.read_rightness)
         return 0.5 if votes and 2 * sum(votes) == len(votes) else float(2 * sum(votes) > len(votes))
 
     async def score(self, task: str, reply: Exchange, reference: str, seed: int) -> float:
-        return (
-            fmean(await self._ask("pointwise", task, [reply], reference, seed, read_score) or [0]) / TOP_SCORE
-        )
+        votes = await self._grade("pointwise", task, [reply], reference, seed, prompts.read_score)
+        return fmean(votes or [0]) / TOP_SCORE
 
     async def scores(self, task: str, replies: Sequence[Exchange], reference: str, seed: int) -> list[float]:
         """Of several replies, which the judge sees together."""
-        labels = LABELS[: len(replies)]
-        votes = await self._ask(
-            "scores", task, replies, reference, seed, lambda text: read_scores(text, labels)
-        )
+        parse = partial(prompts.read_scores, labels=prompts.LABELS[: len(replies)])
+        votes = await self._grade("scores", task, replies, reference, seed, parse)
         return [
             0.0 if is_silent(reply) else fmean([vote[index] for vote in votes] or [0]) / TOP_SCORE
             for index, reply in enumerate(replies)
         ]
 
-    async def _ask(
-        self,
-        mode: str,
-        task: str,
-        replies: Sequence[Exchange],
-        reference: str,
-        seed: int,
-        read: Callable[[str], T | None],
+    async def _grade(
+        self, mode: str, task: str, replies: Sequence[Exchange], reference: str, seed: int, parse: Parser[T]
     ) -> list[T]:
         """No votes, if the policy left nothing to judge or too much."""
         if all(map(is_silent, replies)):
             return []
-        prompt, model = judge_prompt(mode, task, replies, reference), self._model
-        sampling = model.sampling.at(0.0 if self._votes == 1 else 1.0)
-        messages = [{"role": "user", "content": prompt}]
+        # Of several replies, no single one can be blamed for an overflow.
+        written = prompts.shown_actions(replies[0]) if len(replies) == 1 else []
+        seeds = [derive_seed(seed, vote) for vote in range(self._votes)]
+        return await self._ask_about(
+            written, prompts.judge_prompt(mode, task, replies, reference), parse, seeds
+        )
+
+    async def _ask_about(
+        self, written: Iterable[str], prompt: str, parse: Parser[T], seeds: Sequence[int]
+    ) -> list[T]:
+        """No votes, if the prompt overflows and most of it is what the policy has `written`."""
         try:
-            judgments = await gather(
-                model.reply(Request(messages, sampling, derive_seed(seed, vote)))
-                for vote in range(self._votes)
-            )
+            return await self.ask(prompt, parse, *seeds)
         except ContextOverflowError as error:
-            if len(replies) == 1 and fills(shown_actions(replies[0]), prompt):
+            if 2 * sum(len(prompts.quoted(text)) for text in written) > len(prompt):
                 return []
-            raise UnreadableJudgeError(f"The judge {model.name} has too small a context: {error}") from error
-        votes = [vote for each in judgments if not each.cut_off and (vote := read(each.text)) is not None]
-        if not votes:
-            cause = "was cut off" if judgments[0].cut_off else "did not give one verdict"
-            raise UnreadableJudgeError(f"The judge {model.name} {cause}: {judgments[0].text[-120:]!r}")
-        return votes
+            message = f"The judge {self._model.name} has too small a context: {error}"
+            raise UnreadableJudgeError(message) from error

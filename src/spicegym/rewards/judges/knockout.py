@@ -30,5 +30,7 @@ async def knockout(model: Model, task: str, replies: Sequence[str], reference: s
     Random(seed).shuffle(left)
     while len(left) > 1:
         winners = await gather(heat(left[at : at + _AT_ONCE]) for at in range(0, len(left), _AT_ONCE))
-        left = [winner for winner in winners if winner is not None] if None not in winners else []
+        if None in winners:
+            return None
+        left = [winner for winner in winners if winner is not None]
     return left[0] if left else None

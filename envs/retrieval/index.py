@@ -1,33 +1,48 @@
-"""Finding similar transitions by the cosine of their embeddings."""
+"""Scoring texts against a query, by BM25 or by the cosine of embeddings, and ranking them by score."""
 
-import itertools
 import math
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spicegym.errors import InputError
-from spicegym.world_models.transitions import Situation, words
 
 Encoder = Callable[[str], Mapping[str, float] | Iterable[float]]
 """From a text to its embedding: weights by name, or a vector."""
 
-# The action's, the page's and the task's share of a similarity. The task does little but break ties.
-WEIGHTS = (0.6, 0.37, 0.03)
 _FIRST_BATCH = 32
-_DECIMALS = 5  # Past this, a difference is only the order in which floats were added.
 
 
-def bag_of_words(text: str) -> dict[str, float]:
-    """Its words and its pairs of neighbouring words, each counted once."""
-    found = words(text) or text.split()
-    return dict.fromkeys([*found, *map(" ".join, itertools.pairwise(found))], 1.0)
+class BM25:
+    """Over a fixed list of texts, each given as its words."""
+
+    def __init__(self, texts: Sequence[list[str]]) -> None:
+        import bm25s  # type: ignore[import-untyped]  # It loads scipy, and jax and numba where it finds them.
+
+        self._size, self._index = len(texts), None
+        if any(texts):  # bm25s cannot index an empty vocabulary.
+            # Lucene's formula and constants. In float32, near scores would tie and change places.
+            self._index = bm25s.BM25(k1=1.2, b=0.75, method="lucene", dtype="float64")
+            self._index.index(list(texts), show_progress=False)
+
+    def scores(self, query: Iterable[str]) -> NDArray[np.float64]:
+        """With each text. A word that the query repeats counts once.
+
+        Rank them with `best_first`, since bm25s's own `retrieve` leaves ties in no fixed order.
+        """
+        if self._index is None or not (distinct := list(dict.fromkeys(query))):
+            return np.zeros(self._size)
+        return np.asarray(self._index.get_scores(distinct))
 
 
 class TextIndex:
-    """An inverted index that embeds each distinct text once, however many rows hold it."""
+    """An inverted index that embeds each distinct text once, however many rows hold it.
+
+    It is not on bm25s, whose index must be built again for each new text, and takes no embeddings.
+    """
 
     def __init__(self, encoder: Encoder, shorten: Callable[[str], str] = str) -> None:
         self._encoder, self._shorten = encoder, shorten
@@ -67,26 +82,9 @@ class TextIndex:
         return [(feature, float(weight) / norm) for feature, weight in pairs if weight]
 
 
-class SituationIndex:
-    def __init__(self, encoder: Encoder, gist: Callable[[str], str]) -> None:
-        self._parts = (TextIndex(encoder), TextIndex(encoder, gist), TextIndex(encoder, gist))
-        self.size = 0
-
-    def add(self, situation: Situation) -> None:
-        for part, text in zip(self._parts, _texts(situation), strict=True):
-            part.add(text)
-        self.size += 1
-
-    def similarities(self, situation: Situation) -> NDArray[np.float32]:
-        scores = np.zeros(self.size, np.float32)
-        for weight, part, text in zip(WEIGHTS, self._parts, _texts(situation), strict=True):
-            scores += weight * part.cosines(text)
-        return scores
-
-
-def best_first(scores: NDArray[np.float32]) -> Iterator[int]:
+def best_first(scores: NDArray[np.floating[Any]]) -> Iterator[int]:
     """The rows by falling score, the earlier of equals first. It sorts only as far as it is read."""
-    scores, done, count = scores.round(_DECIMALS), 0, _FIRST_BATCH
+    done, count = 0, _FIRST_BATCH
     while done < len(scores):
         count = min(count, len(scores))
         least = np.partition(scores, -count)[-count]
@@ -96,7 +94,3 @@ def best_first(scores: NDArray[np.float32]) -> Iterator[int]:
         )
         yield from map(int, rows[done:])
         done, count = len(rows), 16 * len(rows)
-
-
-def _texts(situation: Situation) -> Sequence[str]:
-    return situation.action, situation.page, situation.task

@@ -1,15 +1,29 @@
-"""OptimalThinkingBench's files, and users' own with a column that names the half."""
+"""Questions from OptimalThinkingBench's files, and from users' own with a column that names the half."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from spicegym.envs.thinking.question import Question
 from spicegym.errors import InputError
 from spicegym.spaces import MAX_TEXT_LENGTH
 from spicegym.tasks import Task, pick_split, read_tasks
 from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    answer: str
+    half: str
+    """"easy" or "hard"."""
+    part: str = "math"
+    """Or "general". The two weigh the same in a half's metrics."""
+    puzzle: Mapping[str, Any] | None = None
+    """reasoning-gym's metadata, if that library made the question."""
+    template: str = ""
+
 
 _HALVES = {"overthinking": "easy", "easy": "easy", "underthinking": "hard", "hard": "hard"}
 _SUBSET = re.compile(rf"({'|'.join(_HALVES)})[-_ ]?(?:bench|general|(math)s?)?")
