@@ -33,7 +33,7 @@ NAMES = {
     "spicegym.intervals": "Estimate interval",
     "spicegym.llm": "load",
     "spicegym.recipes": "DataRun Run make_data train",
-    "spicegym.rewards": "equivalent explain grade trl_reward verl_reward",
+    "spicegym.rewards": "Criterion Rubric equivalent explain grade trl_reward verl_reward",
     "spicegym.spaces": "UnicodeText",
     "spicegym.world_models": "ExperienceModel ReplayBuffer Result Situation measure replay",
 }
