@@ -26,10 +26,9 @@ FORMAT = 1
 RECORDED = "recorded.jsonl.gz"
 _KIND = "spicegym replay buffer"
 # A saved buffer or a user's file needs only turns and a last observation, and may hold anything besides.
-_READ = ("turns", "last_observation", "truncated", "success", "info", "split")
-_DEFAULTS = {"group": "", "seed": 0, "truncated": False, "info": {}} | dict.fromkeys(
-    ("task", "success", "error")
-)
+_OF_AN_EPISODE = ("turns", "last_observation", "truncated", "success", "info", "split")
+_OF_A_TURN = ("observation", "action", "reward", "legal_actions", "reasoning")
+_UNUSED = {"group": "", "task": None, "seed": 0, "error": None}
 
 
 class _SavedTurn(SavedTurn):
@@ -39,10 +38,7 @@ class _SavedTurn(SavedTurn):
     @model_validator(mode="before")
     @classmethod
     def _only_what_is_read(cls, turn: object) -> object:
-        read = ("observation", "action", "reward", "legal_actions", "reasoning")
-        return (
-            {key: turn[key] for key in read if turn.get(key) is not None} if isinstance(turn, dict) else turn
-        )
+        return _given(turn, _OF_A_TURN) if isinstance(turn, dict) else turn
 
     def as_turn(self) -> Turn:
         # Pages recur, and one copy of each is enough.
@@ -141,9 +137,14 @@ def _trajectory(row: Mapping[str, Any], where: str, split: str | None) -> Trajec
     """`split` is the run's, for a line that names none."""
     if row.get("error"):
         return []
-    given = {key: row[key] for key in _READ if row.get(key) is not None}
-    saved = validated(_SavedEpisode, _DEFAULTS | given | {"role": str(row.get("role"))}, where)
+    defaults = {"role": str(row.get("role")), "truncated": False, "success": False, "info": {}}
+    saved = validated(_SavedEpisode, {**_UNUSED, **defaults, **_given(row, _OF_AN_EPISODE)}, where)
     trajectory = transitions_of(saved.as_episode(split))
     for step, turn in zip(trajectory, saved.turns, strict=False):
         step.reasoning = turn.reasoning
     return trajectory
+
+
+def _given(record: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
+    """A table has nulls where a line would leave a field out."""
+    return {field: record[field] for field in fields if record.get(field) is not None}
