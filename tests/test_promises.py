@@ -35,7 +35,7 @@ NAMES = {
     "spicegym.llm": "load",
     "spicegym.recipes": "DataRun RLSettings Recipe Run TrainSettings Training grpo_learner make_data "
     "sft_learner train",
-    "spicegym.rewards": "equivalent explain grade trl_reward verl_reward",
+    "spicegym.rewards": "Criterion Rubric equivalent explain grade trl_reward verl_reward",
     "spicegym.spaces": "UnicodeText",
     "spicegym.world_models": "ExperienceModel ReplayBuffer Result Situation measure replay",
 }
