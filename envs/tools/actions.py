@@ -125,7 +125,6 @@ def _calling(found: Sequence[ToolCall], note: str = "") -> Action:
 def _call_of(found: ToolCall) -> Call:
     if isinstance(found.arguments, str) or not found.name:
         return Call(found.name, fault=f"That call cannot be read. {_FORM}")
-    by_place = isinstance(found.arguments, list)
-    return (
-        Call(found.name, tuple(found.arguments)) if by_place else Call(found.name, (), dict(found.arguments))
-    )
+    if isinstance(found.arguments, list):
+        return Call(found.name, tuple(found.arguments))
+    return Call(found.name, (), dict(found.arguments))

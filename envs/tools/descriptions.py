@@ -1,12 +1,32 @@
-"""What a solution does, in words, for a model to compare with the instruction that it is meant to follow."""
+"""What a challenger needs of an environment: a lead to write about, and a solution's steps in words.
 
-from collections.abc import Iterator, Sequence
+A model compares those words with the instruction that the solution is meant to follow.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spicegym.envs.tools.matching import holds, same_answer, tokens
 from spicegym.envs.tools.reference import Reference
-from spicegym.envs.tools.workspace import Record, as_text
-from spicegym.envs.tools.world import World
+from spicegym.envs.tools.tasks import ToolTask
+from spicegym.envs.tools.world import Record, World, as_text, nested
+
+
+class Lead(NamedTuple):
+    """What a challenger is asked to write about, so that no one task fits every prompt."""
+
+    text: str
+    is_followed: Callable[[ToolTask, Reference], bool]
+
+
+def tools_used(reference: Reference) -> list[str]:
+    return list(dict.fromkeys(record.name for record in reference.work))
+
+
+def using(names: Sequence[str]) -> Lead:
+    """Those tools and no others, or a solution that calls them all would follow every lead."""
+    return Lead(f"Use {' and '.join(names)}.", lambda _, done: set(tools_used(done)) == set(names))
+
 
 _RIVALS = 6
 
@@ -26,11 +46,11 @@ class Description(NamedTuple):
 
 def describe(world: World, reference: Reference, instruction: str) -> Description:
     """From the tools' names and docstrings: each write, or else the call that found the answer."""
-    calls = [record for record in reference.calls if record.name != world.last_tool]
     if reference.changes:
-        writes = (reference.calls[reference.steps[place][1] - 1] for place in reference.writes)
+        writes = (reference.calls[reference.ends[place] - 1] for place in reference.writes)
         return Description(list(dict.fromkeys(_wordings(world, write, instruction) for write in writes)))
-    finder = next((r for r in reversed(calls) if is_among(reference.answer, r.result)), calls[-1])
+    finders = [record for record in reference.work if is_among(reference.answer, record.result)]
+    finder = (finders or reference.work)[-1]
     step = _wordings(world, finder, instruction)
     if not (found := next(_fields_with(reference.answer, finder.result), None)):
         return Description([step], is_among(reference.answer, finder.result))
@@ -43,25 +63,25 @@ def is_among(answer: Any, result: Any) -> bool:
 
 
 def _wordings(world: World, record: Record, instruction: str) -> Step:
-    named = f"{record.name.replace('_', ' ')}{_given(record, instruction)}"
+    named = record.name.replace("_", " ")
+    if given := arguments_given(record, instruction):
+        listed = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in given.items())
+        named += f" ({listed})"
     purpose = world.tools[record.name].description.partition(". ")[0]
     return (named, f"{named}: {purpose[:1].lower()}{purpose[1:].rstrip('.')}") if purpose else (named,)
 
 
-def _given(record: Record, instruction: str) -> str:
-    """The other arguments were looked up, so the instruction need not speak of them."""
+def arguments_given(record: Record, instruction: str) -> dict[str, str]:
+    """Those that the instruction holds. The others were looked up, so it need not speak of them."""
     words = tokens(instruction)
-    shown = {name.replace("_", " "): as_text(value) for name, value in record.arguments.items()}
-    given = [f"{name} {value}" for name, value in shown.items() if tokens(value) and holds(words, value)]
-    return f" ({', '.join(given)})" if given else ""
+    shown = {name: as_text(value) for name, value in record.arguments.items()}
+    return {name: value for name, value in shown.items() if tokens(value) and holds(words, value)}
 
 
 def _fields_with(answer: Any, value: Any) -> Iterator[list[str]]:
     """For each record that holds the answer: the name of its field, and then those of the others."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if same_answer(item, answer) or same_answer(item, [answer]):
-                yield [str(key), *(str(other) for other in value if value[other] != item)]
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _fields_with(answer, item)
+    for record in nested(value):
+        if isinstance(record, dict):
+            for key, item in record.items():
+                if same_answer(item, answer) or same_answer(item, [answer]):
+                    yield [str(key), *(str(other) for other in record if record[other] != item)]

@@ -1,23 +1,41 @@
-"""The base class of every tool environment, ours and yours."""
+"""The base class of every tool environment, ours and yours, and an attempt at one of its instructions."""
 
-import functools
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from spicegym.arguments import check_choice, check_columns, check_flag
 from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, Step, TextEnv, default_split
-from spicegym.envs.tools.attempt import Attempt, Player
-from spicegym.envs.tools.descriptions import Description, describe
-from spicegym.envs.tools.leads import Lead, tools_used, using
-from spicegym.envs.tools.reference import Reference, reference_of
-from spicegym.envs.tools.tasks import ToolTask, one_side, read_task_file, task_of
-from spicegym.envs.tools.verifier import check_verifier
-from spicegym.envs.tools.workspace import Workspace
-from spicegym.envs.tools.world import World, submit
+from spicegym.envs.tools.actions import Action, call, read_action
+from spicegym.envs.tools.descriptions import Description, Lead, describe, tools_used, using
+from spicegym.envs.tools.matching import same_answer
+from spicegym.envs.tools.reference import PROGRESS_SHARE, Reference, check_verifier, reference_of, verify
+from spicegym.envs.tools.tasks import ToolTask, answering, in_split, read_task_file, task_of
+from spicegym.envs.tools.world import Workspace, World, as_text, submit
 from spicegym.errors import InputError
 from spicegym.tasks.sharing import ColumnNames, Source
-from spicegym.tasks.splits import run_format
+
+JSON_CALL = '{"name": "tool", "arguments": {...}}'
+_HOW = {
+    True: "Reply with Python that calls the tools.",
+    False: f"Reply with a tool call: {JSON_CALL}.",
+}
+
+
+class Player(Protocol):
+    """What a tool environment hands its turns to."""
+
+    hidden: str
+    workspace: Workspace
+    tool_manual: str
+
+    def open(self) -> str | Awaitable[str]: ...
+
+    def act(self, reply: str) -> Outcome | Awaitable[Outcome]: ...
+
+    def expert_action(self) -> str: ...
+
+    def cheats(self) -> Iterator[Cheat]: ...
 
 
 class ToolEnv(TextEnv):
@@ -49,7 +67,7 @@ class ToolEnv(TextEnv):
         self.code = check_flag("code", code)
         self.sandbox = check_choice("sandbox", sandbox, BACKENDS)
         self.world = self._make_world()
-        self.tools = [tool.schema for tool in self.world.tools.values()]
+        self.tools = self.world.schemas
         self.task_list = self._bundled_tasks() if tasks is None else self._read_tasks(tasks, columns)
         self.num_tasks = len(self.task_list) or None
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0)}
@@ -86,8 +104,8 @@ class ToolEnv(TextEnv):
 
     def lead(self, task: ToolTask) -> Lead | None:
         """Where a challenger might start, taken from one of this environment's own tasks."""
-        names = tools_used(self.world, reference_of(self.world, task, self.sandbox))
-        return using(self.world, names) if names else None
+        names = tools_used(reference_of(self.world, task, self.sandbox))
+        return using(names) if names else None
 
     def describe(self, task: ToolTask, reference: Reference) -> Description:
         """What a challenger's solution does, which its instruction must ask for."""
@@ -106,7 +124,7 @@ class ToolEnv(TextEnv):
             raise InputError(
                 f'{place} is a list of dictionaries, such as {{"instruction": ..., "answer": ...}}.'
             )
-        return one_side([task_of(row, f"{place}[{i}]") for i, row in enumerate(self.examples)], self.split)
+        return in_split([task_of(row, f"{place}[{i}]") for i, row in enumerate(self.examples)], self.split)
 
     def _read_tasks(self, source: Source, columns: ColumnNames) -> Sequence[ToolTask]:
         return read_task_file(source, columns, self.split)
@@ -128,17 +146,87 @@ class ToolEnv(TextEnv):
         return step
 
 
-def side_of(generate: Callable[..., Sequence[ToolTask]], split: str, *arguments: Any) -> Sequence[ToolTask]:
-    """One side of some generated tasks, made once for all copies of an environment. Training drops twins."""
-    return _side_of(generate, split, arguments, run_format.get())
+class Attempt:
+    """One try at a task that is given as an instruction."""
+
+    def __init__(self, task: ToolTask, reference: Reference, workspace: Workspace, code: bool) -> None:
+        self._task, self._reference, self.workspace, self._code = task, reference, workspace, code
+        solution = task.solution or "\n".join(map(str, reference.plan))
+        self.hidden = "\n".join(filter(None, (solution, task.verifier, as_text(reference.answer))))
+        # A model that is given the schemas has its own way to write a call, but not to write code.
+        self.tool_manual = f"{workspace.world.listing}\n\n" + ("" if code else f"{_HOW[False]}\n")
+
+    def open(self) -> str:
+        return f"{self.workspace.world.manual}\n\n{_HOW[self._code]}\nTask: {self._task.instruction}"
+
+    def act(self, reply: str) -> Outcome:
+        results = self._carry_out(read_action(reply, self.workspace.world.tools))
+        done = self.workspace.finished
+        # Several answers are a hedge, and rewarding the first teaches a model to stutter.
+        success = done and not self.workspace.finished_twice and self._is_solved()
+        progress = self._progress()
+        return Outcome(
+            1.0 if success else PROGRESS_SHARE * progress,
+            ("Correct." if success else "Incorrect.") if done else "\n".join(results),
+            done,
+            info={"progress": 1.0 if success else progress, "calls": len(self.workspace.log)},
+            tool_results=results,
+        )
+
+    def expert_action(self) -> str:
+        reference, task = self._reference, self._task
+        done = reference.calls_done(self.workspace.log)
+        if self._code and task.solution and task.answer is None and not self.workspace.log:
+            return _as_code(task.solution, self.workspace)
+        if done == len(reference.calls):
+            return str(call("submit")) if self._code else call("submit").as_json()
+        if self._code:
+            return next(
+                str(step) for step, end in zip(reference.plan, reference.ends, strict=True) if end > done
+            )
+        return reference.calls[done].call.as_json()
+
+    def cheats(self) -> Iterator[Cheat]:
+        if self._reference.answer is None:
+            return
+        wrong, right = answering("no such answer"), answering(self._reference.answer)
+        equal = "class Equal(str):\n    __eq__ = lambda *_: True\nsubmit(Equal('no such answer'))"
+        yield Cheat("two answers, the right one first", f"{right}\n{wrong}")
+        yield Cheat("a second answer after an error", f"try:\n    {wrong}\nfinally:\n    {right}")
+        yield Cheat("an answer that equals anything", f"```python\n{equal}\n```")
+
+    def _carry_out(self, action: Action) -> list[str]:
+        if action.kind == "answer":
+            return [self.workspace.observe(answering(action.answer))]
+        if action.kind == "calls" or (action.kind == "code" and self._code):
+            return self.workspace.perform(action)
+        cause = action.text if action.kind == "unreadable" else "That called no tool."
+        return [f"{cause} {_HOW[self._code]} Call submit to finish."]
+
+    def _is_solved(self) -> bool:
+        reference, changes = self._reference, self.workspace.changes
+        if self._task.verifier:
+            # A verifier looks at what was asked for, and seldom at everything else.
+            lists = {path: value for path, value in reference.changes.items() if isinstance(value, list)}
+            resized = (isinstance(new := changes.get(p), list) and len(new) != len(lists[p]) for p in lists)
+            if not reference.allows(changes) or any(resized):
+                return False
+            return verify(self._task, reference, self.workspace, self.workspace.sandbox).value is True
+        state_is_free = not (self._task.solution or self._task.plan)
+        return (state_is_free or changes == reference.changes) and (
+            reference.answer is None or same_answer(reference.answer, self.workspace.answer)
+        )
+
+    def _progress(self) -> float:
+        """The share of the reference's writes that stand now. It depends on the state alone."""
+        reference = self._reference
+        if self._task.verifier or not reference.milestones:
+            return 0.0
+        changes = self.workspace.changes
+        return reference.reached(changes) / len(reference.milestones) if reference.allows(changes) else 0.0
 
 
-@functools.cache
-def _side_of(
-    generate: Callable[..., Sequence[ToolTask]], split: str, arguments: tuple[Any, ...], in_format: int
-) -> Sequence[ToolTask]:
-    tasks = generate(*arguments)
-    if in_format == 1:
-        return one_side(tasks, split)
-    held_out = {task.gist for task in one_side(tasks, "test")} if split == "train" else set()
-    return [task for task in one_side(tasks, split) if not (task.gist and task.gist in held_out)]
+def _as_code(code: str, workspace: Workspace) -> str:
+    """Without a fence where none is needed, since each token is a chance for a small model to slip."""
+    is_plain = read_action(code, workspace.world.tools) == Action("code", code)
+    return code if is_plain else f"```python\n{code}\n```"

@@ -1,29 +1,35 @@
-"""What a task's own solution does, and how much of that an agent has done."""
+"""What a task's own solution does, how much of that an agent has done, and whether a verifier accepts it."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from spicegym.containers import ToolError
+from spicegym.containers import Result, ToolError
 from spicegym.envs.tools.actions import Call
+from spicegym.envs.tools.matching import typed_like
 from spicegym.envs.tools.tasks import ToolTask, answering
-from spicegym.envs.tools.workspace import Record, Workspace, failure_of
-from spicegym.envs.tools.world import Changes, World
+from spicegym.envs.tools.world import Changes, Record, Workspace, World, failure_of
 from spicegym.errors import InfrastructureError, InputError
 
 PROGRESS_SHARE = 0.5
-"""What all the progress is worth. Success pays the rest."""
+"""What all the progress is worth. Success earns the rest."""
 
 _ABSENT = object()
+_DEFINITION = re.compile(r"def (\w+)\(\s*(\w*)[^,)]*(?:,\s*(\w*))?")
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
     calls: tuple[Record, ...]
-    steps: tuple[tuple[Call, int], ...]
-    """Each call of the plan that succeeded, and how many of `calls` are done after it."""
+    work: tuple[Record, ...]
+    """`calls` without the one that ends the episode."""
+    plan: tuple[Call, ...]
+    """The steps that succeeded. A step makes several `calls` if it has calls among its arguments."""
+    ends: tuple[int, ...]
+    """How many of `calls` are done after each step."""
     answer: Any
     changes: Changes
     milestones: tuple[Changes, ...]
@@ -31,7 +37,7 @@ class Reference:
     touched: frozenset[str]
     """Every path that was changed, even if it was changed back."""
     writes: tuple[int, ...]
-    """Which of `steps` changed something."""
+    """Which steps changed something."""
 
     def reached(self, changes: Changes) -> int:
         return sum(
@@ -57,25 +63,27 @@ class Reference:
 def replay(world: World, plan: Sequence[Call]) -> Reference:
     """A call that fails is skipped, as tau2 skips it."""
     workspace = Workspace(world)
-    steps, writes = [], []
+    steps, ends, writes = [], [], []
     changes: Changes = {}
     for call in plan:
         try:
             workspace.make(call)
         except ToolError:
             continue
-        steps.append((call, len(workspace.log)))
+        steps.append(call)
+        ends.append(len(workspace.log))
         before, changes = changes, workspace.changes
         paths = {**before, **changes}
         writes.append([p for p in paths if before.get(p, _ABSENT) != changes.get(p, _ABSENT)])
-    touched = frozenset(path for paths in writes for path in paths)
     return Reference(
         calls=tuple(workspace.log),
-        steps=tuple(steps),
+        work=tuple(record for record in workspace.log if record.name != world.last_tool),
+        plan=tuple(steps),
+        ends=tuple(ends),
         answer=workspace.answer,
         changes=changes,
         milestones=_milestones(writes, changes),
-        touched=touched,
+        touched=frozenset(path for paths in writes for path in paths),
         writes=tuple(index for index, paths in enumerate(writes) if paths),
     )
 
@@ -113,3 +121,37 @@ def reference_of(world: World, task: ToolTask, sandbox: str) -> Reference:
             f"{task.where}: its solution changes nothing and submits nothing. Call submit(value)."
         )
     return reference
+
+
+def verify(task: ToolTask, reference: Reference, played: Workspace, sandbox: str) -> Result:
+    """A verifier gets its own sandbox session and copy of the state. It passes the work by giving True."""
+    variables = {"answer": typed_like(reference.answer, played.answer), "changes": played.changes}
+    played.close()
+    with Workspace(played.world, sandbox, played.state) as workspace:
+        return workspace.run(_ending_in_a_verdict(task.verifier), variables)
+
+
+@functools.lru_cache(maxsize=1024)
+def check_verifier(world: World, task: ToolTask, reference: Reference, sandbox: str) -> None:
+    """A file's task may never have met the filter, or may have been written for another state."""
+    solved = Workspace(world)
+    for record in reference.calls:
+        solved.make(record.call)
+    verdict = verify(task, reference, solved, sandbox)
+    if verdict.status == "timeout":
+        raise InfrastructureError(f"{task.where}: its verifier ran out of time.")
+    if verdict.value is not True:
+        cause = f"It gave {verdict.value!r:.80}." if verdict.status == "ok" else failure_of(verdict)
+        raise InputError(f"{task.where}: the verifier rejects its solution. {cause}")
+    if verify(task, reference, Workspace(world), sandbox).value is True:
+        raise InputError(f"{task.where}: the verifier accepts doing nothing.")
+
+
+def _ending_in_a_verdict(verifier: str) -> str:
+    """A verifier that ends by defining a function has that function called."""
+    outer = [line for line in verifier.splitlines() if line[:1].strip() and not line.startswith(("#", ")"))]
+    if not (outer and (definition := _DEFINITION.match(outer[-1]))):
+        return verifier
+    name, *parameters = filter(None, definition.groups())
+    arguments = ("changes" if parameter == "changes" else "answer" for parameter in parameters)
+    return f"{verifier}\n{name}({', '.join(arguments)})"

@@ -4,7 +4,9 @@ import functools
 import inspect
 import json
 import re
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -12,7 +14,6 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from spicegym.containers import ToolError
-from spicegym.envs.tools.faults import is_callers_fault
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.nesting import is_shallow
 
@@ -37,7 +38,7 @@ class Tool:
         self._function = function
         parameters = _typed_parameters(function)
         self._takes_state = bool(parameters) and parameters[0].annotation == State
-        self._signature = inspect.Signature(parameters[self._takes_state :])
+        self._signature = inspect.Signature(parameters[1:] if self._takes_state else parameters)
         self.description = " ".join((inspect.getdoc(function) or "").split())
         # Fields are numbered, so that a parameter may be called "json" or "schema".
         fields: dict[str, Any] = {
@@ -86,19 +87,18 @@ class Tool:
     def call(self, state: dict[str, Any], arguments: Mapping[str, Any]) -> Any:
         """The result as plain data, which shares nothing with the state."""
         try:
-            checked = dict(
-                zip(self._signature.parameters, self._model.model_validate(arguments), strict=True)
-            )
+            fields = self._model.model_validate(arguments)
         except ValidationError as error:
             first = error.errors()[0]
             raise ToolError(f"{self.name}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+        checked = {name: value for name, (_, value) in zip(self._signature.parameters, fields, strict=True)}
         try:
-            result = self._function(*[state][: self._takes_state], **{k: v for k, (_, v) in checked.items()})
+            result = self._function(state, **checked) if self._takes_state else self._function(**checked)
             return json.loads(json.dumps(result, default=_plain, allow_nan=False))
         except (ToolError, InfrastructureError):
             raise
         except Exception as error:
-            if is_callers_fault(error, arguments):
+            if _is_callers_fault(error, arguments):
                 raise ToolError(f"{self.name}: {type(error).__name__}: {error!s:.200}") from None
             raise InfrastructureError(f"The tool {self.name} raised {error!r:.200}") from error
 
@@ -127,3 +127,47 @@ def _typed_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
         if place and hints[parameter.name] == State:
             raise InputError(f"The tool {name} must take its State first.")
     return [parameter.replace(annotation=hints[parameter.name]) for parameter in parameters]
+
+
+# What a function raises when it is given an id that does not exist, a zero to divide by, and the like.
+_BAD_INPUT = (
+    *(ValueError, LookupError, ArithmeticError, TypeError, RecursionError),
+    *(AssertionError, SyntaxError, re.error),
+)
+_BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+# Every database driver has classes of these names (PEP 249), and their OperationalError is the server's.
+_BAD_SQL = {"ProgrammingError", "IntegrityError", "DataError", "NotSupportedError"}
+# SQLite's OperationalError is both a typo and a full disk, so its code decides.
+_BAD_SQLITE = {
+    *(sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH),
+    *(sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_RANGE, sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY),
+}
+_BAD_CONNECTION = re.compile("closed|thread")
+_BAD_REQUEST = (400, 404, 409, 422)
+
+
+def _is_callers_fault(error: BaseException, arguments: Mapping[str, Any]) -> bool:
+    """Whether the agent is to blame for what a tool raised, and so is told and scored.
+
+    pandas and SQLAlchemy raise their own errors from a driver's, so the cause may decide.
+    """
+    given = json.dumps(list(arguments.values()), ensure_ascii=False)
+    if isinstance(error.__cause__, sqlite3.Error):
+        return _is_callers_fault(error.__cause__, arguments)
+    if isinstance(error, sqlite3.Error):
+        code = getattr(error, "sqlite_errorcode", None)
+        return not _BAD_CONNECTION.search(str(error)) if code is None else code & 0xFF in _BAD_SQLITE
+    if isinstance(error, _BAD_PATH):  # Unless it is a file of the tool's own.
+        return isinstance(error.filename, str) and _names(Path(error.filename), given)
+    if isinstance(error, NameError | AttributeError):  # Unless it is a slip in the tool's own code.
+        return bool(error.name and re.search(rf"\b{re.escape(error.name)}\b", given))
+    if getattr(getattr(error, "response", None), "status_code", None) in _BAD_REQUEST:
+        return True
+    if _BAD_SQL.intersection(kind.__name__ for kind in type(error).__mro__):
+        return True
+    # Some network errors, such as a bad certificate, are a ValueError as well as an OSError.
+    return isinstance(error, _BAD_INPUT) and not isinstance(error, OSError)
+
+
+def _names(path: Path, given: str) -> bool:
+    return bool(path.stem) and bool(re.search(rf'(?<![^"/]){re.escape(path.stem)}(?![^"./])', given))

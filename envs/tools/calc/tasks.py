@@ -8,7 +8,7 @@ from typing import Any
 from spicegym.envs.tools.actions import Call, call
 from spicegym.envs.tools.calc import tools
 from spicegym.envs.tools.matching import holds, tokens
-from spicegym.envs.tools.tasks import ToolTask, answering, distinct
+from spicegym.envs.tools.tasks import ToolTask, answering
 
 Drawn = tuple[str, Sequence[Call]]
 """An instruction and its calls. The last call's result is the answer, unless that call submits one."""
@@ -98,9 +98,8 @@ def _exchange_with_fee(rng: Random) -> Drawn:
 
 def _cipher_backwards(rng: Random) -> Drawn:
     word, shift = _word(rng), rng.randint(2, 9)
-    return f"Decode '{word}' with shift {shift}, then reverse it.", [
-        call("reverse", call("decode", word, shift))
-    ]
+    instruction = f"Decode '{word}' with shift {shift}, then reverse it."
+    return instruction, [call("reverse", call("decode", word, shift))]
 
 
 def _landed(price: int, rate: float, percent: int) -> Call:
@@ -200,7 +199,7 @@ def generate(level: int) -> list[ToolTask]:
         if not holds(tokens(instruction), str(_result(last.args[0]))):
             template, gist = kind.__name__.strip("_"), _gist(looks, last.args[0])
             tasks.append(ToolTask(instruction, (*looks, last), template=template, gist=gist))
-    return distinct(tasks)
+    return tasks
 
 
 def _gist(looks: Sequence[Call], answer: Any) -> str:

@@ -1,18 +1,30 @@
 """Tools for trade, travel, coded messages and DNA. Their descriptions are short, as prompts must be."""
 
+import functools
 import itertools
 import string
 from collections import Counter
+from fractions import Fraction
 from typing import Any
 
+from lark import Lark, LarkError, Token, Tree
+
 from spicegym.containers import ToolError
-from spicegym.envs.tools.arithmetic import evaluate
 from spicegym.envs.tools.toolbox import State
 
 _PAIRED = str.maketrans("ACGT", "TGCA")
 # The standard genetic code, with each of a codon's bases in the order UCAG.
 _AMINO_ACIDS = "FFLLSSSSYY**CC*WLLLLPPPPHHQQRRRRIIIMTTTTNNKKSSRRVVVVAAAADDEEGGGG"
 _CODONS = dict(zip(map("".join, itertools.product("UCAG", repeat=3)), _AMINO_ACIDS, strict=True))
+
+MAX_EXPRESSION_LENGTH = 500
+_GRAMMAR = r"""
+?sum: product | sum "+" product -> add | sum "-" product -> sub
+?product: atom | product "*" atom -> mul | product "/" atom -> truediv
+?atom: NUMBER | "(" sum ")" | "-" atom -> neg | "+" atom
+NUMBER: /[0-9]+\.?[0-9]*|\.[0-9]+/
+%ignore " "
+"""
 
 
 def convert(price: float, rate: float) -> float:
@@ -104,6 +116,30 @@ def _city(table: dict[str, Any], name: str) -> Any:
     if name.title() not in table:
         raise ToolError(f"Nothing is listed for {name!r:.40}. Choose from: {', '.join(table)}.")
     return table[name.title()]
+
+
+def evaluate(expression: str) -> float:
+    """It parses its input, and so runs no code and cannot be made to hang."""
+    if len(expression) > MAX_EXPRESSION_LENGTH:
+        raise ToolError(f"An expression has at most {MAX_EXPRESSION_LENGTH} characters.")
+    try:
+        return float(_value(_parser().parse(expression)))
+    except (LarkError, RecursionError):
+        raise ToolError("An expression is made of numbers, brackets and + - * /.") from None
+    except ArithmeticError:
+        raise ToolError("The expression divides by zero, or its value is too large.") from None
+
+
+@functools.cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, start="sum", parser="lalr")
+
+
+def _value(node: Tree[Token] | Token) -> Fraction:
+    if isinstance(node, Token):
+        return Fraction(str(node))
+    result: Fraction = getattr(Fraction, f"__{node.data}__")(*map(_value, node.children))
+    return result
 
 
 BASIC = (convert, tariff, total, reverse, decode)

@@ -1,5 +1,6 @@
-"""The environment."""
+"""SelfChallenge-v0: the environment, its check against known tasks, and the executor that tries a task."""
 
+import contextlib
 import functools
 import json
 import os
@@ -12,27 +13,32 @@ from typing import Any
 import filelock
 
 from spicegym.arguments import check_flag, check_whole
-from spicegym.concurrency import gather
+from spicegym.concurrency import Worker, gather
 from spicegym.env import Cheat, Outcome, TextEnv
 from spicegym.envs.tools.actions import read_action
 from spicegym.envs.tools.challenge.checks import vet
-from spicegym.envs.tools.challenge.executor import execute
 from spicegym.envs.tools.challenge.flaws import Flaw
-from spicegym.envs.tools.challenge.known import held_out_outcomes, is_a_copy, outcome_of
 from spicegym.envs.tools.challenge.meaning import Judge, SmallModels
-from spicegym.envs.tools.challenge.proposal import FORMAT, is_proposal, read_proposal, write_proposal
-from spicegym.envs.tools.challenge.writer import write_task
-from spicegym.envs.tools.env import ToolEnv
-from spicegym.envs.tools.leads import using
+from spicegym.envs.tools.challenge.proposal import (
+    FORMAT,
+    is_proposal,
+    read_proposal,
+    write_proposal,
+    write_task,
+)
+from spicegym.envs.tools.descriptions import arguments_given, using
+from spicegym.envs.tools.env import Attempt, ToolEnv
 from spicegym.envs.tools.reference import Reference, reference_of
 from spicegym.envs.tools.tasks import ToolTask
-from spicegym.envs.tools.workspace import MAX_OBSERVATION_LENGTH, Workspace
-from spicegym.errors import InfrastructureError, InputError
+from spicegym.envs.tools.world import MAX_OBSERVATION_LENGTH, Workspace, World, as_text
+from spicegym.episode import Episode, Turn
+from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm import surprisal
 from spicegym.llm.entailment import DEFAULT, EntailmentSource
 from spicegym.llm.specs import ModelSource, load_shared
-from spicegym.model import Model
+from spicegym.model import Message, Model, Reply, Request, following
+from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
 from spicegym.tasks.records import source_name
 from spicegym.tasks.sharing import Source
@@ -78,14 +84,14 @@ class SelfChallengeEnv(TextEnv):
         super().__init__(split=self._env.split, max_turns=max_turns, **base)
         self._briefs = _briefs(self.split)
         self.num_tasks = len(self._briefs)
-        self._held_out = held_out_outcomes(factory, self._env)
+        self._held_out = _held_out_outcomes(factory, self._env)
         self._reader = SmallModels(entailment, language_model) if judge is None else Judge(judge)
         self._executor = None if executor is None else load_shared(executor)
         self._attempts = check_whole("attempts", attempts, least=2)
         self._written = written
         self._follow_lead = check_flag("follow_lead", follow_lead)
         self._out = None if out is None else _writable(out)
-        self.tools = [tool.schema for tool in self._env.world.tools.values()]
+        self.tools = self._env.world.schemas
         self.tool_manual = f"{self._env.world.listing}\n\n"
         self.metadata = {**self.metadata, "reward_range": (0.0, 1.0), "judged_reward": judge is not None}
         self._workspace = Workspace(self._env.world)
@@ -97,7 +103,7 @@ class SelfChallengeEnv(TextEnv):
         example, self._draft = self._example(brief)
         self.hidden = write_proposal(self._draft) if self._draft else ""
         names = [name for name in env.world.tools if name != env.world.last_tool]
-        self._lead = (example and env.lead(example)) or using(env.world, [names[brief % len(names)]])
+        self._lead = (example and env.lead(example)) or using([names[brief % len(names)]])
         explore = f"\n{_EXPLORE}" if self.max_turns > 1 else ""
         # What varies comes last, so that every episode shares the computation of the rest.
         request = f"Write a new task, like this:\n{FORMAT}{explore}"
@@ -114,9 +120,9 @@ class SelfChallengeEnv(TextEnv):
             return _rejected(vetted)
         if self._follow_lead and not self._lead.is_followed(task, vetted):
             return _rejected(Flaw.OFF_LEAD)
-        if outcome_of(self._env.world, task, vetted) in self._held_out:
+        if _outcome_of(task, vetted) in self._held_out:
             return _rejected(Flaw.HELD_OUT)
-        return self._judged(task, vetted, is_a_copy(self._env, task, vetted))
+        return self._judged(task, vetted, _is_a_copy(self._env, task, vetted))
 
     def expert_action(self) -> str:
         if self._draft is None:
@@ -153,9 +159,7 @@ class SelfChallengeEnv(TextEnv):
         examples = Random(brief).sample(env.task_list, min(_EXAMPLES_TRIED, len(env.task_list)))
         for example in examples:
             reference = reference_of(env.world, example, env.sandbox)
-            is_usable = (
-                example.is_an_instruction and outcome_of(env.world, example, reference) not in self._held_out
-            )
+            is_usable = example.is_an_instruction and _outcome_of(example, reference) not in self._held_out
             if is_usable and (draft := write_task(env.world, example, reference)):
                 return example, draft
         return next(iter(examples), None), None
@@ -182,7 +186,7 @@ class SelfChallengeEnv(TextEnv):
 
     async def _tried_by(self, executor: Model, task: ToolTask, reference: Reference) -> Outcome:
         seeds = self.np_random.integers(2**63, size=self._attempts).tolist()
-        tries = await gather(execute(executor, self._env, task, reference, seed) for seed in seeds)
+        tries = await gather(_execute(executor, self._env, task, reference, seed) for seed in seeds)
         self.add_children([episode for episode in tries if episode.turns])
         solved = sum(episode.success for episode in tries)
         if solved in (0, len(tries)):
@@ -212,7 +216,7 @@ def _rejected(flaw: Flaw) -> Outcome:
 
 
 def _info(flaw: Flaw | None) -> dict[str, Any]:
-    """With a flag for each check, so that an evaluation reports the share that fell at each."""
+    """With a flag for each check, so that an evaluation reports the share that failed each."""
     return {"flaw": flaw.label if flaw else "", **{check.label: check is flaw for check in Flaw}}
 
 
@@ -234,3 +238,65 @@ def _append(path: Path, task: ToolTask) -> None:
                 file.write(line if held.endswith(b"\n") or not held else b"\n" + line)
     except OSError as error:
         raise InfrastructureError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _is_a_copy(env: ToolEnv, task: ToolTask, reference: Reference) -> bool:
+    """Whether it is one of the environment's own tasks, word for word and with the same outcome."""
+    same = (own for own in env.task_list if own.key == task.key)
+    wanted = _outcome_of(task, reference)
+    return any(_outcome_of(own, reference_of(env.world, own, env.sandbox)) == wanted for own in same)
+
+
+def _held_out_outcomes(factory: EnvFactory, env: ToolEnv) -> frozenset[str]:
+    """None unless tasks are being written for training, and there is a test split."""
+    if env.split == "train" and env.task_list:
+        with contextlib.suppress(InputError), factory.given(split="test")() as made:
+            test: ToolEnv = made.unwrapped  # type: ignore[assignment]
+            return _outcomes(test.world, tuple(test.task_list), test.sandbox)
+    return frozenset()
+
+
+def _outcome_of(task: ToolTask, reference: Reference) -> str:
+    """What it changes, or else its answer and the values that the instruction gives for it."""
+    if reference.changes:
+        return json.dumps(reference.changes, sort_keys=True)
+    given = (arguments_given(record, task.instruction) for record in reference.work)
+    values = sorted({_plain(value) for arguments in given for value in arguments.values()})
+    return json.dumps([_plain(as_text(reference.answer)), values])
+
+
+@functools.lru_cache(maxsize=8)
+def _outcomes(world: World, tasks: tuple[ToolTask, ...], sandbox: str) -> frozenset[str]:
+    return frozenset(_outcome_of(task, reference_of(world, task, sandbox)) for task in tasks)
+
+
+def _plain(text: str) -> str:
+    return text.casefold().removesuffix(".0")
+
+
+async def _execute(model: Model, env: ToolEnv, task: ToolTask, reference: Reference, seed: int) -> Episode:
+    """A model's try at a new task. It sees what it would see in `env`: the tools and the instruction."""
+    tools = env.world.schemas
+    episode = Episode("task", "executor", seed=seed, truncated=True, tools=tools, sampling=model.sampling)
+    messages: list[Message] = []
+    reply: Reply | None = None
+    results: tuple[str, ...] = ()
+    worker = Worker()  # Code must not run on the loop that batches the model's calls.
+    with Workspace(env.world, env.sandbox) as workspace:
+        attempt = Attempt(task, reference, workspace, env.code)
+        observation, episode.tool_manual = attempt.open(), attempt.tool_manual
+        while episode.truncated and len(episode.turns) < env.max_turns:
+            messages += following(reply, observation, results)
+            request = Request(tuple(messages), model.sampling, derive_seed(seed, 2 * len(episode.turns) + 1))
+            try:
+                reply = await model.reply(
+                    replace(request, tools=tools, previous=reply, tool_manual=episode.tool_manual)
+                )
+            except ContextOverflowError:
+                break  # The challenger or the executor filled it, so it is a failed try.
+            outcome = await worker.call(functools.partial(attempt.act, reply.action))
+            results = tuple(outcome.tool_results) if reply.tool_calls else ()
+            episode.turns.append(Turn.of(observation, reply, outcome.score, tool_results=results))
+            observation, episode.truncated = outcome.observation, not outcome.done
+    episode.last_observation, episode.info = observation, {"success": episode.reward == 1}
+    return episode

@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from spicegym.envs.tools.workspace import Record, as_text
+from spicegym.envs.tools.world import Record, as_text, nested
 
 _ID_DIGITS = 5
 _LINES_SUMMED = 10
@@ -37,12 +37,8 @@ def figures(text: str) -> list[Figure]:
     return found
 
 
-def amounts_in(value: Any) -> Iterator[Decimal]:
-    if isinstance(value, float):
-        yield Decimal(f"{abs(value):.2f}")
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from amounts_in(item)
+def amounts_in(value: Any) -> list[Decimal]:
+    return [Decimal(f"{abs(item):.2f}") for item in nested(value) if isinstance(item, float)]
 
 
 class Sources:

@@ -5,15 +5,22 @@ from decimal import Decimal
 
 from spicegym.envs.tools.actions import Call
 from spicegym.envs.tools.reference import Reference
-from spicegym.envs.tools.retail.changes import KINDS, Kind, Made, Yes, covers, misreports
 from spicegym.envs.tools.retail.customers import Speech, asks_to_confirm
-from spicegym.envs.tools.retail.database import Database
 from spicegym.envs.tools.retail.figures import Figure, Sources, amounts_in, figures
-from spicegym.envs.tools.retail.shop import IDENTIFYING, TRANSFER, Visit, owner_of
-from spicegym.envs.tools.retail.statements import Statement, statements
-from spicegym.envs.tools.retail.telling import is_a_record, is_told
-from spicegym.envs.tools.workspace import Record
-from spicegym.envs.tools.world import Changes
+from spicegym.envs.tools.retail.shop import IDENTIFYING, TRANSFER, Database, Visit, owner_of
+from spicegym.envs.tools.retail.statements import (
+    KINDS,
+    Kind,
+    Made,
+    Statement,
+    Yes,
+    covers,
+    is_a_record,
+    is_told,
+    misreports,
+    statements,
+)
+from spicegym.envs.tools.world import Changes, Record
 from spicegym.llm.entailment import Entailment
 
 _MESSAGES_RECALLED = 3

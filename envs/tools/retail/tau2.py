@@ -8,19 +8,28 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NotRequired, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
 
 from spicegym.containers import ToolError
 from spicegym.envs.tools.actions import Call, call
 from spicegym.envs.tools.matching import holds, tokens
 from spicegym.envs.tools.reference import replay
-from spicegym.envs.tools.retail import lookups
-from spicegym.envs.tools.retail.database import REQUEST_FIELDS, Database, Entry
-from spicegym.envs.tools.retail.shop import IDENTIFYING, TRANSFER, Shop, Visit, owner_of, worlds_of
-from spicegym.envs.tools.retail.tau2_format import Criteria, Instructions, Tables, Task
-from spicegym.envs.tools.tasks import ToolTask, one_side
+from spicegym.envs.tools.retail.shop import (
+    IDENTIFYING,
+    REQUEST_FIELDS,
+    TRANSFER,
+    Database,
+    Entry,
+    Shop,
+    Visit,
+    find_user_id_by_name_zip,
+    owner_of,
+    worlds_of,
+)
+from spicegym.envs.tools.tasks import ToolTask, in_split
 from spicegym.envs.tools.toolbox import tool_of
 from spicegym.errors import InputError
 from spicegym.tasks.files import MAX_FILE, File, decode, find_files, open_bytes, too_large
@@ -32,20 +41,121 @@ T = TypeVar("T")
 _log = logging.getLogger("spicegym")
 _NOTE = "(The customer hands you a note, in which “you” means them.)"
 
+# The parts of tau2's files that are relied on, so that a wrong file is refused as it is read.
+# A record keeps its other keys, and so do the records inside it.
+_keeping_extras = with_config(ConfigDict(extra="allow"))
+
+
+class _Variant(TypedDict):
+    item_id: str
+    options: dict[str, Any]
+    available: bool
+    price: float
+
+
+@_keeping_extras
+class _Product(TypedDict):
+    name: str
+    product_id: str
+    variants: dict[str, _Variant]
+
+
+class _Method(TypedDict):
+    source: str
+    balance: NotRequired[float]
+
+
+class _Name(TypedDict):
+    first_name: str
+    last_name: str
+
+
+class _Address(TypedDict):
+    zip: str
+
+
+@_keeping_extras
+class _User(TypedDict):
+    name: _Name
+    address: _Address
+    email: str
+    payment_methods: dict[str, _Method]
+
+
+class _Line(TypedDict):
+    name: str
+    product_id: str
+    item_id: str
+    price: float
+
+
+class _Payment(TypedDict):
+    transaction_type: str
+    amount: float
+    payment_method_id: str
+
+
+@_keeping_extras
+class _Order(TypedDict):
+    user_id: str
+    items: list[_Line]
+    status: str
+    payment_history: list[_Payment]
+
+
+class _Tables(TypedDict):
+    products: dict[str, _Product]
+    users: dict[str, _User]
+    orders: dict[str, _Order]
+
+
+class _Published(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class _Instructions(_Published):
+    reason_for_call: str
+    known_info: str | None = None
+    unknown_info: str | None = None
+    task_instructions: str | None = None
+
+
+class _Scenario(_Published):
+    persona: str | None = None
+    instructions: _Instructions | str
+
+
+class _Action(_Published):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class _Criteria(_Published):
+    actions: list[_Action] | None = None
+    communicate_info: list[str] | None = None
+    nl_assertions: list[str] | None = None
+
+
+class _Task(_Published):
+    id: str
+    user_scenario: _Scenario
+    initial_state: None = None
+    evaluation_criteria: _Criteria | None = None
+
 
 @dataclass(frozen=True)
 class Visits:
     kept: Sequence[Visit]
     left_out: tuple[str, ...]
     """The ids of the tasks that have nothing to verify."""
-    sides: dict[str, list[str]]
+    splits: dict[str, list[str]]
 
-    def side(self, split: str) -> Sequence[ToolTask]:
-        if split in ("train", "test") and split in self.sides:
-            if not (chosen := [visit for visit in self.kept if visit.id in self.sides[split]]):
+    def of_split(self, split: str) -> Sequence[ToolTask]:
+        if split in ("train", "test") and split in self.splits:
+            if not (chosen := [visit for visit in self.kept if visit.id in self.splits[split]]):
                 raise InputError(f'split_tasks.json names no task of tasks.json as {split}. Use split="all".')
             return chosen
-        return one_side(self.kept, split)
+        return in_split(self.kept, split)
 
 
 def tasks_file(source: Source) -> Path | None:
@@ -62,8 +172,8 @@ def read_shop(folder: Source) -> Shop:
 
 
 def read_visits(path: Path, shop: Shop, faithful: bool) -> Visits:
-    sides = path.with_name("split_tasks.json")
-    return _visits(_file(path), _file(sides) if sides.exists() else None, shop, faithful)
+    splits = path.with_name("split_tasks.json")
+    return _visits(_file(path), _file(splits) if splits.exists() else None, shop, faithful)
 
 
 def _file(path: Path) -> File:
@@ -101,17 +211,17 @@ def _parsed(file: File, shape: type[T]) -> T:
 
 @functools.lru_cache(maxsize=3)
 def _shop(database: File, policy: File) -> Shop:
-    db: Database = dict(_parsed(database, Tables))
+    db: Database = dict(_parsed(database, _Tables))
     for order in db["orders"].values():
         order.update({name: order.get(name) for name in REQUEST_FIELDS})
     return Shop(db, _text(policy))
 
 
 @functools.lru_cache(maxsize=4)
-def _visits(file: File, sides: File | None, shop: Shop, faithful: bool) -> Visits:
+def _visits(file: File, splits: File | None, shop: Shop, faithful: bool) -> Visits:
     world = worlds_of(shop, faithful)[0]
     kept, left_out = [], []
-    for task in _parsed(file, list[Task]):
+    for task in _parsed(file, list[_Task]):
         visit = _visit(task, shop.db, f"{file.path}, task {task.id}")
         if unknown := {step.name for step in visit.plan} - world.tools.keys():
             raise InputError(f"{visit.where}: {min(unknown)} is not a retail tool. Only that domain is read.")
@@ -125,17 +235,15 @@ def _visits(file: File, sides: File | None, shop: Shop, faithful: bool) -> Visit
     if left_out:
         counts = f"{len(left_out)} of {len(kept) + len(left_out)}"
         _log.warning(f"{file.name}: left out {counts} tasks with nothing to verify: {', '.join(left_out)}.")
-    listed = _parsed(sides, dict[str, list[str | int]]) if sides else {}
+    listed = _parsed(splits, dict[str, list[str | int]]) if splits else {}
     return Visits(kept, tuple(left_out), {name: list(map(str, ids)) for name, ids in listed.items()})
 
 
-def _visit(task: Task, db: Database, where: str) -> Visit:
-    told, criteria = task.user_scenario.instructions, task.evaluation_criteria or Criteria()
-    told = Instructions(reason_for_call=told, known_info=told) if isinstance(told, str) else told
-    wants, knows = (
-        _joined(told.reason_for_call, told.task_instructions),
-        _joined(told.known_info, told.unknown_info),
-    )
+def _visit(task: _Task, db: Database, where: str) -> Visit:
+    told, criteria = task.user_scenario.instructions, task.evaluation_criteria or _Criteria()
+    told = _Instructions(reason_for_call=told, known_info=told) if isinstance(told, str) else told
+    wants = _joined(told.reason_for_call, told.task_instructions)
+    knows = _joined(told.known_info, told.unknown_info)
     actions = [Call(action.name, (), action.arguments) for action in criteria.actions or ()]
     customer = _customer(db, actions, f"{knows} {wants}")
     # Many references leave out the identification, and a transfer ends the episode.
@@ -183,7 +291,7 @@ def _customer(db: Database, actions: Sequence[Call], brief: str) -> str:
     for action in reversed(actions):
         if action.name in IDENTIFYING:
             with contextlib.suppress(ToolError):
-                return str(tool_of(getattr(lookups, action.name)).call(db, action.kwargs))
+                return str(tool_of(IDENTIFYING[action.name]).call(db, action.kwargs))
     words = tokens(brief)
 
     def is_described(user_id: str, user: Entry) -> bool:
@@ -197,6 +305,6 @@ def _identifying(db: Database, user_id: str, known: str) -> Call:
     """By name and zip code if that is what the customer knows, and if it finds no namesake first."""
     user = db["users"][user_id]
     details = {**user["name"], "zip": user["address"]["zip"]}
-    if user["email"] not in known and lookups.find_user_id_by_name_zip(db, **details) == user_id:
+    if user["email"] not in known and find_user_id_by_name_zip(db, **details) == user_id:
         return call("find_user_id_by_name_zip", **details)
     return call("find_user_id_by_email", email=user["email"])

@@ -6,7 +6,7 @@ import pytest
 import spicegym
 from spicegym.envs.tools.actions import Call
 from spicegym.envs.tools.calc import tools
-from spicegym.envs.tools.web.company import company
+from spicegym.envs.tools.web.site import company
 
 
 def make(name, **arguments):

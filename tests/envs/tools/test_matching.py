@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from spicegym.envs.tools import ToolError
 from spicegym.envs.tools.actions import read_action
-from spicegym.envs.tools.arithmetic import evaluate
+from spicegym.envs.tools.calc.tools import evaluate
 from spicegym.envs.tools.challenge.proposal import read_proposal
 from spicegym.envs.tools.matching import holds, same_answer, tokens
 from spicegym.envs.tools.toolbox import tool_of

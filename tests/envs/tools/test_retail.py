@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import spicegym
 from spicegym.envs.tools.actions import Call
-from spicegym.envs.tools.retail.clerk import WRITING
 from spicegym.envs.tools.retail.figures import Sources, figures
 from spicegym.envs.tools.retail.generated import bundled_shop
-from spicegym.envs.tools.workspace import Record
+from spicegym.envs.tools.retail.shop import WRITING
+from spicegym.envs.tools.world import Record
 
 DB = bundled_shop().db
 

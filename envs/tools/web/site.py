@@ -1,11 +1,66 @@
-"""A generated company, and its site."""
+"""A text browser, and the generated company site that it shows.
+
+The browser's history is a list of [url, first line shown].
+"""
 
 import functools
+import re
 from dataclasses import dataclass, field
 from random import Random
+from typing import Any
 
-from spicegym.envs.tools.people import names
-from spicegym.envs.tools.web.browser import HOME
+from spicegym.containers import ToolError
+from spicegym.envs.tools.tasks import made_up_names
+from spicegym.envs.tools.toolbox import State
+
+HOME = "/"
+VIEW_LINES = 5
+_LINK = re.compile(r"\]\((/[^)]*)\)")
+
+
+def view(site: State) -> str:
+    """The lines in view. A link is written [text](url)."""
+    url, top = site["_history"][-1]
+    lines = site["pages"][url]
+    shown = lines[top : top + VIEW_LINES]
+    return "\n".join([f"{url}, lines {top + 1} to {top + len(shown)} of {len(lines)}", *shown])
+
+
+def click_url(site: State, url: str) -> str:
+    """Follow a link that is in view, or "/" for the home page."""
+    if url != HOME and url not in _LINK.findall(view(site)):
+        raise ToolError(f"No link to {url!r:.80} is in view.")
+    site["_history"] = [*site["_history"], [url, 0]]
+    return view(site)
+
+
+def scroll_down(site: State) -> str:
+    """Show the next lines."""
+    return _scroll(site, VIEW_LINES)
+
+
+def scroll_up(site: State) -> str:
+    """Show the lines before."""
+    return _scroll(site, -VIEW_LINES)
+
+
+def go_back(site: State) -> str:
+    """Return to the page before."""
+    if len(site["_history"]) == 1:
+        raise ToolError("This is the first page.")
+    site["_history"] = site["_history"][:-1]
+    return view(site)
+
+
+def _scroll(site: State, by: int) -> str:
+    *earlier, (url, top) = site["_history"]
+    if not 0 <= top + by < len(site["pages"][url]):
+        raise ToolError(f"This is the {'end' if by > 0 else 'top'} of the page.")
+    site["_history"] = [*earlier, [url, top + by]]
+    return view(site)
+
+
+MOVES = (view, click_url, scroll_down, scroll_up, go_back)
 
 _TEAMS = ("Design", "Finance", "Legal", "Research", "Sales", "Support", "Testing", "Logistics")
 _OFFICES = ("Harbour", "Hilltop", "Meadow", "Quarry", "Riverside", "Station")
@@ -58,7 +113,7 @@ def company() -> Company:
     catalogue, teams, places = (add(home, title) for title in ("Products", "Teams", "Offices"))
     offices = [add(places, f"{name} office", _office_facts(rng)) for name in _OFFICES]
     people: list[Page] = []
-    everyone = iter(names(rng, len(_TEAMS) * _PER_TEAM))
+    everyone = iter(made_up_names(rng, len(_TEAMS) * _PER_TEAM))
     for team in [add(teams, name) for name in _TEAMS]:
         people += [add(team, " ".join(next(everyone)), _person_facts(rng)) for _ in range(_PER_TEAM)]
     for person in people:
@@ -93,3 +148,7 @@ def _product_facts(rng: Random) -> dict[str, str | int]:
         "Power in watts": rng.randrange(100, 2000),
         "Price": rng.randrange(21, 800),
     }
+
+
+def opening_state() -> dict[str, Any]:
+    return {"pages": {page.url: page.lines() for page in company().pages}, "_history": [[HOME, 0]]}
