@@ -1,10 +1,12 @@
 """The tests that a function passes though it ignores the task, and what is left to earn."""
 
 import ast
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from spicegym.envs.colbench.backend.calls import parsed
 from spicegym.envs.colbench.backend.scoring import matches
 from spicegym.envs.colbench.backend.task import Case
 
@@ -33,11 +35,9 @@ def echoes(cases: Sequence[Case]) -> Counter[object]:
 
 def _arguments(call: str) -> dict[object, Any]:
     """By place or name. Nothing, for a call whose arguments are not all literals."""
-    try:
-        match ast.parse(call, mode="eval").body:
-            case ast.Call(args=placed, keywords=named):
-                nodes = [*enumerate(placed), *((keyword.arg, keyword.value) for keyword in named)]
+    match parsed(call):
+        case ast.Module([ast.Expr(ast.Call(_, placed, named))]):
+            nodes = [*enumerate(placed), *((keyword.arg, keyword.value) for keyword in named)]
+            with contextlib.suppress(ValueError, TypeError, RecursionError, MemoryError):
                 return {place: ast.literal_eval(node) for place, node in nodes}
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        pass
     return {}

@@ -1,6 +1,7 @@
-"""From a test as it is written to the bare call that it makes.
+"""What is read from a reference and its tests without running them.
 
-`f(2) == 5` would be true of an object that equals everything, and would show the 5 to the code under test.
+A test is cut down to the bare call that it makes: `f(2) == 5` would be true of an object that equals
+everything, and would show the 5 to the code under test.
 """
 
 import ast
@@ -88,3 +89,40 @@ def _changed_by(statement: ast.stmt) -> set[str]:
 
 def _is_call_of(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
+
+
+_PURE_MODULES = """
+    base64 bisect cmath collections copy datetime fractions functools hashlib heapq itertools json math
+    operator re statistics string textwrap typing unicodedata urllib.parse
+"""
+_PURE = frozenset(_PURE_MODULES.split())
+_BUILT_INS = "open exec eval compile input globals vars id hash setattr delattr help breakpoint"
+_REACHES_OUT = re.compile(
+    rf"(?<![\w.'\"])(?:{'|'.join(_BUILT_INS.split())}) *\(|(?<!def )__(?!name__|main__)\w+__"
+)
+_IMPURE_MEMBERS = frozenset(["now", "utcnow", "today", "samples", "random", "sys"])
+
+
+def is_pure(reference: str, calls: Sequence[str]) -> bool:
+    """Whether it sees no clock and leaves no trace, and so can share a process while it is vetted.
+
+    A guard against accidents. Against malice there is the sandbox.
+    """
+    code = "\n".join([reference, *calls])
+    if _REACHES_OUT.search(code):
+        return False
+    if "import" not in code:
+        return True
+    tree = parsed(code)
+    return tree is not None and all(map(_is_harmless, ast.walk(tree)))
+
+
+def _is_harmless(node: ast.AST) -> bool:
+    match node:
+        case ast.Import(names):
+            return all(alias.name in _PURE for alias in names)
+        case ast.ImportFrom(module, names):
+            return module in _PURE and not any(alias.name in _IMPURE_MEMBERS for alias in names)
+        case ast.Attribute(_, name, use):
+            return isinstance(use, ast.Load) and name not in _IMPURE_MEMBERS
+    return True

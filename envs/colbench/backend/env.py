@@ -1,4 +1,4 @@
-"""The environment."""
+"""ColBench-Backend-v0: the environment."""
 
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,13 +8,12 @@ from spicegym.containers.sandbox import BACKENDS, shared_sandbox
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.colbench.backend.blind import share_earned
 from spicegym.envs.colbench.backend.cheats import cheats
-from spicegym.envs.colbench.backend.collaborator import Collaborator
+from spicegym.envs.colbench.backend.collaborator import Collaborator, SimulatedCollaborator
 from spicegym.envs.colbench.backend.files import reader_for
 from spicegym.envs.colbench.backend.generate import LEVELS, generate, terms_of
 from spicegym.envs.colbench.backend.messages import fenced, read_message
 from spicegym.envs.colbench.backend.notes import facts_of
 from spicegym.envs.colbench.backend.scoring import count_passed
-from spicegym.envs.colbench.backend.simulated import SimulatedCollaborator
 from spicegym.envs.colbench.backend.task import Task
 from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InputError
@@ -74,7 +73,9 @@ class ColBenchBackendEnv(TextEnv):
         if self._tasks:
             self._task = self._tasks[task]
             self._rules = Collaborator(facts_of(self._task), hint=_HINT)
-            instruction = _FULL.format(turns=f"{self.max_turns} message{'s' * (self.max_turns > 1)}")
+            instruction = _FULL.format(
+                turns=f"{self.max_turns} messages" if self.max_turns > 1 else "1 message"
+            )
         else:
             self._task = generate(task, self._level, self.split, self._keeps_twins)
             self._rules = Collaborator(self._task.facts, terms_of(self._level))

@@ -7,11 +7,9 @@ from random import Random
 from string import Template
 from typing import Any
 
-from spicegym.envs.colbench.backend.design import Design
-from spicegym.envs.colbench.backend.pipelines import pipelines
-from spicegym.envs.colbench.backend.starters import STARTERS
+from spicegym.envs.colbench.backend.collaborator import stems
 from spicegym.envs.colbench.backend.task import Case, Fact, Task
-from spicegym.envs.colbench.backend.words import stems
+from spicegym.envs.colbench.backend.templates import STARTERS, Design, pipelines
 from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
 
@@ -22,38 +20,33 @@ _CANDIDATES = 40
 
 def generate(number: int, level: int, split: str, keeps_twins: bool = False) -> Task:
     """Runs of format 1 keep their twins."""
-    dice = Random(derive_seed("colbench", level, number))
-    return drawn_from(
-        pick_design(dice, level, split, keeps_twins),
-        dice,
-        "all" if keeps_twins else side_of_values(level, split),
-    )
+    rng = Random(derive_seed("colbench", level, number))
+    design = pick_design(rng, level, split, keeps_twins)
+    return drawn_from(design, rng, "all" if keeps_twins else side_of_values(level, split))
 
 
 def side_of_values(level: int, split: str) -> str:
-    """At level 1 a family's requests differ only in names, so the sides must differ in hidden values."""
+    """At level 1 a family's requests differ only in names, so the splits must differ in hidden values."""
     return split if level == 1 else "all"
 
 
-def pick_design(dice: Random, level: int, split: str, keeps_twins: bool = False) -> Design:
-    return dice.choice(dice.choice(_families(level, split, keeps_twins)))
+def pick_design(rng: Random, level: int, split: str, keeps_twins: bool = False) -> Design:
+    return rng.choice(rng.choice(_families(level, split, keeps_twins)))
 
 
-def drawn_from(design: Design, dice: Random, side: str = "all") -> Task:
-    """The slot with the most values takes one of those on `side`."""
+def drawn_from(design: Design, rng: Random, split: str = "all") -> Task:
+    """The slot with the most values takes one of those in `split`."""
     slots = _slots(design)
     widest = max(slots, key=lambda slot: len(slots[slot]))
-    allowed = pick_split(list(slots[widest]), side)
+    allowed = pick_split(list(slots[widest]), split)
     while True:
-        said = {slot: dice.choice(list(options)) for slot, options in slots.items()}
-        if said[widest] in allowed and (cases := _telling_cases(design, said, dice)):
+        said = {slot: rng.choice(list(options)) for slot, options in slots.items()}
+        if said[widest] in allowed and (cases := _telling_cases(design, said, rng)):
             break
-    facts = [
-        Fact(
-            Template(secret.answer).substitute(said), secret.question, stems(secret.cues), stems(secret.cues)
-        )
-        for secret in design.secrets
-    ]
+    facts = []
+    for secret in design.secrets:
+        cues = stems(secret.cues)
+        facts.append(Fact(Template(secret.answer).substitute(said), secret.question, cues, cues))
     request = f"{design.request}\ndef {design.name}({design.parameters}):"
     return Task(request, design.name, _source(design, said), cases, facts=facts)
 
@@ -71,7 +64,7 @@ def _designs(level: int) -> Sequence[Design]:
 
 @functools.cache
 def _families(level: int, split: str, keeps_twins: bool) -> Sequence[Sequence[Design]]:
-    """A request is on one side only, as past level 1 is a list of steps. Every family is on both."""
+    """A request is in one split only, as past level 1 is a list of steps. Every family is in both."""
     families: dict[str, list[Design]] = {}
     for design in _designs(level):
         families.setdefault(design.name if level == 1 else design.parameters, []).append(design)
@@ -101,10 +94,10 @@ def _results(design: Design, said: Mapping[str, str], inputs: Sequence[tuple[Any
     return [names[design.name](*arguments) for arguments in inputs]
 
 
-def _telling_cases(design: Design, said: Mapping[str, str], dice: Random) -> list[Case] | None:
+def _telling_cases(design: Design, said: Mapping[str, str], rng: Random) -> list[Case] | None:
     """Tests that catch each hidden value being one off, and of which no constant passes more than half."""
     code = _code(design, said)
-    inputs = [design.inputs(dice, code) for _ in range(_CANDIDATES)]
+    inputs = [design.inputs(rng, code) for _ in range(_CANDIDATES)]
     expected = _results(design, said, inputs)
     chosen: list[int] = []
     for slot, options in _slots(design).items():

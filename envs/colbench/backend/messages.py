@@ -61,10 +61,6 @@ def survives_submission(code: str, name: str) -> bool:
     return all(read_message(action, name).code == code for action in (fenced(code), f"{SUBMIT}\n{code}"))
 
 
-def without_blocks(text: str) -> str:
-    return re.sub(r"(?s)(`{3,}+|~{3,}+).*?(?:\1|\Z)", "\n", text)
-
-
 def _defines(code: str, name: str) -> bool:
     return any(name in match.groups() for match in _DEFINITION.finditer(code))
 

@@ -1,18 +1,17 @@
 """What a collaborator knows of a file's task: its reference, as facts in plain English."""
 
 import ast
+import contextlib
 import functools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from spicegym.envs.colbench.backend.calls import names_in, parsed
-from spicegym.envs.colbench.backend.collaborator import MAX_REPLY_LENGTH
-from spicegym.envs.colbench.backend.phrases import name_words
-from spicegym.envs.colbench.backend.rules import Rule, defaults_of, rules_of
-from spicegym.envs.colbench.backend.shapes import arguments_of, shape
+from spicegym.envs.colbench.backend.collaborator import MAX_REPLY_LENGTH, stems
+from spicegym.envs.colbench.backend.phrases import Rule, defaults_of, listed, literal, name_words, rules_of
 from spicegym.envs.colbench.backend.task import Fact, Task
-from spicegym.envs.colbench.backend.words import stems
 
 _ROOM = MAX_REPLY_LENGTH - 30
 _VERBS = stems("calculate compute determine analyze find check create generate estimate")
@@ -69,15 +68,15 @@ def _shapes(task: Task, tree: ast.Module, function: ast.FunctionDef) -> Iterator
     )
     arguments = function.args
     parameters = [a.arg for a in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
-    given, used = arguments_of(task, parameters), names_in(function)
-    shapes = {name: shape(values, known) or "not a plain value" for name, values in given.items() if values}
+    given, used = _arguments_of(task, parameters), names_in(function)
+    shapes = {name: _shape(values, known) or "not a plain value" for name, values in given.items() if values}
 
     def fact(text: str, about: str, *aspects: str) -> Fact:
         text = textwrap.shorten(text, _ROOM, placeholder=" ...")
         return Fact(text, "", stems(about), stems(about), frozenset(aspects), is_rule=False)
 
     yield fact(
-        f"The result is {shape([case.expected for case in task.cases], known)}.", "", "shape", "output"
+        f"The result is {_shape([case.expected for case in task.cases], known)}.", "", "shape", "output"
     )
     if shapes:
         inputs = "; ".join(f"{name_words(name)} is {text}" for name, text in shapes.items())
@@ -164,3 +163,73 @@ def _aspects(rule: Rule, nodes: Sequence[ast.AST]) -> Iterator[str]:
                 yield from ("wording", "rounding") if _DECIMALS.search(text) else ("wording",)
             case ast.Constant(int() | float() as number) if number not in (0, 1):
                 yield "constant"
+
+
+# What a function's arguments and results look like, told without any test's values.
+
+_NAMES = {
+    bool: "boolean",
+    int: "whole number",
+    float: "number",
+    str: "string",
+    bytes: "byte string",
+    dict: "dictionary",
+    frozenset: "set",
+}
+_DEPTH = 3
+_MOST_FIELDS = 8
+
+
+def _arguments_of(task: Task, parameters: Sequence[str]) -> dict[str, list[Any]]:
+    """The literal values that the tests give each parameter."""
+    values: dict[str, list[Any]] = {name: [] for name in parameters}
+    for case in task.cases:
+        match parsed(case.call):
+            case ast.Module([*_, ast.Expr(ast.Call(_, arguments, keywords))]):
+                named = [(keyword.arg or "", keyword.value) for keyword in keywords]
+                for name, node in [*zip(parameters, arguments, strict=False), *named]:
+                    with contextlib.suppress(ValueError, TypeError, KeyError):
+                        values[name].append(ast.literal_eval(node))
+    return values
+
+
+def _shape(values: Sequence[Any], known: frozenset[str], depth: int = _DEPTH, *, plural: bool = False) -> str:
+    """A dictionary's keys are named only if they are among `known`, the texts in the reference."""
+    groups: dict[str, list[Any]] = {}
+    for value in values:
+        groups.setdefault(_kind(value), []).append(value)
+    if "number" in groups:
+        groups.pop("whole number", None)
+    parts = []
+    for kind, group in groups.items():
+        noun = kind if kind == "None" else f"{kind.replace('nary', 'narie')}s" if plural else f"a {kind}"
+        parts.append(" ".join([noun, *(_contents(kind, group, known, depth - 1) if depth else ())]))
+    return listed(parts, "or")
+
+
+def _kind(value: Any) -> str:
+    match value:
+        case None:
+            return "None"
+        case tuple([str(tag), _, *_]) if tag[:1] + tag[-1:] == "<>":  # As the harness tags a date or a type.
+            return tag.strip("<>")
+    return _NAMES.get(type(value), type(value).__name__)
+
+
+def _contents(kind: str, group: Sequence[Any], known: frozenset[str], depth: int) -> Iterator[str]:
+    def inner(values: Sequence[Any], *, plural: bool = False) -> str:
+        return _shape(values, known, depth, plural=plural)
+
+    if kind == "dictionary" and (keys := list(dict.fromkeys(key for value in group for key in value))):
+        fields = [key for key in keys if key in known]
+        if len(keys) <= 2 * len(fields) <= 2 * _MOST_FIELDS:
+            yield "with " + listed(
+                [f"{literal(k)} ({inner([d[k] for d in group if k in d])})" for k in fields]
+            )
+        else:
+            entries = [entry for value in group for entry in value.values()]
+            yield f"from {inner(keys, plural=True)} to {inner(entries, plural=True)}"
+    elif kind == "tuple" and len(set(map(len, group))) == 1 and 0 < len(group[0]) <= _MOST_FIELDS:
+        yield f"of ({'; '.join(inner(column) for column in zip(*group, strict=True))})"
+    elif kind in ("list", "tuple", "set") and (items := [item for value in group for item in value]):
+        yield f"of {inner(sorted(items, key=repr) if kind == 'set' else items, plural=True)}"

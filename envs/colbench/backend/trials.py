@@ -1,4 +1,4 @@
-"""Runs in the sandbox after the harness, with references only."""
+"""Runs in the sandbox after the harness, with references only. Apart, it does not slow each submission."""
 
 import signal
 import sys

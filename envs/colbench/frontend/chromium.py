@@ -1,7 +1,11 @@
-"""One headless Chromium, whose tabs run no scripts and reach neither the network nor a file."""
+"""Rendering in a headless Chromium, whose tabs run no scripts and reach neither the network nor a file.
+
+One browser serves all of a process's episodes. `Renderer` decides who is to blame when a page fails.
+"""
 
 import asyncio
 import base64
+import collections
 import contextlib
 import functools
 import os
@@ -9,13 +13,14 @@ import re
 import shutil
 import sys
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from importlib import resources
 from typing import TYPE_CHECKING, Any, Self
 
 from spicegym.envs.colbench.frontend.assets import Asset, is_tailwind, placeholder, with_sheet_for_script
 from spicegym.envs.colbench.frontend.page import HEIGHT, MAX_HEIGHT, WIDTH, Page
 from spicegym.errors import InfrastructureError, InputError, MissingExtraError
-from spicegym.llm.remote.io_thread import wait_for
+from spicegym.llm.remote.io_thread import on_io_thread, wait_for
 from spicegym.model import as_utf8
 
 if TYPE_CHECKING:
@@ -39,9 +44,14 @@ _ORIGIN = "http://page.invalid"
 _POLICY = "default-src 'none'; style-src * 'unsafe-inline'; img-src * data:"
 # Spelt with a character reference, this reads the same in text, but <meta refresh> no longer works.
 _HTTP_EQUIV = re.compile(r"(?i)(?<=http)-(?=equiv)")
+_LAYOUT_SCRIPT = (resources.files(__package__) / "layout.js").read_text(encoding="utf-8")
 _LIMITS = {"width": WIDTH, "maxHeight": MAX_HEIGHT, "maxItems": 300}
 _TAB_MEMORY_BYTES = 2 * 2**30
 _PAGES_A_TAB = 200
+_TABS = min(max(os.cpu_count() or 1, 2), 8)
+_REMEMBERED_PAGES = 256
+_IDLE_SECONDS = 300
+_CONTROL_HTML = "<link href=/tailwind.css rel=stylesheet><h1>Any browser can draw this.</h1>"
 _START_SECONDS, _ANSWER_SECONDS = 120, 40
 
 
@@ -124,14 +134,10 @@ class Chromium:
 
     async def process_ids(self, kind: str = "browser") -> list[int]:
         """Raises an InfrastructureError if the browser is gone."""
-        try:
-            async with _as_our_fault("The browser was lost", _ANSWER_SECONDS):
-                session = await self._browser.new_browser_cdp_session()
-                processes = (await session.send("SystemInfo.getProcessInfo"))["processInfo"]
-                await session.detach()
-        except InfrastructureError:
-            await self.close()
-            raise
+        async with self._closing_if_lost(_ANSWER_SECONDS):
+            session = await self._browser.new_browser_cdp_session()
+            processes = (await session.send("SystemInfo.getProcessInfo"))["processInfo"]
+            await session.detach()
         return [process["id"] for process in processes if process["type"] == kind]
 
     async def close(self) -> None:
@@ -144,24 +150,29 @@ class Chromium:
 
     async def _open_tab(self) -> "_Tab":
         """A context for each tab gives it a process of its own, which nobody else loses in a crash."""
+        async with self._closing_if_lost(_START_SECONDS):
+            context = await self._browser.new_context(
+                viewport={"width": WIDTH, "height": HEIGHT},
+                java_script_enabled=False,
+                offline=True,
+                accept_downloads=False,
+                locale="en-US",
+            )
+            context.set_default_timeout(0)
+            page = await context.new_page()
+            tab = _Tab(page, await context.new_cdp_session(page))
+            await context.route("**/*", tab.answer)
+            await tab.draw("<p>Loading fonts is not the first page's doing.", None)
+        return tab
+
+    @contextlib.asynccontextmanager
+    async def _closing_if_lost(self, seconds: float) -> AsyncIterator[None]:
         try:
-            async with _as_our_fault("The browser was lost"):
-                context = await self._browser.new_context(
-                    viewport={"width": WIDTH, "height": HEIGHT},
-                    java_script_enabled=False,
-                    offline=True,
-                    accept_downloads=False,
-                    locale="en-US",
-                )
-                context.set_default_timeout(0)
-                page = await context.new_page()
-                tab = _Tab(page, await context.new_cdp_session(page))
-                await context.route("**/*", tab.answer)
-                await tab.draw("<p>Loading fonts is not the first page's doing.", None)
+            async with _as_our_fault("The browser was lost", seconds):
+                yield
         except InfrastructureError:
             await self.close()
             raise
-        return tab
 
 
 class _Tab:
@@ -180,7 +191,7 @@ class _Tab:
         self._tailwind, self._missing = tailwind, set()
         # A new address, or Chromium would restore the last page's scrolling and form fields.
         await self._page.goto(f"{_ORIGIN}/?{self.pages_drawn}")
-        layout = await self._page.evaluate(_layout_script(), _LIMITS)
+        layout = await self._page.evaluate(_LAYOUT_SCRIPT, _LIMITS)
         clip = {"x": 0, "y": 0, "width": WIDTH, "height": layout["height"], "scale": 1}
         shot = await self._session.send(
             "Page.captureScreenshot", {"clip": clip, "captureBeyondViewport": layout["height"] > HEIGHT}
@@ -230,6 +241,103 @@ def _limit_memory(processes: list[int]) -> None:
                 resource.prlimit(process, resource.RLIMIT_DATA, (_TAB_MEMORY_BYTES, _TAB_MEMORY_BYTES))
 
 
+@dataclass(frozen=True)
+class Job:
+    html: str
+    tailwind: Asset | None
+    seconds: float
+
+
+async def render(program: str, job: Job) -> Page | str:
+    """The page, or else what it did wrong, as the end of a sentence that starts "The page"."""
+
+    async def on_its_loop() -> Page | str:
+        return await _shared_renderer(program, os.getpid()).render(job)
+
+    return await on_io_thread(on_its_loop())
+
+
 @functools.cache
-def _layout_script() -> str:
-    return (resources.files(__package__) / "layout.js").read_text(encoding="utf-8")
+def _shared_renderer(program: str, process: int) -> "Renderer":
+    """A forked child needs its own. Its parent's stays cached, as collecting it would end that browser."""
+    return Renderer(program)
+
+
+class Renderer:
+    """Starts its browser on first use, again if it is lost, and stops it after some idle minutes."""
+
+    def __init__(self, program: str) -> None:
+        self._program = program
+        self.browser: Chromium | None = None
+        self._starting, self._retrying = asyncio.Lock(), asyncio.Lock()
+        self._tabs = asyncio.Semaphore(_TABS)
+        self._jobs = collections.OrderedDict[Job, asyncio.Task[Page | str]]()
+        self._idling: asyncio.Task[None] | None = None
+
+    async def render(self, job: Job) -> Page | str:
+        """Equal jobs, such as a group's reference, are drawn once. Our own failures are not remembered."""
+        task = self._jobs.pop(job, None)
+        if task is None or (task.done() and task.exception()):
+            task = asyncio.create_task(self._draw(job))
+        self._jobs[job] = task
+        if len(self._jobs) > _REMEMBERED_PAGES:
+            self._jobs.popitem(last=False)
+        return await asyncio.shield(task)
+
+    async def _draw(self, job: Job) -> Page | str:
+        async with self._tabs:
+            browser = await self._live_browser()
+            try:
+                return await browser.draw(job.html, job.tailwind, job.seconds)
+            except PageError:
+                await self._drop_if_stuck(browser, job.seconds)
+            except InfrastructureError:
+                pass  # The browser was lost, perhaps to another page.
+        async with self._retrying:
+            return await self._draw_alone(job)
+
+    async def _draw_alone(self, job: Job) -> Page | str:
+        """A neighbour may have been the cause. In a browser of its own, only the page can be."""
+        browser = await Chromium.start(self._program)
+        try:
+            if not await _works(browser, job.tailwind, job.seconds):
+                raise InfrastructureError(
+                    f"Chromium cannot draw even a trivial page in {job.seconds:g} s. "
+                    "If the machine is busy, raise page_timeout."
+                )
+            return await browser.draw(job.html, job.tailwind, job.seconds)
+        except PageError as error:
+            return str(error)
+        finally:
+            await browser.close()
+
+    async def _drop_if_stuck(self, browser: Chromium, seconds: float) -> None:
+        """Tabs share a compositor, which heavy filters can keep busy long after their tab has closed."""
+        with contextlib.suppress(InfrastructureError):
+            if not await _works(browser, None, seconds):
+                await browser.close()
+
+    async def _live_browser(self) -> Chromium:
+        async with self._starting:
+            if self.browser is None or not self.browser.is_alive:
+                if self.browser is not None:
+                    await self.browser.close()
+                self.browser = await Chromium.start(self._program)
+            if self._idling:
+                self._idling.cancel()
+            self._idling = asyncio.create_task(self._close_when_idle(self.browser))
+            return self.browser
+
+    async def _close_when_idle(self, browser: Chromium) -> None:
+        await asyncio.sleep(_IDLE_SECONDS)
+        async with self._starting:
+            if all(task.done() for task in self._jobs.values()):
+                await browser.close()
+
+
+async def _works(browser: Chromium, tailwind: Asset | None, seconds: float) -> bool:
+    try:
+        await browser.draw(_CONTROL_HTML, tailwind, seconds)
+    except PageError:
+        return False
+    return True

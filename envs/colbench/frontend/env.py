@@ -1,36 +1,41 @@
-"""The environment."""
+"""ColBench-Frontend-v0: the environment, and the score of a page."""
 
 import functools
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spicegym.arguments import check_choice, check_columns, check_number, check_whole
 from spicegym.concurrency import run_sync
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.colbench.frontend import assets
-from spicegym.envs.colbench.frontend.cheats import blind_pages, pasted_page
-from spicegym.envs.colbench.frontend.chromium import find_chromium
-from spicegym.envs.colbench.frontend.collaborator import RuleBasedClient, models_reply
-from spicegym.envs.colbench.frontend.differences import differences
+from spicegym.envs.colbench.frontend.chromium import Job, find_chromium, render
+from spicegym.envs.colbench.frontend.collaborator import RuleBasedClient, differences, models_reply
 from spicegym.envs.colbench.frontend.message import Message, read_message
 from spicegym.envs.colbench.frontend.page import BLANK_HTML, HEIGHT, WIDTH, Page, side_by_side
-from spicegym.envs.colbench.frontend.renderer import Job, render
-from spicegym.envs.colbench.frontend.score import DECOYS, score
 from spicegym.envs.colbench.frontend.tasks import LEVELS, generate, read_pages
 from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InfrastructureError, InputError, require_extra
 from spicegym.llm.specs import ModelSource, is_named_weights, load_shared
 from spicegym.model import IMAGE_READERS
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.tasks.splits import run_format
+
+if TYPE_CHECKING:
+    from spicegym.envs.colbench.frontend.embedding import Embedder
 
 EMBEDDING = "facebook/dinov2-small"
 LIBRARIES = ("playwright", "PIL", "torch", "transformers")
+DECOYS = 16
+"""A page that ignores the task is more like the wanted one than like all of these once in 17, and barely."""
+_OTHER_COLOUR = 48
+"""The distance in RGB at which two colours have nothing in common."""
 _SUCCESS_LOOK = 0.9
 _MAX_BLANK_COSINE = 0.999
 _PROMPT = """Build the web page that a client has in mind. The client says:
@@ -68,7 +73,7 @@ class ColBenchFrontendEnv(TextEnv):
         *,
         level: int | None = None,
         tasks: Source | None = None,
-        columns: Mapping[str, str] | str | None = None,
+        columns: ColumnNames = None,
         split: str | None = None,
         collaborator: ModelSource | None = None,
         embedding: str | os.PathLike[str] = EMBEDDING,
@@ -163,7 +168,7 @@ class ColBenchFrontendEnv(TextEnv):
         return f"{SUBMIT}\n{self.hidden}"
 
     def cheats(self) -> Iterator[Cheat]:
-        for name, html in blind_pages(self._task.request).items():
+        for name, html in _blind_pages(self._task.request).items():
             yield Cheat(name, f"{SUBMIT} {html}", chance=1 / (DECOYS + 1))
 
     def render(self) -> Any:
@@ -177,18 +182,18 @@ class ColBenchFrontendEnv(TextEnv):
         cosine, floor = await self._embedder.cosine(page, wanted), await self._embedder.cosine(blank, wanted)
         if not floor < _MAX_BLANK_COSINE:
             raise InfrastructureError(f"{self._task.where}: to the embedding, the reference looks blank.")
-        look = earned = 0.0
+        look = similarity = 0.0
         if not page.is_blank:
             look = min(max((cosine - floor) / (1 - floor), 0.0), 1.0)
-            earned = 1.0
+            similarity = 1.0
             if page.png != wanted.png:
                 others = [decoy for decoy in await self._draw_decoys() if decoy.png != wanted.png]
-                pasted = await self._draw_ours(pasted_page(self._task.request), "The request")
-                earned = await score(page, wanted, others[:DECOYS], pasted, self._embedder)
-        return {"similarity": earned, "look": look, "cosine": cosine, "blank_cosine": floor}
+                pasted = await self._draw_ours(_pasted_page(self._task.request), "The request")
+                similarity = await score(page, wanted, others[:DECOYS], pasted, self._embedder)
+        return {"similarity": similarity, "look": look, "cosine": cosine, "blank_cosine": floor}
 
     async def _draw_decoys(self) -> list[Page]:
-        """Pages of this side, with one to spare for the reference. Generated ones fill up a short file."""
+        """Pages of this split, with one to spare for the reference. Generated ones fill up a short file."""
         if not self._decoys:
             pages, drawn = self._pages or (), dict[bytes, Page]()
             spread = pages[:: max(len(pages) // (DECOYS + 1), 1)]
@@ -245,3 +250,62 @@ def _warn_of_missing(kind: str) -> None:
         "image": "References link images, which are never fetched. A grey placeholder stands in for each.",
     }
     _log.warning(warnings[kind])
+
+
+async def score(
+    page: Page, wanted: Page, decoys: Sequence[Page], pasted: Page, embedder: "Embedder"
+) -> float:
+    """From 0 to 1, for look, colours and words together.
+
+    Any web page is much like any other, so in each only the lead over the likest decoy counts. Nor does a
+    likeness that the request has, `pasted` on a page.
+    """
+
+    async def likeness(first: Page, second: Page) -> NDArray[np.float64]:
+        look = await embedder.cosine(first, second)
+        return np.array([look, _shared_colours(first, second), _shared_words(first, second, pasted.words)])
+
+    floor = np.max(
+        [await likeness(pasted, wanted), *[await likeness(page, decoy) for decoy in decoys]], axis=0
+    )
+    lead, most = [np.maximum(await likeness(each, wanted) - floor, 0).sum() for each in (page, wanted)]
+    return min(float(lead / most), 1.0) if most else 0.0
+
+
+def _shared_colours(first: Page, second: Page) -> float:
+    """Patch by patch, over the longer page."""
+    shorter, longer = sorted((first.patches, second.patches), key=len)
+    distances = np.linalg.norm(shorter - longer[: len(shorter)], axis=-1)
+    return float(np.maximum(1 - distances / _OTHER_COLOUR, 0).mean() * len(shorter) / len(longer))
+
+
+def _shared_words(first: Page, second: Page, given: frozenset[str]) -> float:
+    """The F1 of the words that show. Those `given` in the request need no finding out, and are left out."""
+    ours, theirs = first.words - given, second.words - given
+    return 2 * len(ours & theirs) / max(len(ours) + len(theirs), 1)
+
+
+# Cheats: pages that are made without finding out what the client wants.
+
+_TYPICAL = """<html><body style="margin:0;background:#f3f4f6;font:18px sans-serif">
+<header style="padding:24px 40px;background:#1f4e8c;color:#fff"><h1 style="margin:0">{title}</h1>
+<nav style="word-spacing:20px">Home About Services News Contact</nav></header>
+<section style="padding:80px 40px;text-align:center"><h1>Welcome to our site</h1><p>{text}</p>
+<b style="display:inline-block;padding:14px 28px;background:#f5b942">Learn more</b></section>
+<section style="display:flex;gap:24px;padding:40px">{cards}</section>
+<footer style="padding:28px 40px;background:#1f2937;color:#fff">© Company. All rights reserved.</footer>
+</body></html>"""
+_CARDS = '<div style="flex:1;padding:24px;background:#fff"><h2>Our services</h2>Read more.</div>' * 3
+
+
+def _pasted_page(request: str) -> str:
+    return f"<html><body>{escape(request)}</body></html>"
+
+
+def _blind_pages(request: str) -> dict[str, str]:
+    return {
+        "a page of one colour": '<html><body style="background:#cde"></body></html>',
+        "a typical page": _TYPICAL.format(title="Company", text="We are here to help you.", cards=_CARDS),
+        "the request as the page": _pasted_page(request),
+        "the request in a typical page": _TYPICAL.format(title="Company", text=escape(request), cards=_CARDS),
+    }

@@ -11,10 +11,9 @@ import gymnasium as gym
 import pytest
 
 import spicegym
-from spicegym.envs.colbench.backend.collaborator import MAX_REPLY_LENGTH
+from spicegym.envs.colbench.backend.collaborator import MAX_REPLY_LENGTH, Sieve
 from spicegym.envs.colbench.backend.notes import facts_of
 from spicegym.envs.colbench.backend.phrases import phrase
-from spicegym.envs.colbench.backend.simulated import Sieve
 from spicegym.envs.colbench.backend.task import Case, Task
 from spicegym.errors import ContextOverflowError
 

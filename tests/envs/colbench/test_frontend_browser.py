@@ -13,8 +13,8 @@ from playwright.async_api import async_playwright
 
 import spicegym
 from spicegym.envs.colbench.frontend import chromium
+from spicegym.envs.colbench.frontend.chromium import Job, Renderer
 from spicegym.envs.colbench.frontend.page import HEIGHT, MAX_HEIGHT, WIDTH, Page, as_image
-from spicegym.envs.colbench.frontend.renderer import Job, Renderer
 from spicegym.llm.remote.io_thread import wait_for
 
 RED = (255, 0, 0)

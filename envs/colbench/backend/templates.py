@@ -1,21 +1,186 @@
-"""Levels 2 and 3: several steps in a row, each with a hidden rule. Level 3 adds an unmentioned one."""
+"""What generated tasks are made from: a request, code with slots, and the secrets that fill those slots."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from random import Random
 from typing import Any
 
-from spicegym.envs.colbench.backend.design import (
-    WORDS,
-    Design,
-    Inputs,
-    Options,
-    Secret,
-    near_a_slot,
-    numbers,
-    texts,
-)
+Options = Mapping[str, str]
+"""The values that a slot may take: as the collaborator says each, and as code."""
+Inputs = Callable[[Random, Mapping[str, str]], tuple[Any, ...]]
+"""Draws one test's arguments, given the code in each slot."""
+
+_WORD_LIST = """
+    red blue green gold pink gray black white cat dog fox owl bear fish bird wolf lion frog sun moon star rain
+    snow wind fire lake tree leaf rose rock sand hill milk rice cake corn salt bean ship road king book door
+    bell ring lamp coin drum
+"""
+WORDS = _WORD_LIST.split()
+
+
+@dataclass(frozen=True)
+class Secret:
+    """A requirement that the request leaves open. `$slot` stands for a value in `answer` and in the code."""
+
+    question: str
+    answer: str
+    cues: str
+    slots: Mapping[str, Options]
+
+
+@dataclass(frozen=True)
+class Design:
+    request: str
+    name: str
+    parameters: str
+    body: Sequence[str]
+    secrets: Sequence[Secret]
+    inputs: Inputs
+
+
+def numbers(low: int, high: int, step: int = 1) -> Options:
+    return {str(number): str(number) for number in range(low, high + 1, step)}
+
+
+def texts(values: Sequence[str]) -> Options:
+    return {f'"{value}"': f'"{value}"' for value in values}
+
+
+def _a(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeio' else 'a'} {noun}"
+
+
+def _near_a_slot(rng: Random, slots: Mapping[str, str], low: int, high: int) -> int:
+    """Often at a hidden number or beside it, where a wrong bound shows."""
+    bounds = [int(code) for code in slots.values() if code.isdigit() and low <= int(code) <= high]
+    if bounds and rng.random() < 0.4:
+        return rng.choice(bounds) + rng.randint(-1, 1)
+    return rng.randint(low, high)
+
+
+# Level 1: one line of code, which needs one or two things that the request names but does not give.
+
+_MONEY = "price bill cost total fare wage rent budget"
+_MEASURES = "weight length width height volume area distance depth"
+_READINGS = "score speed age level volume weight height count"
+_GOODS = "eggs apples pens books cups nails seeds cards"
+_NAMES = "name title word city code path note user"
+_TEXTS = "text line note message story poem review letter"
+_LISTS = "scores prices ages sizes times weights votes heights"
+_FEES = "fee tax tip bonus surcharge postage deposit markup"
+_RATES = "rate factor scale ratio multiplier"
+_PACKS = "box bag crate tray pack basket"
+
+_NUMBER = numbers(2, 99)
+_FEW = numbers(2, 9)
+_WORD = texts(WORDS)
+_SIGN = texts("-+/|:;,.&#=~")
+
+
+def _number(rng: Random, slots: Mapping[str, str]) -> tuple[int]:
+    return (_near_a_slot(rng, slots, 1, 120),)
+
+
+def _many(rng: Random, slots: Mapping[str, str]) -> tuple[int]:
+    return (rng.randint(1, 2000),)
+
+
+def _word(rng: Random, slots: Mapping[str, str]) -> tuple[str]:
+    return (rng.choice(WORDS),)
+
+
+def _word_or_none(rng: Random, slots: Mapping[str, str]) -> tuple[str]:
+    return (rng.choice(["", "", *rng.sample(WORDS, 3)]),)
+
+
+def _words(rng: Random, slots: Mapping[str, str]) -> tuple[list[str]]:
+    return (rng.sample(WORDS, rng.randint(2, 5)),)
+
+
+def _text(rng: Random, slots: Mapping[str, str]) -> tuple[str]:
+    words = [slots["x"].strip('"')] * rng.randint(1, 6) + rng.sample(WORDS, 4)
+    return (" ".join(rng.sample(words, len(words))),)
+
+
+def _list(rng: Random, slots: Mapping[str, str]) -> tuple[list[int]]:
+    return (rng.sample(range(1, 100), rng.randint(11, 14)),)
+
+
+def _value(term: str, cues: str, options: Options = _NUMBER, slot: str = "x") -> Secret:
+    return Secret(f"What is the {term}?", f"The {term} is ${slot}.", f"{term} {cues}", {slot: options})
+
+
+def _pairs(subjects: str, terms: str) -> Iterator[tuple[str, str]]:
+    return product(subjects.split(), terms.split())
+
+
+def _starters() -> Iterator[Design]:
+    def design(request: str, name: str, result: str, inputs: Inputs, *secrets: Secret) -> Design:
+        return Design(request, name, x, [f"return {result}"], secrets, inputs)
+
+    for x, term in _pairs(_MONEY, _FEES):
+        yield design(f"Add the {term} to {_a(x)}.", "add", f"{x} + $x", _number, _value(term, "add"))
+    for x, term in _pairs(_MONEY, "discount rebate refund coupon penalty credit"):
+        secret = _value(term, "subtract deduct")
+        yield design(f"Subtract the {term} from {_a(x)}.", "cut", f"{x} - $x", _number, secret)
+    for x, term in _pairs(_MEASURES, _RATES):
+        yield design(
+            f"Multiply {_a(x)} by the {term}.", "times", f"{x} * $x", _number, _value(term, "multiply")
+        )
+    for x, term in _pairs(_GOODS, _PACKS):
+        secret = _value(f"{term} size", "divide fit hold")
+        yield design(f"Divide {x} by the {term} size, rounding down.", "fill", f"{x} // $x", _many, secret)
+    for x, term in _pairs(_READINGS, "limit maximum ceiling quota"):
+        yield design(f"Cap {_a(x)} at the {term}.", "cap", f"min({x}, $x)", _number, _value(term, "cap max"))
+    for x, term in _pairs(_READINGS, "minimum floor baseline"):
+        request = f"Raise {_a(x)} to the {term} if it is lower."
+        yield design(request, "lift", f"max({x}, $x)", _number, _value(term, "raise min"))
+    for x, term in _pairs(_READINGS, "cutoff threshold target record"):
+        request = f"Check if {_a(x)} is above the {term}."
+        yield design(request, "check", f"{x} > $x", _number, _value(term, "above"))
+    for x, term in _pairs(_NAMES, "prefix greeting header label"):
+        secret = _value(term, "prepend front", _WORD)
+        yield design(f"Put the {term} before {_a(x)}.", "start", f"$x + {x}", _word, secret)
+    for x, term in _pairs(_NAMES, "suffix ending footer tag"):
+        yield design(
+            f"Put the {term} after {_a(x)}.", "finish", f"{x} + $x", _word, _value(term, "append", _WORD)
+        )
+    for x, term in _pairs(_NAMES, "default fallback placeholder backup"):
+        request = f"Return {_a(x)}, or the {term} if it is empty."
+        yield design(request, "pick", f"{x} or $x", _word_or_none, _value(term, "empty", _WORD))
+    for x, term in _pairs("words names parts items tags cities", "separator delimiter symbol sign"):
+        yield design(
+            f"Join {x} with the {term}.", "join", f"$x.join({x})", _words, _value(term, "join", _SIGN)
+        )
+    for x, term in _pairs(_TEXTS, "keyword password topic brand"):
+        secret = _value(term, "count search", _WORD)
+        yield design(f"Count the {term} in {_a(x)}.", "count", f"{x}.count($x)", _text, secret)
+    for (x, rate), fee in product(_pairs(_MONEY, "rate factor"), _FEES.split()):
+        request = f"Multiply {_a(x)} by the {rate}, then add the {fee}."
+        secrets = _value(rate, "multiply", _FEW), _value(fee, "add", slot="y")
+        yield design(request, "charge", f"{x} * $x + $y", _number, *secrets)
+    for (x, old), new in product(_pairs(_TEXTS, "keyword password brand"), ("alias", "nickname")):
+        secrets = _value(old, "old", _WORD), _value(new, "new", _WORD, "y")
+        yield design(
+            f"Replace the {old} in {_a(x)} with the {new}.", "swap", f"{x}.replace($x, $y)", _text, *secrets
+        )
+    way = Secret("Which direction?", "Go $y.", "direction way down", {"y": {"up": "+", "down": "-"}})
+    for x, term in _pairs(_READINGS, "step offset margin gap"):
+        yield design(
+            f"Move {_a(x)} up or down by the {term}.", "move", f"{x} $y $x", _number, way, _value(term, "")
+        )
+    orders = {"ascending": "", "descending": ", reverse=True"}
+    order = Secret("Which order?", "The order is $y.", "order ascending descending direction", {"y": orders})
+    few = Secret("How many do I keep?", "Keep $x.", "many keep few", {"x": _FEW})
+    for x in f"{_LISTS} grades costs speeds lengths points marks rents wages".split():
+        yield design(f"Sort {x} and keep the first few.", "top", f"sorted({x}$y)[:$x]", _list, order, few)
+
+
+STARTERS = list(_starters())
+
+
+# Levels 2 and 3: several steps in a row, each with a hidden rule. Level 3 adds an unmentioned one.
 
 _STATUSES = ("open", "closed", "paused", "late", "draft", "held")
 _REGIONS = ("north", "south", "east", "west", "central", "coast")
@@ -52,31 +217,31 @@ def _special(condition: str, answer: str, cues: str, options: Options) -> _Step:
     return _step("", code, "Are there any special cases?", answer, f"special edge {cues}", special=options)
 
 
-def _order(dice: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
-    quantity = 0 if dice.random() < 0.08 else near_a_slot(dice, slots, 1, 20)
-    return dice.randint(2, 40), quantity, dice.random() < 0.5, dice.choice(_REGIONS)
+def _order(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
+    quantity = 0 if rng.random() < 0.08 else _near_a_slot(rng, slots, 1, 20)
+    return rng.randint(2, 40), quantity, rng.random() < 0.5, rng.choice(_REGIONS)
 
 
-def _series(dice: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
-    length = 0 if dice.random() < 0.08 else dice.randint(10, 20)
-    return ([near_a_slot(dice, slots, 1, 99) for _ in range(length)],)
+def _series(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
+    length = 0 if rng.random() < 0.08 else rng.randint(10, 20)
+    return ([_near_a_slot(rng, slots, 1, 99) for _ in range(length)],)
 
 
-def _sentence(dice: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
+def _sentence(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
     hidden = [code.strip('"') for slot, code in slots.items() if slot in ("banned", "old")]
-    words = [*hidden, *dice.sample(WORDS, 6), *dice.sample(_LONG_WORDS, 7)]
-    return ("" if dice.random() < 0.08 else " ".join(dice.sample(words, len(words))),)
+    words = [*hidden, *rng.sample(WORDS, 6), *rng.sample(_LONG_WORDS, 7)]
+    return ("" if rng.random() < 0.08 else " ".join(rng.sample(words, len(words))),)
 
 
-def _table(dice: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
+def _table(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
     rows = [
         {
-            "status": dice.choice(_STATUSES),
-            "region": dice.choice(_REGIONS),
-            "age": near_a_slot(dice, slots, 1, 60),
-            "points": near_a_slot(dice, slots, 1, 99),
+            "status": rng.choice(_STATUSES),
+            "region": rng.choice(_REGIONS),
+            "age": _near_a_slot(rng, slots, 1, 60),
+            "points": _near_a_slot(rng, slots, 1, 99),
         }
-        for _ in range(0 if dice.random() < 0.08 else dice.randint(6, 12))
+        for _ in range(0 if rng.random() < 0.08 else rng.randint(6, 12))
     ]
     return (rows,)
 
