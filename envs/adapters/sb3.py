@@ -1,5 +1,9 @@
 """Text environments for stable-baselines3, or any library that wants numbers. It imports none of them."""
 
+import functools
+import zlib
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -8,10 +12,17 @@ from numpy.typing import NDArray
 
 from spicegym.arguments import check_whole
 from spicegym.env import lists_actions, text_start
-from spicegym.envs.adapters.features import ACTION_FEATURES, PAGE_FEATURES, Vector, describe
 from spicegym.errors import InputError
+from spicegym.text import words
 
 __all__ = ["SB3Wrapper"]
+
+Vector = NDArray[np.float32]
+
+_PAGE_BUCKETS, _ACTION_BUCKETS = 32, 16
+_RELATIONS = 6
+ACTION_FEATURES = _RELATIONS + _ACTION_BUCKETS
+PAGE_FEATURES = _PAGE_BUCKETS + 1
 
 
 class SB3Wrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -69,3 +80,38 @@ class SB3Wrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
             raise InputError(f"A page has {len(legal)} legal actions. Raise max_actions from {self._slots}.")
         self._legal = legal
         return describe(self._task, page, legal, self._taken, self._slots)
+
+
+def describe(task: str, page: str, actions: Sequence[str], taken: Sequence[str], slots: int) -> Vector:
+    """Features of the text seen so far: the page's, then a row for each slot. docs/sb3.md lists them."""
+    rows = np.zeros((slots, ACTION_FEATURES), np.float32)
+    wanted, lines = _words(task), [_words(line) for line in page.splitlines()]
+    uses = Counter(word for action in actions for word in _words(action))
+    for row, action in zip(rows, actions, strict=False):
+        # A verb that all the actions have tells none of them apart.
+        own = frozenset(word for word in _words(action) if uses[word] < len(actions)) or _words(action)
+        line = max(lines, key=lambda line: (len(line & own), -len(line)), default=frozenset[str]())
+        row[:4] = 1, action in taken, _share(own, wanted), _share(line - own, wanted) if line & own else 0
+        row[_RELATIONS:] = _hashed(own, _ACTION_BUCKETS)
+    shares = rows[:, 2:4]
+    rows[:, 4:_RELATIONS] = (shares == shares.max(axis=0)) & (shares > 0)
+    progress = np.array([len(taken) / (len(taken) + 5)], np.float32)
+    return np.concatenate([_hashed(_words(page), _PAGE_BUCKETS), progress, rows.ravel()])
+
+
+def _share(found: frozenset[str], wanted: frozenset[str]) -> float:
+    return len(found & wanted) / max(len(found), 1)
+
+
+@functools.lru_cache(maxsize=4096)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(words(text))
+
+
+@functools.lru_cache(maxsize=4096)
+def _hashed(found: frozenset[str], buckets: int) -> Vector:
+    counts = np.zeros(buckets, np.float32)
+    for word in found:
+        counts[zlib.crc32(word.encode()) % buckets] += 1
+    counts /= max(float(np.linalg.norm(counts)), 1)
+    return counts

@@ -23,9 +23,7 @@ from openenv import GenericEnvClient
 
 from speedrun_double import replace_runs
 from spicegym import InputError, Outcome, TextEnv
-from spicegym.envs.adapters.openenv import serve
-from spicegym.envs.adapters.openenv.messages import ClientError, read_message
-from spicegym.envs.adapters.openenv.server import Limits, Server
+from spicegym.envs.adapters.openenv import ClientError, Limits, Server, read_message, serve
 from spicegym.factory import EnvFactory
 from spicegym.registry import registered_ids
 from support import SMALL_MODELS, Plain, eventually
@@ -209,6 +207,11 @@ def test_any_message_is_read_or_refused(kind, data):
         message = read_message(json.dumps({"type": kind, "data": data}), last_task=9)
         assert getattr(message, "task", None) in (None, *range(10))
         assert isinstance(getattr(message, "text", ""), str)
+
+
+@pytest.mark.parametrize("text", ["", " a\n", "\x00", "half a pair: \ud800"])
+def test_any_text_is_an_action(text):
+    assert read_message(json.dumps({"type": "step", "data": {"text": text}}), last_task=None).text == text
 
 
 @on_a_loop

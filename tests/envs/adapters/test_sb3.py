@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from spicegym import InputError
-from spicegym.envs.adapters.features import ACTION_FEATURES, PAGE_FEATURES, describe
-from spicegym.envs.adapters.sb3 import SB3Wrapper
+from spicegym.envs.adapters.sb3 import ACTION_FEATURES, PAGE_FEATURES, SB3Wrapper, describe
 
 
 class Doors(gym.Env):
@@ -94,3 +93,9 @@ def test_ppo_learns_an_environment_that_is_no_shop():
 def test_the_example_runs(capsys):
     runpy.run_path(Path(__file__).parents[3] / "examples" / "ppo_shop.py")["main"](1)
     assert "PPO: success" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("task", "action"), [("Buy men’s shoes", "mens"), ("我要红色的鞋", "红色")])
+def test_an_action_has_the_tasks_words_whatever_the_apostrophe_or_script(task, action):
+    row = describe(task, "", [action], [], slots=1)[PAGE_FEATURES:]
+    assert row[2] == 1
