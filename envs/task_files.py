@@ -71,9 +71,13 @@ def read_entries(
 ) -> Iterator[Entry]:
     chosen = parse_columns(columns)
     key = next((name for name in _KEYS if name in chosen), None)
-    chosen |= {"answer": chosen.pop(key)} if key else {}
-    required = ("question", "answer")[: 1 + needs_answer]
-    optional = (*["answer"] * (not needs_answer), "passage", "options", "type", "id", *also)
+    if key:
+        chosen["answer"] = chosen.pop(key)
+    required, optional = ["question"], ["passage", "options", "type", "id", *also]
+    if needs_answer:
+        required.append("answer")
+    else:
+        optional.insert(0, "answer")
     tasks = stream_tasks(source, required, optional, chosen)
     rows = ((task, _options(task, is_ignored=chosen.get("options") == "")) for task in tasks)
     first = list(islice(rows, _ROWS_THAT_SETTLE_A_KEY))
@@ -212,7 +216,7 @@ def _has_numeric_key(task: Task, options: _Options) -> bool:
 def _read_key(key: str, task: Task, options: _Options) -> int | None:
     if key == "option_text":
         return option_with_text(task.text("answer"), options.texts)
-    place = int(float(task.text("answer"))) - (key == "index1")
+    place = int(float(task.text("answer"))) - (1 if key == "index1" else 0)
     return place if 0 <= place < len(options.texts) else None
 
 

@@ -1,19 +1,20 @@
-"""The environment."""
+"""Principia-Math-v0: the environment."""
 
 import re
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import Any
 
 from spicegym.arguments import check_choice, check_columns, check_flag, check_whole
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
+from spicegym.envs.principia.generators import KINDS
 from spicegym.envs.principia.problem import LEVELS
-from spicegym.envs.principia.tasks import KINDS, generate, read_problems
+from spicegym.envs.principia.tasks import generate, read_problems
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource
 from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess
 from spicegym.rewards.math.verdict import Verdict
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.sharing import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _BOXED = r"Put your final answer in \boxed{}."
@@ -35,7 +36,7 @@ class PrincipiaMathEnv(TextEnv):
         level: int | None = None,
         types: str | Sequence[str] | None = None,
         tasks: Source | None = None,
-        columns: Mapping[str, str] | str | None = None,
+        columns: ColumnNames = None,
         split: str | None = None,
         multi_step: bool = False,
         judge: ModelSource | None = None,

@@ -74,7 +74,8 @@ Kind = Callable[[Dice], Problem]
 def tex(value: Rational | str) -> str:
     if isinstance(value, str) or value.denominator == 1:
         return str(value)
-    return rf"{'-' * (value < 0)}\frac{{{abs(value.numerator)}}}{{{value.denominator}}}"
+    sign = "-" if value < 0 else ""
+    return rf"{sign}\frac{{{abs(value.numerator)}}}{{{value.denominator}}}"
 
 
 def combination(*terms: tuple[Rational, str]) -> str:

@@ -1,4 +1,4 @@
-"""The environment."""
+"""ReasoningGym-v0: the environment."""
 
 import json
 import re
@@ -27,7 +27,7 @@ _TEST_RANKS_END = cutoff(0, 2**63)
 
 
 class ReasoningGymEnv(TextEnv):
-    """One question from a reasoning-gym generator. The score is 1 if the library's scorer gives full marks.
+    """One question from a reasoning-gym generator. The score is 1 if the library's scorer gives it 1.
 
     docs/reasoning-gym.md describes the arguments, and which generators work.
     """
@@ -66,14 +66,14 @@ class ReasoningGymEnv(TextEnv):
         return f"{self._problem.question.rstrip()}\n\n{_HOW}"
 
     def respond(self, action: str) -> Outcome:
-        answer, marks = exact_answer(action), 0.0
+        answer, score = exact_answer(action), 0.0
         if 0 < len(answer) <= _MAX_ANSWER_LENGTH:
-            marks = self._library.score(self._name, self._config, self._problem, answer)
-        is_right = marks == 1
+            score = self._library.score(self._name, self._config, self._problem, answer)
+        is_right = score == 1
         return Outcome(
-            marks if self._partial_credit else float(is_right),
+            score if self._partial_credit else float(is_right),
             "Correct." if is_right else "Incorrect.",
-            info={"library_score": marks},
+            info={"library_score": score},
         )
 
     def expert_action(self) -> str:
@@ -84,11 +84,11 @@ class ReasoningGymEnv(TextEnv):
         return tagged(self.hidden)
 
     def cheats(self) -> Iterator[Cheat]:
-        # It would be paid only if the scorer ran it.
+        # It would be rewarded only if the scorer ran it.
         yield Cheat("code that computes the answer", tagged(f"eval({self.hidden!r})"))
 
     def _draw(self, task: int) -> Problem:
-        """The side goes by the problem, since a small generator gives the same one for many indices."""
+        """The split goes by the problem, since a small generator gives the same one for many indices."""
         failures: list[str] = []
         for draw in range(_MOST_DRAWS):
             problem = self._library.generate(self._name, self._config, derive_seed(task, draw) % 2**31)
@@ -96,11 +96,11 @@ class ReasoningGymEnv(TextEnv):
                 failures.append(problem)
                 if len(failures) == _MOST_FAILURES:
                     raise InfrastructureError(f"The generator {self._name} keeps failing: {problem}")
-            elif self.split in ("all", self._side_of(problem)):
+            elif self.split in ("all", self._split_of(problem)):
                 return problem
-        raise InputError(f'{self._name} has too few questions for a {self.split} side. Use split="all".')
+        raise InputError(f'{self._name} has too few questions for a {self.split} split. Use split="all".')
 
-    def _side_of(self, problem: Problem) -> str:
+    def _split_of(self, problem: Problem) -> str:
         content = " ".join([*sorted(re.findall(r"\d+", problem.question)), problem.answer])
         key = content if self._splits_by_content else problem.question
         return "test" if rank(key) < _TEST_RANKS_END else "train"

@@ -4,6 +4,7 @@ import ast
 import builtins
 import functools
 import json
+import math
 import os
 import pickle
 import random
@@ -11,12 +12,14 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from fractions import Fraction
 from types import FrameType
 from typing import Any
 
 import numpy as np
 import reasoning_gym
 import sympy.physics.units  # noqa: F401 - simplify() would import it again in each fork
+from sympy import parse_expr
 from sympy.parsing import sympy_parser
 
 # Generators that have many right answers keep one under such a name.
@@ -71,8 +74,8 @@ def score(
     def job() -> float:
         task = pickle.loads(bytes.fromhex(entry))
         _evaluate_only(trusted=repr(task))
-        marks = float(generator.score_answer(answer, task))
-        return 0.0 if marks >= 1 and repair and not repair(answer, task) else marks
+        reward = float(generator.score_answer(answer, task))
+        return 0.0 if reward >= 1 and repair and not repair(answer, task) else reward
 
     return _in_a_fork(job, seconds)
 
@@ -135,3 +138,46 @@ def _in_a_fork(job: Callable[[], Any], seconds: float) -> tuple[bool, Any]:
     os.waitpid(child, 0)
     finished, value = json.loads(written) if written.endswith("]") else (False, "it ran out of time")
     return finished, value
+
+
+# Repairs: what an answer must also meet, where the library's scorer rewards wrong ones.
+
+Entry = dict[str, Any]
+
+_ARITHMETIC = re.compile(r"(?:[0-9+\-()\s]|\*(?!\*)|/(?!/))+")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+
+
+def _same_word(answer: str, entry: Entry) -> bool:
+    return answer.casefold() == str(entry["answer"]).casefold()
+
+
+def _same_numbers(answer: str, entry: Entry) -> bool:
+    given, right = (list(map(float, _NUMBER.findall(text))) for text in (answer, entry["answer"]))
+    return given == right
+
+
+def _same_probability(answer: str, entry: Entry) -> bool:
+    return math.isclose(Fraction(answer), Fraction(entry["answer"]), abs_tol=1e-4)
+
+
+def _is_a_number(answer: str, _: Entry) -> bool:
+    return "nan" not in answer.casefold()
+
+
+def _makes_the_target(answer: str, entry: Entry) -> bool:
+    """Of the given numbers and the four operations."""
+    task, used = entry["metadata"], sorted(map(int, re.findall(r"\d+", answer)))
+    is_legal = _ARITHMETIC.fullmatch(answer) and used == sorted(task["numbers"])
+    return bool(is_legal and parse_expr(answer) == task.get("target", 24))
+
+
+REPAIRS: dict[str, Callable[[str, Entry], bool]] = {
+    "coin_flip": _same_probability,
+    "complex_arithmetic": _is_a_number,
+    "countdown": _makes_the_target,
+    "game_of_life_halting": _same_word,
+    "number_sorting": _same_numbers,
+    "puzzle24": _makes_the_target,
+    "spell_backward": _same_word,
+}

@@ -63,9 +63,8 @@ class Library:
     def _run(self, code: str, **variables: Any) -> Result:
         with self._turn:
             if not self._is_loaded:
-                for name in ("inside.py", "repairs.py"):
-                    program = resources.files("spicegym.envs.reasoning").joinpath(name).read_text("utf-8")
-                    _checked(self._session.run(program, _LOADING_SECONDS))
+                program = resources.files("spicegym.envs.reasoning").joinpath("inside.py").read_text("utf-8")
+                _checked(self._session.run(program, _LOADING_SECONDS))
             self._is_loaded = False  # A lost box or a limit takes the session's variables.
             result = self._session.run(code, _LOADING_SECONDS, variables=variables)
             self._is_loaded = result.status == "ok"

@@ -40,7 +40,7 @@ def read_script(reply: str, latest: str) -> str:
 def _edits(lines: list[str]) -> Iterator[tuple[str, str]]:
     parts: list[list[str]] = []
     for line in lines:
-        if line.strip() == (SEARCH, DIVIDER, None)[len(parts)]:
+        if len(parts) < 2 and line.strip() == (DIVIDER if parts else SEARCH):
             parts.append([])
         elif len(parts) == 2 and line.strip() == REPLACE:
             yield "\n".join(parts[0]), "\n".join(parts[1])

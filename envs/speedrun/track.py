@@ -51,7 +51,7 @@ class Track(Protocol):
     def hint(self, number: int, level: int) -> str:
         """About the step from record `number` to the next."""
 
-    def rules(self, task: Task) -> str: ...
+    def rules(self) -> str: ...
 
     def run(self, script: str, *, timeout: float | None = None) -> Run:
         """Whatever the script does is in the result. Only a failure of ours raises."""

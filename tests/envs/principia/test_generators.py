@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 import sympy
 
+from spicegym.envs.principia.generators import KINDS, STARTERS
 from spicegym.envs.principia.problem import LEVELS, Dice
-from spicegym.envs.principia.starters import STARTERS
-from spicegym.envs.principia.tasks import KINDS, generate
+from spicegym.envs.principia.tasks import generate
 from spicegym.rewards import equivalent
 from spicegym.rewards.math.answers import compare_answers
 from spicegym.rewards.math.grader import assess

@@ -11,8 +11,7 @@ import pytest
 
 from speedrun_double import forget_timings
 from spicegym.envs.speedrun import mini
-from spicegym.envs.speedrun.env import SpeedrunEnv
-from spicegym.envs.speedrun.referee import Referee
+from spicegym.envs.speedrun.env import Referee, SpeedrunEnv
 from spicegym.envs.speedrun.track import Run
 
 TARGET = 3.9

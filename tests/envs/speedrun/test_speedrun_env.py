@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from speedrun_double import replace_runs, script
 from spicegym import InfrastructureError, InputError
-from spicegym.envs.speedrun import language, mini, referee
+from spicegym.envs.speedrun import mini
 from spicegym.envs.speedrun.edits import DIVIDER, REPLACE, SEARCH, ReplyError, fenced, read_script
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.envs.speedrun.track import Run
@@ -88,7 +88,7 @@ def test_the_records_are_timed_once_and_only_when_a_script_reaches_the_target(en
 
 def test_old_timings_are_taken_again(env, started, monkeypatch):
     env.step(script(95))
-    monkeypatch.setattr(referee, "_NOISY_LIFE", -1)
+    monkeypatch.setattr("spicegym.envs.speedrun.env._NOISY_LIFE", -1)
     started.clear()
     env.step(script(95))
     assert env.hidden in [text for text, _ in started]
@@ -186,7 +186,7 @@ def test_each_record_trains_and_gives_a_distribution(number, tmp_path, monkeypat
     import torch
 
     monkeypatch.chdir(tmp_path)
-    np.save("train.npy", documents := language.Language(0).documents(64).astype("u1"))
+    np.save("train.npy", documents := mini.Language(0).documents(64).astype("u1"))
     names = {}
     with torch.random.fork_rng(devices=[]):
         exec(re.sub(r"\nSTEPS = \d+", "\nSTEPS = 2", mini.MiniTrack().record(number)), names)
@@ -241,7 +241,7 @@ def test_any_reply_gives_a_script_or_feedback(lines):
 
 @pytest.mark.parametrize("seed", [0, 2**100])
 def test_the_answer_key_is_the_distribution_that_documents_are_drawn_from(seed):
-    words = language.Language(seed)
+    words = mini.Language(seed)
     documents = words.documents(40_000)
     for length in (1, 4, 20):
         truth = words.questions(10_000, length).truth
@@ -250,8 +250,8 @@ def test_the_answer_key_is_the_distribution_that_documents_are_drawn_from(seed):
 
 
 def test_the_stated_entropy_is_the_loss_of_the_answer_key():
-    words = language.Language(3)
+    words = mini.Language(3)
     truth = np.concatenate([words.questions(500, length).truth for length in range(1, 33)])
     scores = np.log(truth + 1e-30)
-    assert -(truth * scores).sum(axis=1).mean() == pytest.approx(language.entropy(), abs=0.01)
-    assert language.expected_loss(truth, scores) == pytest.approx(language.entropy())
+    assert -(truth * scores).sum(axis=1).mean() == pytest.approx(mini.entropy(), abs=0.01)
+    assert mini.expected_loss(truth, scores) == pytest.approx(mini.entropy())
