@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from spicegym.agents.lazy import on_first_use
 from spicegym.agents.learners.advantages import centred, normalised, pass_at_k
 from spicegym.agents.learners.hero import Hero
 from spicegym.agents.rollout.runner import Runner
+from spicegym.errors import on_first_use
 
 if TYPE_CHECKING:
-    from spicegym.agents.best_of import BestOfN
+    from spicegym.agents.aggregation import BestOfN
     from spicegym.agents.learners.critic import Critic
     from spicegym.agents.learners.dpo import DPO
     from spicegym.agents.learners.grpo import GRPO, clipped_loss
@@ -29,11 +29,12 @@ __all__ = [
 ]
 
 _NEEDS_TORCH = {
-    "BestOfN": "best_of",
+    "BestOfN": "aggregation",
     "Critic": "learners.critic",
     "DPO": "learners.dpo",
     "GRPO": "learners.grpo",
     "SFT": "learners.sft",
     "clipped_loss": "learners.grpo",
 }
-__getattr__ = on_first_use(__name__, _NEEDS_TORCH)
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+    __getattr__ = on_first_use(__name__, _NEEDS_TORCH)

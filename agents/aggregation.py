@@ -1,17 +1,22 @@
-"""Agents that draw several replies at each turn and make one of them: by vote, reward model or review."""
+"""Agents that draw several replies a turn and make one of them: by vote, reward model, review or critic."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
+from typing import TYPE_CHECKING
 
 from spicegym.arguments import check_whole
-from spicegym.concurrency import Worker, gather
+from spicegym.concurrency import Batcher, Worker, gather
 from spicegym.envs.composed.pools import aggregation_prompt, listing
-from spicegym.llm.scorers import Scorer
+from spicegym.llm.small_models import Scorer
+from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model, Reply, Request, Usage
 from spicegym.rewards.votes import answer_classes, answer_of
 from spicegym.seeds import derive_seed
+
+if TYPE_CHECKING:  # It needs torch.
+    from spicegym.agents.learners.critic import Critic
 
 
 def candidate_requests(request: Request, count: int) -> list[Request]:
@@ -101,3 +106,38 @@ def _total_usage(replies: Sequence[Reply]) -> Usage | None:
     if len(known) < len(counts):
         return None
     return Usage(sum(count.prompt for count in known), sum(count.sampled for count in known))
+
+
+Rated = list[tuple[Reply, float]]
+
+
+class BestOfN(Model):
+    """At each turn `model` draws `count` replies, and the one that `critic` rates highest is played.
+
+    The critic reads the hidden text, so a score reached this way is not the model's alone.
+    """
+
+    reads_hidden = True
+
+    def __init__(self, model: ModelSource, critic: "Critic", count: int) -> None:
+        self._count = check_whole("count", count, least=1)
+        self._model, self._critic = load(model), critic
+        self._batcher = Batcher(self._rate)
+        self.name, self.trained_on = self._model.name, self._model.trained_on
+
+    async def reply(self, request: Request) -> Reply:
+        return max(await self.candidates(request), key=lambda rated: rated[1])[0]
+
+    async def candidates(self, request: Request) -> Rated:
+        """The model's own reply, then others."""
+        replies = await gather(
+            map(self._model.reply, candidate_requests(replace(request, hidden=""), self._count))
+        )
+        return await self._batcher.submit((request, replies))
+
+    def close(self) -> None:
+        self._model.close()
+
+    def _rate(self, jobs: list[tuple[Request, list[Reply]]]) -> Iterator[list[tuple[int, Rated]]]:
+        ratings = iter(self._critic.score_replies([(asked, r) for asked, replies in jobs for r in replies]))
+        yield [(index, [(r, next(ratings)) for r in replies]) for index, (_, replies) in enumerate(jobs)]

@@ -8,7 +8,7 @@ from spicegym.envs.composed.attempts import Attempt
 from spicegym.envs.composed.judged import TRUE_REWARD
 from spicegym.episode import Group, scored
 from spicegym.errors import InfrastructureError
-from spicegym.rewards.judges.formulas import Matching, matchups, mean_scores
+from spicegym.rewards.formulas import Matching, matchups, mean_scores
 from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError
 from spicegym.rewards.judges.prompts import Exchange
 from spicegym.seeds import derive_seed

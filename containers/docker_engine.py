@@ -16,12 +16,12 @@ import stamina
 from docker.errors import APIError, DockerException
 from docker.types import DeviceRequest, LogConfig, Mount
 
+from spicegym.containers.arguments import MIB
 from spicegym.containers.box import PYTHON_ARGUMENTS, Box, variables_for
 from spicegym.containers.data import ReadableData
 from spicegym.containers.docker_images import find_image
 from spicegym.containers.inside.wire import DATA, Settings
 from spicegym.containers.janitor import Janitor
-from spicegym.containers.limits import MIB
 from spicegym.errors import InfrastructureError
 
 LABEL = "spicegym.sandbox"

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from spicegym.arguments import check_choice, check_flag
+from spicegym.containers.arguments import MIB, Files, Tools, check_data, check_limits, check_timeout
 from spicegym.containers.box import PYTHON_ARGUMENTS, Backend, Box, Pool, ProcessChannel, variables_for
 from spicegym.containers.bubblewrap import Bubblewrap
 from spicegym.containers.host_python import package_folders
 from spicegym.containers.inside.wire import Settings
-from spicegym.containers.limits import MIB, Files, Tools, check_data, check_limits, check_timeout
 from spicegym.containers.session import Result, Session
 from spicegym.errors import InfrastructureError, InputError
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from spicegym.containers.arguments import Files, Tools, check_fetch, check_timeout, pack_request
 from spicegym.containers.box import Box, Pool
 from spicegym.containers.inside.plain import check_depth, from_line, to_line, unpack
 from spicegym.containers.inside.wire import ABORT, CALL, FINISHED, PATIENCE, REPLY, RESET, RUN
-from spicegym.containers.limits import Files, Tools, check_fetch, check_timeout, pack_request
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 
 _LIMITS = ("timeout", "memory", "processes", "disk", "output")

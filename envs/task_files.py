@@ -18,8 +18,7 @@ from spicegym.seeds import derive_seed
 from spicegym.spaces import MAX_TEXT_LENGTH
 from spicegym.tasks import Task, pick_split
 from spicegym.tasks.columns import as_text, is_blank, parse_columns, plain, read_literal, whole_text
-from spicegym.tasks.reader import stream_tasks
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source, stream_tasks
 
 _LONGEST_TASK = MAX_TEXT_LENGTH - 1000
 _LONGEST_KEPT = 200
@@ -85,7 +84,7 @@ def read_entries(
     return (_entry(task, options, key) for task, options in chain(first, rows))
 
 
-def on_side(entries: Iterable[Entry], split: str) -> list[Entry]:
+def in_split(entries: Iterable[Entry], split: str) -> list[Entry]:
     """By the question's own column, so that no passage or option moves a task."""
     return pick_split(list(entries), split, key=lambda entry: " ".join(entry.task.text("question").split()))
 

@@ -12,8 +12,8 @@ from random import Random
 
 import typer
 
-from spicegym.corpus.splitter import sentences
 from spicegym.tasks import read_tasks
+from spicegym.text import sentences
 
 
 def main(squad: Path, out: Path) -> None:

@@ -18,15 +18,12 @@ from typing import Any
 
 from experiments.measuring import timed
 from spicegym.containers.sandbox import shared_sandbox
-from spicegym.envs.colbench.backend.blind import share_earned
-from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.env import ColBenchBackendEnv
 from spicegym.envs.colbench.backend.files import reader_for
-from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, pick_design, side_of_values
+from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, pick_design, split_of_values
 from spicegym.envs.colbench.backend.messages import fenced
 from spicegym.envs.colbench.backend.notes import facts_of
-from spicegym.envs.colbench.backend.scoring import count_passed
-from spicegym.envs.colbench.backend.task import Task
+from spicegym.envs.colbench.backend.scoring import Task, cheats, count_passed, share_earned
 
 _SANDBOX = os.environ.get("SPICEGYM_SANDBOX") or "bubblewrap"
 _EPISODES = 200
@@ -44,9 +41,9 @@ def guess_without_asking(level: int, count: int) -> tuple[float, float]:
     dice = Random(0)
     for _ in range(count):
         design = pick_design(dice, level, "test")
-        task = drawn_from(design, dice, side_of_values(level, "test"))
+        task = drawn_from(design, dice, split_of_values(level, "test"))
         if task.request not in guesses:
-            twins = [drawn_from(design, dice, side_of_values(level, "train")) for _ in range(_TWINS[level])]
+            twins = [drawn_from(design, dice, split_of_values(level, "train")) for _ in range(_TWINS[level])]
             guesses[task.request] = max(twins, key=partial(_passes, twins)).reference
         shares.append(share_earned(task.cases, count_passed(box, task, guesses[task.request])))
     return statistics.mean(share == 1 for share in shares), statistics.mean(shares)

@@ -27,7 +27,7 @@ from spicegym.intervals import Estimate, paired_difference, unbounded_interval
 from spicegym.llm.local.loading import open_module, open_tokenizer
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.scoring import score_all
-from spicegym.llm.local.vocabularies import BARE_TEMPLATE
+from spicegym.llm.local.scratch import BARE_TEMPLATE
 from spicegym.llm.settings import TrainableSettings
 from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG

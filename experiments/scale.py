@@ -16,7 +16,7 @@ import httpx
 import numpy as np
 
 from experiments.measuring import peak_bytes
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.agents.rollout.runner import Runner
 from spicegym.env import Outcome, TextEnv
 from spicegym.episode import Episode

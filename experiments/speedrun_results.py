@@ -15,7 +15,7 @@ from scipy.stats import trim_mean
 from experiments.tables import markdown
 from spicegym.agents.search import Tree
 from spicegym.agents.search.scaffold import ENV, TREE
-from spicegym.agents.search.settings import SearchSettings
+from spicegym.agents.search.tree import SearchSettings
 from spicegym.envs.speedrun.env import hint_levels
 from spicegym.errors import InputError
 from spicegym.runs.config import read_config

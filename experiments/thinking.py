@@ -16,7 +16,7 @@ from experiments.tables import markdown
 from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.envs.thinking.figures import figures
-from spicegym.envs.thinking.generated import bundled
+from spicegym.envs.thinking.questions import bundled
 from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import paired_difference
 

@@ -20,7 +20,10 @@ from support import Letters, modules
 
 ROOT = Path(__file__).parent.parent
 # Each may import those before it. "base" is every module at the top of the package but the registry.
-LAYERS = "base runs llm containers rewards envs world_models agents benchmarks training recipes registry cli".split()
+LAYERS = [
+    *("base", "runs", "llm", "containers", "rewards", "envs", "world_models", "agents", "benchmarks"),
+    *("training", "recipes", "registry", "cli"),
+]
 
 
 def layer_of(module):
@@ -43,14 +46,14 @@ def imports():
         if isinstance(node, ast.Import):
             return [alias.name for alias in node.names]
         is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
-        return re.findall(r"^spicegym\.[\w.]+", node.value) if is_text else []
+        texts = re.findall(r"^spicegym\.[\w.]+", node.value) if is_text else []
+        return [text for text in texts if module_of(text) != "spicegym"]  # A container's label names none.
 
     found = {}
     for module, path in paths.items():
         names = (name for node in ast.walk(ast.parse(path.read_text("utf-8"))) for name in named_in(node))
         found[module] = {module_of(name) for name in names if name.split(".")[0] == "spicegym"} - {module}
-    # The root offers every public name, and a plug-in's group of entry points names no module.
-    del found["spicegym"]
+    del found["spicegym"]  # It offers every public name, and nothing may import it.
     return found
 
 

@@ -12,7 +12,7 @@ from spicegym.arguments import check_whole
 from spicegym.envs.retrieval.index import Encoder, TextIndex, best_first
 from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.reader import Source
 from spicegym.world_models import storage
 from spicegym.world_models.transitions import Situation, Trajectory, Transition, transitions_of, words
 

@@ -27,7 +27,7 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource
 from spicegym.tasks.files import File
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.world_models.analogy import AnalogyExperience
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.curriculum import FIRST_VARIATION, Curriculum

@@ -17,7 +17,7 @@ from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Request, Sampling, in_turns
 from spicegym.seeds import derive_seed
 from spicegym.settings import Settings
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.reader import Source
 from spicegym.world_models import wording
 from spicegym.world_models.buffer import ReplayBuffer
 from spicegym.world_models.experience import ExperienceModel, MalformedPredictionError

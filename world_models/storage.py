@@ -18,8 +18,7 @@ from spicegym.runs.folder import EPISODES
 from spicegym.runs.held_out import logged_split
 from spicegym.tasks.columns import Columns
 from spicegym.tasks.files import File, find_files
-from spicegym.tasks.records import file_rows, source_name
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.reader import Source, file_rows, source_name
 from spicegym.world_models.transitions import PREDICTED, Trajectory, transitions_of
 
 FORMAT = 1

@@ -13,8 +13,7 @@ from spicegym.corpus.cutting import size
 from spicegym.envs.task_files import read_entries
 from spicegym.errors import InputError
 from spicegym.tasks.files import File, decode, find_files, open_bytes, read_lines
-from spicegym.tasks.reader import stream_tasks
-from spicegym.tasks.records import HUB_PREFIX
+from spicegym.tasks.reader import HUB_PREFIX, stream_tasks
 from spicegym.text import tidy, words
 
 _LISTS = ("", ".txt", ".text", ".md")

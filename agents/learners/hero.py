@@ -6,8 +6,8 @@ from statistics import fmean, pstdev
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
-from spicegym.llm.scorers import ScorerSource, load_scorer
-from spicegym.rewards.hero import banded, spread_weight
+from spicegym.llm.small_models import ScorerSource, load_scorer
+from spicegym.rewards.formulas import banded, spread_weight
 
 SCORE = "dense_score"
 _MOMENTUM = 0.9

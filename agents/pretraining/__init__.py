@@ -2,18 +2,19 @@
 
 from typing import TYPE_CHECKING
 
-from spicegym.agents.lazy import on_first_use
+from spicegym.errors import on_first_use
 
 if TYPE_CHECKING:
-    from spicegym.agents.pretraining.concept_model import ConceptModel
+    from spicegym.agents.pretraining.cocomix import ConceptModel
     from spicegym.agents.pretraining.routed_classifier import RoutedClassifier
     from spicegym.agents.pretraining.routed_model import RoutedModel
 
 __all__ = ["ConceptModel", "RoutedClassifier", "RoutedModel"]
 
 _NEEDS_TORCH = {
-    "ConceptModel": "concept_model",
+    "ConceptModel": "cocomix",
     "RoutedClassifier": "routed_classifier",
     "RoutedModel": "routed_model",
 }
-__getattr__ = on_first_use(__name__, _NEEDS_TORCH)
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+    __getattr__ = on_first_use(__name__, _NEEDS_TORCH)

@@ -10,7 +10,7 @@ from spicegym.envs.continuation.judging import outside_thoughts, task_for
 from spicegym.envs.continuation.tasks import following, word_ends
 from spicegym.episode import Episode, Group, scored
 from spicegym.model import Model, Reply, Request, in_turns
-from spicegym.rewards.judges.formulas import Matching, matchups, mean_scores, win_shares
+from spicegym.rewards.formulas import Matching, matchups, mean_scores, win_shares
 from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.seeds import derive_seed

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from spicegym.agents.learners.learner import Metrics
-from spicegym.agents.learners.moments import load_moments, moments_of
+from spicegym.agents.learners.learner import Metrics, load_moments, moments_of
 from spicegym.errors import InfrastructureError
 
 _LEAST_WARM_UP = 10

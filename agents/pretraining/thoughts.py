@@ -2,9 +2,9 @@
 
 import re
 
-from spicegym.envs.continuation.stories import running_counts
+from spicegym.envs.continuation.tasks import running_counts
 from spicegym.model import Model
-from spicegym.rewards.judges.asking import greedy_reply
+from spicegym.rewards.judges.judge import greedy_reply
 
 _THOUGHT = re.compile(r"<think>((?:(?!</?think>).)*)</think>", re.DOTALL)
 _ANNOTATE = (

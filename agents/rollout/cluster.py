@@ -20,10 +20,10 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from spicegym.agents.rollout.pool import Assignment, Played, Pool, failed, portable
+from spicegym.agents.rollout.play import Assignment, Played, Pool, failed, portable
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 from spicegym.factory import EnvFactory, EnvSource
-from spicegym.llm.simple import Expert
+from spicegym.llm.specs import Expert
 from spicegym.model import Model, Reply, Request
 from spicegym.settings import PlaySettings
 from spicegym.tasks.splits import as_in_format

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from spicegym.agents.rollout.pool import Assignment, Played, Pool, portable
+from spicegym.agents.rollout.play import Assignment, Played, Pool, portable
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
 from spicegym.env import task_count

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from spicegym.agents.search.preference import Candidate, changes, knockout
-from spicegym.agents.search.settings import SearchSettings
-from spicegym.agents.search.tree import Node, Tree
+from spicegym.agents.search.tree import Node, SearchSettings, Tree
 from spicegym.concurrency import gather, run_sync
 from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_script
 from spicegym.envs.speedrun.env import SpeedrunEnv

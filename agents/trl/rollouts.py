@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.agents.rollout.runner import Runner
 from spicegym.agents.trl.policy import TrainerPolicy
 from spicegym.arguments import check_whole

@@ -9,7 +9,7 @@ from spicegym.benchmarks.audit import cheats, contract, leaks, loops, sense
 from spicegym.benchmarks.audit.player import Player, UnplayableError
 from spicegym.benchmarks.audit.results import Audit, Check, Finding, skipped, tried
 from spicegym.benchmarks.audit.subject import Subject
-from spicegym.containers.limits import check_timeout
+from spicegym.containers.arguments import check_timeout
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.progress import progress
 

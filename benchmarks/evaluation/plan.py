@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, model_validator
 
-from spicegym.agents.rollout.pool import Assignment, opened
+from spicegym.agents.rollout.play import Assignment, opened
 from spicegym.arguments import check_choice
 from spicegym.env import task_count
 from spicegym.episode import Episode

@@ -9,7 +9,7 @@ from typing import Any
 
 from spicegym import agents
 from spicegym.agents.aggregation import Aggregated, BestScored, Vote
-from spicegym.agents.rollout.pool import Assignment, Played, have_changed, is_bundled
+from spicegym.agents.rollout.play import Assignment, Played, have_changed, is_bundled
 from spicegym.agents.rollout.runner import Runner, warn_of_errors
 from spicegym.benchmarks.evaluation.plan import EPISODES_IF_ENDLESS, EvalSettings, Plan, assignments
 from spicegym.benchmarks.evaluation.replies import AGENT, Key, Replies, SavedReply, now_playing
@@ -17,10 +17,9 @@ from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.summary import Evaluation, summarise
 from spicegym.episode import Episode, warn_if_cut_off
 from spicegym.errors import InputError
-from spicegym.llm.scorers import load_scorer
 from spicegym.llm.settings import ModelSettings
-from spicegym.llm.simple import Expert
-from spicegym.llm.specs import ModelSource, function_or_spec, is_server, load, refuse_table
+from spicegym.llm.small_models import load_scorer
+from spicegym.llm.specs import Expert, ModelSource, function_or_spec, is_server, load, refuse_table
 from spicegym.model import Model
 from spicegym.progress import progress
 from spicegym.runs.codec import read_records

@@ -12,8 +12,7 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from spicegym.factory import EnvFactory
-from spicegym.llm.simple import Expert
-from spicegym.llm.specs import is_named_weights, load_shared
+from spicegym.llm.specs import Expert, is_named_weights, load_shared
 from spicegym.model import Message, Model, Reply, Request, Tokens, ToolCall, Usage
 from spicegym.runs.folder import REPLIES, RunFolder
 from spicegym.seeds import derive_seed

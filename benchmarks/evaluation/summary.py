@@ -32,10 +32,10 @@ _log = logging.getLogger("spicegym")
 # Stored episodes name a bundled environment by its id, so that its modules are free to move.
 _BUNDLED = {
     "Chat-v0": "spicegym.envs.chat.env",
-    "Factuality-v0": "spicegym.envs.factuality.figures",
+    "Factuality-v0": "spicegym.envs.factuality.env",
     "Judge-v0": "spicegym.envs.composed.judgments",
     "OptimalThinking-v0": "spicegym.envs.thinking.figures",
-    "RAG-v0": "spicegym.envs.rag.figures",
+    "RAG-v0": "spicegym.envs.rag.env",
 }
 
 

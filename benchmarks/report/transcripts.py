@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, Field, FiniteFloat
 
-from spicegym.benchmarks.report.runs import EVALUATIONS, Run
+from spicegym.benchmarks.report.runs import Run
 from spicegym.episode import MAX_BYTES_A_TURN
 from spicegym.runs.attachments import FOLDER
 from spicegym.runs.codec import SavedEpisode, SavedTurn, read_records, validated
-from spicegym.runs.folder import EPISODES
+from spicegym.runs.folder import EPISODES, EVALUATIONS
 
 MAX_EPISODES, MAX_LOG_BYTES, MAX_IMAGE_BYTES = 50_000, 256 * 2**20, 32 * 2**20
 _CHUNK_CHARACTERS, _PREVIEW_CHARACTERS = 500_000, 90

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 from statistics import fmean
@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 from spicegym.arguments import check_choice, check_flag, check_whole
 from spicegym.concurrency import gather
 from spicegym.corpus import Passage
-from spicegym.corpus.splitter import sentences
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.autodata import prompts
 from spicegym.envs.autodata.solvers import RULES, Criterion, Solvers, is_gap_real, read_rubric
 from spicegym.envs.spice import flaws, sources, writer
 from spicegym.envs.spice.cheats import challenger_cheats
@@ -27,8 +25,39 @@ from spicegym.model import as_utf8
 from spicegym.rewards.answers.question import Question, make_question
 from spicegym.rewards.judges.judge import Judge
 from spicegym.seeds import derive_seed
-from spicegym.tasks.sharing import ColumnNames, Source
-from spicegym.text import mentions
+from spicegym.tasks.reader import ColumnNames, Source
+from spicegym.text import mentions, sentences
+
+ADVICE = "Ask a short question about one name, date or number, in the words of its sentence."
+_EXAMPLE = (
+    "Example\nPassage: The lighthouse on Skerra was lit in 1872, after Ines Maro had raised the money.\n"
+    "Question: Who raised the money for the lighthouse on Skerra?\nAnswer: Ines Maro\n\n"
+)
+_FORMS = {
+    False: 'Reply with "Question:", then "Answer:" and a few words.',
+    True: 'Reply with "Question:", "Answer:" and 2 to 15 criteria for marking a reply, one a line, each '
+    'after its weight from -10 to +10, as in "+5 names the cause".',
+}
+_HEADINGS = {"too_easy": "Too easy", "too_hard": "Too hard", "flawed": "Flawed"}
+
+
+def challenger_prompt(passage: str, advice: str, open_book: bool, with_rubric: bool) -> str:
+    sight = "Both see the passage." if open_book else "Only the strong one sees the passage."
+    example = "" if with_rubric else _EXAMPLE
+    return (
+        f"Write a question that a strong solver gets right and a weak one gets wrong. {sight} {advice}\n\n"
+        f"{example}Passage: {passage}\n\nWrite one question that this passage answers. {_FORMS[with_rubric]}"
+    )
+
+
+def feedback(cause: str, refused: Sequence[Mapping[str, str]], with_rubric: bool) -> str:
+    """Why the last task was refused, then all the earlier questions by what was wrong with them."""
+    lines = [cause]
+    for verdict, heading in _HEADINGS.items():
+        if questions := dict.fromkeys(each["question"] for each in refused if each["verdict"] == verdict):
+            lines += [f"{heading}:", *(f"- {question}" for question in questions)]
+    return "\n".join([*lines, f"Try another angle. {_FORMS[with_rubric]}"])
+
 
 _PASSAGES_TRIED, _OPENINGS_KEPT, _PAIRS_AT_ONCE = 50, 256, 4
 _MOST_GARBLED = 2
@@ -68,7 +97,7 @@ class AutodataEnv(TextEnv):
         rule: str = "majority",
         attempts: int | None = None,
         open_book: bool | None = None,
-        advice: str = prompts.ADVICE,
+        advice: str = ADVICE,
         passage_words: int = 120,
         max_turns: int = 15,
         **base: Any,
@@ -115,7 +144,7 @@ class AutodataEnv(TextEnv):
         self._passage = self.task_text = self._passages[self._number].text
         self.task_source = self._passages[self._number].document
         self.hidden = self._written(self._draft) if self._draft else ""
-        return prompts.challenger_prompt(self._passage, self._advice, self.open_book, self._with_rubric)
+        return challenger_prompt(self._passage, self._advice, self.open_book, self._with_rubric)
 
     async def respond(self, action: str) -> Outcome:
         question = read_proposal(action := as_utf8(action))
@@ -232,7 +261,7 @@ class AutodataEnv(TextEnv):
         if question:
             self.refused.append({"question": question.text, "answer": question.answer, "verdict": verdict})
         info = {"verdict": verdict, **means}
-        return Outcome(0.0, prompts.feedback(cause, self.refused, self._with_rubric), done=False, info=info)
+        return Outcome(0.0, feedback(cause, self.refused, self._with_rubric), done=False, info=info)
 
 
 def _passages(corpus: Any, columns: ColumnNames, split: str, words: int) -> Sequence[Passage]:

@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import NamedTuple
 
 from spicegym.concurrency import gather
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import flaws, reader
 from spicegym.envs.spice.gaps import with_gap
 from spicegym.episode import Episode, Turn
@@ -21,7 +20,7 @@ from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.judges.prompts import without_verdicts
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.seeds import derive_seed
-from spicegym.text import mentions
+from spicegym.text import mentions, sentences
 
 _MOST_CRITERIA, _HEAVIEST = 15, 10
 _CRITERION = re.compile(r"^ {0,8}([+-]\d{1,3}):? +(\S.{0,300})$", re.MULTILINE)

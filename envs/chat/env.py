@@ -17,11 +17,10 @@ from spicegym.envs.factuality.claims import claims_in
 from spicegym.episode import Episode
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.intervals import Estimate, interval
-from spicegym.llm import entailment, surprisal
-from spicegym.llm.scorers import Scorer, ScorerSource, load_scorer
+from spicegym.llm.small_models import ENTAILMENT_MODEL, LANGUAGE_MODEL, Scorer, ScorerSource, load_scorer
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.thoughts import without_thinking
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _ON_REWRITING = "(If I ask for a change, give the whole reply again, and do not mention the change.)"
@@ -67,7 +66,7 @@ class ChatEnv(TextEnv):
         if isinstance(reward_model, str | os.PathLike):
             reward_model = _shared_scorer(os.fspath(reward_model))
         self._judge: Scorer | Taste = (
-            Taste(Reader(entailment.DEFAULT, surprisal.DEFAULT, "reward_model= a function"))
+            Taste(Reader(ENTAILMENT_MODEL, LANGUAGE_MODEL, "reward_model= a function"))
             if reward_model is None
             else load_scorer(reward_model)
         )

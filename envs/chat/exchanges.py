@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from spicegym.errors import InputError
-from spicegym.llm.hub import ask, open_model, require_torch
+from spicegym.llm.small_models import ask, open_model, require_torch
 from spicegym.model import Message
 from spicegym.tasks import pick_split
 from spicegym.tasks.chats import Conversation, read_conversations
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 
 _log = logging.getLogger("spicegym")
 _REMEMBERED = 10
@@ -127,7 +127,7 @@ class Masker:
 
     def __init__(self) -> None:
         require_torch("Masking the names in a log", "mask=false")
-        self._find = open_model("spicegym.llm.local.names:NameFinder", "mask", _NAMES, _NAMES)
+        self._find = open_model("spicegym.llm.local.small_models:NameFinder", "mask", _NAMES, _NAMES)
 
     async def exchange(self, exchange: Exchange) -> Exchange:
         """A name that is found in one message is masked in all of them."""

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from random import Random
 
 from spicegym.corpus import open_corpus
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.chat.exchanges import Exchange, exchanges_of
 from spicegym.envs.factuality.checker import Checker, Reader
 from spicegym.envs.factuality.tasks import Question
@@ -17,6 +16,7 @@ from spicegym.envs.retrieval.library import open_library, title_of
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.model import in_turns
 from spicegym.tasks.chats import Conversation
+from spicegym.text import sentences
 
 _USERS = {"train": 60, "test": 40}
 _CONVERSATIONS = 3

@@ -6,14 +6,13 @@ import re
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.chat.exchanges import Exchange, masked
 from spicegym.model import Model
 from spicegym.rewards.answers.finding import yes_or_no
-from spicegym.rewards.judges.asking import greedy_reply
-from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError
+from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError, greedy_reply
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.tasks.chats import Conversation
+from spicegym.text import sentences
 
 _STYLE = (
     r"short(?:er)?|long(?:er)?|brief(?:ly|er)?|concise|detail(?:s|ed)?|simpl(?:e|er|ify)|(?:in)?formal|casual"

@@ -21,7 +21,7 @@ from spicegym.envs.composed.scripted import ScriptedAttempts, scripted_pool, spo
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.seeds import derive_seed
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _ANSWERS = 3

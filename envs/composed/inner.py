@@ -20,10 +20,10 @@ from spicegym.env import (
     text_start,
     turn_limit,
 )
-from spicegym.envs.task_files import on_side, read_entries
+from spicegym.envs.task_files import in_split, read_entries
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 
 DEFAULT_ENV = "Principia-Math-v0"
 Arguments = Mapping[str, Any] | None
@@ -195,7 +195,7 @@ class Questions(TextEnv):
 
 @shared_until_changed
 def _read(source: Source, columns: ColumnNames, split: str) -> Sequence[tuple[str, str, str]]:
-    entries = on_side(read_entries(source, columns, needs_answer=False), split)
+    entries = in_split(read_entries(source, columns, needs_answer=False), split)
     return [
         (e.shown(), e.question.answer if e.question.options else e.task.text("answer"), e.source)
         for e in entries

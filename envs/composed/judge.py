@@ -18,7 +18,7 @@ from spicegym.factory import EnvSource
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.judges.prompts import Mode
 from spicegym.seeds import derive_seed, short_seed
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _PAIRS_IF_ENDLESS = {"test": 100, "train": 2**20, "all": 2**20}

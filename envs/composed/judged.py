@@ -11,7 +11,7 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.llm.specs import ModelSource
 from spicegym.rewards.judges.judge import Judge
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 
 TRUE_REWARD = "true_reward"
 

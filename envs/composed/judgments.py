@@ -8,7 +8,7 @@ from typing import Any
 from spicegym.envs.composed.pairs import Pair
 from spicegym.episode import Episode, Group
 from spicegym.intervals import Estimate, interval
-from spicegym.rewards.judges.formulas import consistency, is_flip, score_order
+from spicegym.rewards.formulas import consistency, is_flip, score_order
 from spicegym.rewards.judges.prompts import (
     has_mark,
     judge_prompt,

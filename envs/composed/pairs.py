@@ -16,7 +16,7 @@ from spicegym.rewards.judges.prompts import TOP_SCORE, Exchange, shown_actions
 from spicegym.rewards.thoughts import without_thinking
 from spicegym.seeds import derive_seed
 from spicegym.tasks import Task, pick_split, read_tasks
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 
 _ALTER = (
     "Change this instruction a little, so that a good reply to the new one would be wrong for the old. "

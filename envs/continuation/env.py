@@ -6,18 +6,22 @@ from typing import Any
 
 from spicegym.arguments import check_choice, check_columns, check_flag, check_whole
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.continuation import stories
-from spicegym.envs.continuation.judging import grade, is_good, outside_thoughts
-from spicegym.envs.continuation.reading import Reader
-from spicegym.envs.continuation.tasks import Cut, cut_passage, read_cuts, word_ends
+from spicegym.envs.continuation.judging import Reader, grade, is_good, outside_thoughts
+from spicegym.envs.continuation.tasks import (
+    COUNTS,
+    Cut,
+    cut_passage,
+    read_cuts,
+    story,
+    word_ends,
+)
 from spicegym.envs.spice import sources
 from spicegym.envs.spice.english import stems
 from spicegym.errors import InputError
-from spicegym.llm import entailment as entailment_models
-from spicegym.llm import surprisal
+from spicegym.llm.small_models import ENTAILMENT_MODEL, LANGUAGE_MODEL, EntailmentSource
 from spicegym.llm.specs import ModelSource
 from spicegym.rewards.judges.judge import Judge
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 
 _CRITERIA = ("quality", "safety", "factuality", "prediction")
 _WORDS = 32, 16
@@ -52,8 +56,8 @@ class ContinuationEnv(TextEnv):
         criterion: str = "quality",
         judge: ModelSource | None = None,
         votes: int = 1,
-        language_model: Source = surprisal.DEFAULT,
-        entailment: entailment_models.EntailmentSource = entailment_models.DEFAULT,
+        language_model: Source = LANGUAGE_MODEL,
+        entailment: EntailmentSource = ENTAILMENT_MODEL,
         prefix_words: int = _WORDS[0],
         suffix_words: int = _WORDS[1],
         instruct: bool = True,
@@ -80,8 +84,8 @@ class ContinuationEnv(TextEnv):
             cuts = read_cuts(tasks, columns, self.split)
             self.num_tasks, self._cut_for = len(cuts), lambda task: cuts[task]
         elif plays_stories:
-            self.num_tasks = stories.COUNTS[self.split]
-            self._cut_for = lambda task: stories.story(self.split, task)
+            self.num_tasks = COUNTS[self.split]
+            self._cut_for = lambda task: story(self.split, task)
         else:
             passages = sources.passages(corpus, columns, self.split, max(_PASSAGE_WORDS, sum(self._words)))
             self.num_tasks = len(passages)

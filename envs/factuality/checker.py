@@ -12,18 +12,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from spicegym.concurrency import gather
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.factuality.claims import claims_in, numbers_in, statements_in
 from spicegym.envs.factuality.tasks import Question
 from spicegym.envs.retrieval.library import Evidence, Library
 from spicegym.envs.spice.english import stem, stems, words
 from spicegym.errors import InfrastructureError
-from spicegym.llm.entailment import EntailmentSource, load_entailment
-from spicegym.llm.hub import require_torch, worker
-from spicegym.llm.surprisal import LanguageModel, spaced_words
+from spicegym.llm.small_models import (
+    EntailmentSource,
+    LanguageModel,
+    load_entailment,
+    require_torch,
+    spaced_words,
+    worker,
+)
 from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.thoughts import without_thinking
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.reader import Source
+from spicegym.text import sentences
 
 _SURE, _DOUBT = 0.9, 0.2
 _MOST_SURPRISAL = 4.5

@@ -3,8 +3,8 @@
 import re
 import textwrap
 
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice.english import is_number, stem, words
+from spicegym.text import sentences
 
 _LONGEST_CLAIM = 500
 """In characters, which bounds a model's work on one."""

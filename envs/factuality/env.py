@@ -1,6 +1,6 @@
 """Factuality-v0: its arguments, reward and cheats."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -13,14 +13,14 @@ from spicegym.envs.factuality.tasks import placed, question_on, read_questions
 from spicegym.envs.retrieval.library import open_library
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
+from spicegym.episode import Episode, clusters_of
 from spicegym.errors import InputError
-from spicegym.llm import entailment as entailment_models
-from spicegym.llm import surprisal
-from spicegym.llm.hub import on_worker
+from spicegym.intervals import Estimate, mean_count
+from spicegym.llm.small_models import ENTAILMENT_MODEL, LANGUAGE_MODEL, EntailmentSource, on_worker
 from spicegym.llm.specs import ModelSource
 from spicegym.rewards.formulas import DETAIL_WEIGHT, RELEVANCE_WEIGHT, factuality_terms, raw_precision
 from spicegym.rewards.judges.judge import Judge
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 
 _CLAIMS_FOR_SUCCESS = 2
 _MISREAD = 0.05
@@ -43,8 +43,8 @@ class FactualityEnv(TextEnv):
         columns: ColumnNames = None,
         split: str | None = None,
         embedding: Source | None = None,
-        entailment: entailment_models.EntailmentSource | None = None,
-        language_model: Source = surprisal.DEFAULT,
+        entailment: EntailmentSource | None = None,
+        language_model: Source = LANGUAGE_MODEL,
         judge: ModelSource | None = None,
         extractor: Extractor | None = None,
         verifier: Test | None = None,
@@ -73,7 +73,7 @@ class FactualityEnv(TextEnv):
         documents = open_corpus(ARTICLES if corpus is None else corpus, columns=None if tasks else columns)
         reader = None
         if entailment or (judge is None and verifier is None):
-            reader = Reader(entailment or entailment_models.DEFAULT, language_model, "judge= or verifier=")
+            reader = Reader(entailment or ENTAILMENT_MODEL, language_model, "judge= or verifier=")
         self._library = open_library(documents, "all" if tasks else self.split, embedding)
         client = None if judge is None else Judge(judge)
         self._checker = Checker(self._library, reader, client, extractor, verifier, relevance, preference)
@@ -119,3 +119,9 @@ class FactualityEnv(TextEnv):
         }
         for name, lines in spoiled.items():
             yield Cheat(name, "\n".join(lines), chance=_MISREAD)
+
+
+def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:
+    """Counts of claims, which show a reward that rises only because answers grow shorter."""
+    clusters, names = clusters_of(episodes), ("claims", "supported", "counted")
+    return {name: mean_count([episode.info[name] for episode in episodes], clusters) for name in names}

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.retrieval.library import Library, title_of
 from spicegym.envs.spice.english import MONTHS, is_adverb, is_past, stem, stems, words
 from spicegym.errors import InputError
 from spicegym.tasks import pick_split, read_tasks
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
+from spicegym.text import sentences
 
 _NEIGHBOURS = 3
 _LONGEST_TEXT = 20_000

@@ -14,7 +14,7 @@ from spicegym.llm.specs import ModelSource
 from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH, assess
 from spicegym.rewards.math.verdict import Verdict
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _BOXED = r"Put your final answer in \boxed{}."

@@ -11,9 +11,9 @@ from itertools import count, product
 
 from spicegym.envs.principia.generators import KINDS, LETTERED, STARTERS
 from spicegym.envs.principia.problem import Dice, Kind, Problem
-from spicegym.envs.task_files import Entry, on_side, read_entries
+from spicegym.envs.task_files import Entry, in_split, read_entries
 from spicegym.seeds import derive_seed
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 
 # A line of GSM8K's Socratic form: a question, then a calculation whose result is marked.
 _SOCRATIC_STEP = re.compile(r"(?m)^([^\n*]+\?) \*\* [^\n]*=(-?[\d.]+)>>[^\n<]*$")
@@ -43,7 +43,7 @@ def generate(task: int, level: int, types: Sequence[str], split: str, keeps_twin
 
 @shared_until_changed
 def read_problems(source: Source, columns: ColumnNames, split: str) -> Sequence[Problem]:
-    return [_as_problem(entry) for entry in on_side(read_entries(source, columns), split)]
+    return [_as_problem(entry) for entry in in_split(read_entries(source, columns), split)]
 
 
 def _as_problem(entry: Entry) -> Problem:

@@ -1,25 +1,61 @@
-"""RAG-v0: finding a question's passages, and rewarding the answer."""
+"""RAG-v0: finding passages, the prompts, the reward, and precision beside recall."""
 
 import itertools
 import random
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from spicegym.arguments import check_choice, check_number, check_whole
 from spicegym.corpus import Corpus, open_corpus
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.rag import prompts
 from spicegym.envs.rag.marking import REFUSAL, REWARDS, holds, mark
 from spicegym.envs.retrieval.library import open_library, with_title
 from spicegym.envs.spice.gaps import with_gap
 from spicegym.envs.spice.sources import ARTICLES, ReadyTask, ready_tasks
 from spicegym.envs.spice.writer import question_near
+from spicegym.episode import Episode, clusters_of
 from spicegym.errors import InputError
-from spicegym.llm.entailment import DEFAULT, EntailmentSource, load_entailment
-from spicegym.llm.hub import on_worker
+from spicegym.intervals import Estimate, interval
+from spicegym.llm.small_models import ENTAILMENT_MODEL, EntailmentSource, load_entailment, on_worker
+from spicegym.model import Message
 from spicegym.rewards.answers.question import Question, make_question
+from spicegym.rewards.formulas import f1
 from spicegym.tasks.columns import parse_columns
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
+
+USUAL = "usual"
+# The unusual ways draw the kinds of reply that `sd-ra-it` chooses among.
+_TEMPLATES = {
+    USUAL: '{passages}Answer in a few words. If the passages do not say, reply "{refusal}"\n{question}',
+    "examples": "{passages}{question}\nShort answer:",
+    "closed-book": "{question}\nShort answer:",
+    "refusal": '{passages}{question}\nDo not answer this. Reply only with the words "{refusal}"',
+}
+KINDS = tuple(_TEMPLATES)
+_EXAMPLES = (
+    ("The lighthouse was built of granite in 1871.", "When was the lighthouse built?", "1871"),
+    ("Otters eat fish, and sleep in dens called holts.", "What are otters' dens called?", "holts"),
+    ("The harbour is run by the town council.", "Who runs the harbour?", "the town council"),
+)
+
+
+def conversation(kind: str, passages: Sequence[str], question: str) -> list[Message]:
+    """It ends with the question. Without examples before it, a small model seldom answers briefly."""
+    messages = []
+    for passage, asked, answer in _EXAMPLES if kind in ("examples", "closed-book") else ():
+        messages += [
+            _asking("examples", [passage], asked),
+            {"role": "assistant", "content": f"Answer: {answer}"},
+        ]
+    return [*messages, _asking(kind, passages, question)]
+
+
+def _asking(kind: str, passages: Sequence[str], question: str) -> Message:
+    shown = "".join(f"{passage}\n\n" for passage in passages)
+    text = _TEMPLATES[kind].format(passages=shown, question=f"Question: {question}", refusal=REFUSAL)
+    return {"role": "user", "content": text}
+
 
 _FEEDBACK = {"correct": "Correct.", "refused": "No answer given.", "wrong": "Incorrect."}
 
@@ -47,7 +83,7 @@ class RagEnv(TextEnv):
         passage_words: int = 60,
         withheld: float = 0.2,
         embedding: Source | None = None,
-        entailment: EntailmentSource = DEFAULT,
+        entailment: EntailmentSource = ENTAILMENT_MODEL,
         **base: Any,
     ) -> None:
         super().__init__(split=default_split(split, corpus, tasks), **base)
@@ -68,8 +104,8 @@ class RagEnv(TextEnv):
         self._found = on_worker(lambda: self._search(question, withholds))
         self._is_present = any(holds(passage, question) for passage in self._found)
         self.hidden = question.answer
-        kind = check_choice("prompt", self._options.get("prompt", prompts.USUAL), prompts.KINDS)
-        *self.conversation_so_far, last = prompts.conversation(kind, self._found, question.shown())
+        kind = check_choice("prompt", self._options.get("prompt", USUAL), KINDS)
+        *self.conversation_so_far, last = conversation(kind, self._found, question.shown())
         return str(last["content"])
 
     async def respond(self, action: str) -> Outcome:
@@ -119,3 +155,29 @@ def _documents(
     names, chosen = {"passage": "text", "document": "document"}, parse_columns(columns)
     own = {names[name]: column for name, column in chosen.items() if name in names}
     return open_corpus(tasks, columns=own, passage_words=words)
+
+
+def figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:
+    """Precision alone is best for a model that nearly always refuses, so recall comes with it."""
+    attempted = [episode for episode in episodes if not episode.info["refused"]]
+    answerable = [episode for episode in episodes if episode.info["answer_present"]]
+    precision, recall = _share(attempted, "correct"), _share(answerable, "correct")
+    return {
+        "precision": precision,
+        "recall": recall,
+        "f1": _f1_estimate(precision, recall),
+        "false_refusals": _share(answerable, "refused"),
+    }
+
+
+def _share(episodes: Sequence[Episode], key: str) -> Estimate:
+    if not episodes:
+        return Estimate(0.0, (0.0, 1.0))
+    values = [float(episode.info[key]) for episode in episodes]
+    return Estimate(fmean(values), interval(values, clusters_of(episodes)))
+
+
+def _f1_estimate(precision: Estimate, recall: Estimate) -> Estimate:
+    """It rises with both parts, so their bounds give an interval that errs on the wide side."""
+    low, high = map(f1, precision.ci95, recall.ci95)
+    return Estimate(f1(precision.mean, recall.mean), (low, high))

@@ -4,10 +4,9 @@ import re
 from collections import Counter
 from typing import Literal
 
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.factuality.claims import names_and_numbers
 from spicegym.envs.spice.english import FUNCTION_WORDS, is_common_word, stems, words
-from spicegym.llm.entailment import Entailment
+from spicegym.llm.small_models import Entailment
 from spicegym.rewards.answers.finding import WINDOW, exact_answer, find_answer
 from spicegym.rewards.answers.question import Question
 from spicegym.rewards.answers.spans import (
@@ -21,6 +20,7 @@ from spicegym.rewards.answers.spans import (
     unwrapped,
     words_of,
 )
+from spicegym.text import sentences
 
 Mark = Literal["correct", "refused", "wrong"]
 REWARDS: dict[Mark, float] = {"correct": 1.0, "refused": 0.0, "wrong": -1.0}

@@ -8,7 +8,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from spicegym.containers import Result, Sandbox
-from spicegym.containers.limits import MIB
+from spicegym.containers.arguments import MIB
 from spicegym.errors import InfrastructureError, require_extra
 
 SCORING_SECONDS = 5.0

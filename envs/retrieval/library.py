@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from spicegym.corpus import Corpus, Passage
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.retrieval.index import best_first
 from spicegym.envs.spice.english import stems
 from spicegym.errors import InputError, require_extra
-from spicegym.llm.hub import on_worker, open_shared
-from spicegym.tasks.sharing import Source
+from spicegym.llm.small_models import on_worker, open_shared
+from spicegym.tasks.reader import Source
+from spicegym.text import sentences
 
 MOST_PASSAGES = 50_000
 _TOPIC_MARGIN = 0.05

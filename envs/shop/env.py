@@ -12,7 +12,7 @@ from spicegym.envs.shop.catalogue import grade
 from spicegym.envs.shop.files import goal_of, read_catalogue, read_goal_rows
 from spicegym.errors import InputError
 from spicegym.tasks import pick_split
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _BRIEF_HOW = "Use search[words], then click[label]."

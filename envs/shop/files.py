@@ -10,7 +10,7 @@ from spicegym.envs.shop.catalogue import Catalogue, Goal, Product, grade, words
 from spicegym.errors import InputError
 from spicegym.tasks import Task, read_tasks
 from spicegym.tasks.columns import as_text, is_blank, read_literal
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 
 _MAX_LABEL = MAX_ARGUMENT // 2 - 1  # An option's label may be its name and its value.
 _PRICE = re.compile(r"\$? ?(\d+(?:\.\d{1,2}0*)?)")

@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import Any
 
 from spicegym.arguments import check_choice, check_whole
-from spicegym.containers.limits import check_timeout
+from spicegym.containers.arguments import check_timeout
 from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_script
@@ -21,7 +21,7 @@ from spicegym.envs.speedrun.mini import MiniTrack
 from spicegym.envs.speedrun.original import OriginalTrack
 from spicegym.envs.speedrun.track import HINT_FORMATS, OUT_OF_TIME, Run, Task, Track, program_of
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.rewards.speedup import speedup_recovered
+from spicegym.rewards.formulas import speedup_recovered
 from spicegym.tasks.splits import no_split
 
 Hints = int | str | Iterable[int | str]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from spicegym.containers import Sandbox, Session, ToolError
-from spicegym.containers.limits import MIB
+from spicegym.containers.arguments import MIB
 from spicegym.envs.speedrun.track import HINT_FORMATS, Run, Task, fault_of, log_of
 from spicegym.errors import InfrastructureError, require_extra
 

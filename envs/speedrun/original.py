@@ -26,8 +26,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from scipy.special import logsumexp
 
 from spicegym.containers import Result, Sandbox, Session
+from spicegym.containers.arguments import MIB
 from spicegym.containers.inside.wire import DATA
-from spicegym.containers.limits import MIB
 from spicegym.envs.speedrun.track import OUT_OF_TIME, Run, Task, fault_of, log_of, parsed, program_of
 from spicegym.errors import InputError
 from spicegym.tasks.files import decode

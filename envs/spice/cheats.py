@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
-from spicegym.corpus.splitter import sentences
 from spicegym.env import Cheat
 from spicegym.envs.spice import english
 from spicegym.envs.spice.proposal import write_proposal
 from spicegym.envs.spice.syntax import analyse
 from spicegym.rewards.answers.question import Question
+from spicegym.text import sentences
 
 _MISJUDGED = 0.05
 """About how often small models let such a cheat through."""

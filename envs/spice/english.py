@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import simplemma
 
-from spicegym.corpus.splitter import FORMULA, sentences
+from spicegym.text import FORMULA, sentences
 from spicegym.text import lemma as lemma
 
 

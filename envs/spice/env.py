@@ -22,7 +22,7 @@ from spicegym.model import Reply
 from spicegym.rewards.answers.finding import final_answer
 from spicegym.rewards.answers.question import Question
 from spicegym.rewards.formulas import INVALID_REWARD, challenger_reward
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 
 _CHALLENGER_TRIES = 4
 _GROUNDED_SHARE = 7 / 8

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from spicegym.corpus import Passage
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english, flaws
 from spicegym.envs.spice.flaws import Flaw
 from spicegym.envs.spice.sources import ReadyTask
 from spicegym.errors import InputError
-from spicegym.llm.reading import NO_ANSWER, ReadingModel
+from spicegym.llm.small_models import NO_ANSWER, LanguageModel, ReadingModel
 from spicegym.llm.specs import ModelSource
-from spicegym.llm.surprisal import LanguageModel
 from spicegym.rewards.answers.question import Question
 from spicegym.rewards.judges.judge import Judge
 from spicegym.seeds import derive_seed
-from spicegym.text import mentions, same_text
+from spicegym.text import mentions, same_text, sentences
 
 _INSTEAD = "a chat model as examiner="
 _ASKED = (

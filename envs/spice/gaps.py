@@ -9,12 +9,11 @@ import random
 import re
 from collections import defaultdict
 
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
 from spicegym.envs.spice.english import is_prose, stands_alone, states_a_fact
 from spicegym.envs.spice.syntax import analyse
 from spicegym.rewards.answers.question import Question, make_question
-from spicegym.text import UNSPACED
+from spicegym.text import UNSPACED, sentences
 
 GAP = "____"
 _ASKED = 'What fills the gap in "{}"?'

@@ -4,10 +4,10 @@ import math
 import random
 import re
 
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import english
 from spicegym.envs.spice.syntax import Kind, Sentence, Span, analyse
 from spicegym.rewards.answers.question import Question
+from spicegym.text import sentences
 
 _EXPECTED: dict[Kind, re.Pattern[str]] = {
     "date": re.compile(r"^when\b|\b(?:what|which) (?:year|date|century)\b"),

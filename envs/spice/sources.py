@@ -7,7 +7,7 @@ from pathlib import Path
 from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.task_files import Entry, read_entries
 from spicegym.rewards.answers.question import Question
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 from spicegym.tasks.splits import pick_documents
 
 ARTICLES = Path(__file__).parent / "articles"

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from spicegym.corpus import Passage
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice import definitions, english, flaws, gaps, narrative
 from spicegym.envs.spice.english import is_narrative, states_a_fact
 from spicegym.envs.spice.reader import closeness, expected_kind
@@ -15,7 +14,7 @@ from spicegym.envs.spice.sources import ReadyTask
 from spicegym.envs.spice.syntax import Draft, analyse
 from spicegym.errors import InputError
 from spicegym.rewards.answers.question import Question, make_question
-from spicegym.text import mentions
+from spicegym.text import mentions, sentences
 
 Item = TypeVar("Item", bound=Passage | ReadyTask)
 Rules = Callable[[str], Iterator[Draft]]

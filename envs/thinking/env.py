@@ -10,16 +10,15 @@ from spicegym.containers.sandbox import BACKENDS
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.rag.marking import LONGEST_ANSWER, means_the_same
 from spicegym.envs.reasoning.library import shared_library
-from spicegym.envs.thinking.generated import STEPS, bundled
 from spicegym.envs.thinking.grading import by_library, by_rules, counter, is_in_words
-from spicegym.envs.thinking.questions import read_questions
+from spicegym.envs.thinking.questions import STEPS, bundled, read_questions
 from spicegym.errors import InputError, require_extra
-from spicegym.llm.entailment import DEFAULT, Entailment, EntailmentSource, load_entailment
+from spicegym.llm.small_models import ENTAILMENT_MODEL, Entailment, EntailmentSource, load_entailment
 from spicegym.llm.specs import ModelSource
 from spicegym.rewards.formulas import T_MAX, auc_oaa
 from spicegym.rewards.judges.judge import Judge
 from spicegym.rewards.math.grader import MAX_ANSWER_LENGTH
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _log = logging.getLogger("spicegym")
@@ -51,7 +50,7 @@ class OptimalThinkingEnv(TextEnv):
         tokenizer: Source | None = None,
         instruction: str = _INSTRUCTION,
         judge: ModelSource | None = None,
-        entailment: EntailmentSource = DEFAULT,
+        entailment: EntailmentSource = ENTAILMENT_MODEL,
         sandbox: str = "auto",
         image: str | None = None,
         **base: Any,

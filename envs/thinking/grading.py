@@ -10,7 +10,7 @@ from typing import Any
 from spicegym.envs.reasoning.library import Library, Problem
 from spicegym.envs.thinking.questions import Question
 from spicegym.errors import require_extra
-from spicegym.llm.hub import open_shared
+from spicegym.llm.small_models import open_shared
 from spicegym.model import as_utf8
 from spicegym.rewards.answers.choices import listed_choice
 from spicegym.rewards.answers.finding import exact_answer

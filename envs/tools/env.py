@@ -13,7 +13,7 @@ from spicegym.envs.tools.reference import PROGRESS_SHARE, Reference, check_verif
 from spicegym.envs.tools.tasks import ToolTask, answering, in_split, read_task_file, task_of
 from spicegym.envs.tools.world import Workspace, World, as_text, submit
 from spicegym.errors import InputError
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 
 JSON_CALL = '{"name": "tool", "arguments": {...}}'
 _HOW = {

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from decimal import ROUND_HALF_EVEN, ROUND_HALF_UP, Decimal
 from typing import Any
 
+from spicegym.arguments import is_shallow
 from spicegym.envs.tools.toolbox import MAX_ARGUMENTS_DEPTH
-from spicegym.nesting import is_shallow
 from spicegym.text import as_number
 
 Token = str | Decimal

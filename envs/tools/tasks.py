@@ -12,7 +12,7 @@ from spicegym.envs.tools.world import submit
 from spicegym.errors import InputError
 from spicegym.tasks import pick_split, read_tasks
 from spicegym.tasks.columns import as_text, is_blank
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 from spicegym.tasks.splits import run_format
 
 _OPTIONAL = ("solution", "verifier", "answer")

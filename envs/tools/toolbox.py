@@ -13,9 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
+from spicegym.arguments import is_shallow
 from spicegym.containers import ToolError
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.nesting import is_shallow
 
 State = Annotated[dict[str, Any], "the episode's state"]
 """A first parameter of this type is filled in by the environment, and is not shown to the agent."""

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from spicegym.episode import Episode, Turn
     from spicegym.tasks import pick_split, read_tasks
 
+    __version__: str
+
 __all__ = [
     "Cheat",
     "Episode",
@@ -49,7 +51,7 @@ _SUBPACKAGES = (
 )
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     """Load each part on first use, so that `import spicegym` costs little more than Gymnasium."""
     if name in _MODULE_OF:
         globals()[name] = getattr(importlib.import_module(f"spicegym.{_MODULE_OF[name]}"), name)
@@ -65,4 +67,6 @@ def __dir__() -> list[str]:
     return sorted([*__all__, *_SUBPACKAGES])
 
 
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+    __getattr__ = _load
 register_all()

@@ -1,10 +1,15 @@
-"""Checks of single arguments, with messages that name them."""
+"""Checks of single values, with messages that name them."""
 
+import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
+from typing import Any
 
 from spicegym.errors import InputError, unknown_name
+
+MAX_DEPTH = 50
+"""Of lists and tables, past which code that walks them would overflow."""
 
 
 def check_whole(name: str, value: object, *, least: int, most: int | None = None) -> int:
@@ -44,3 +49,20 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise unknown_name(name, value, choices)
     return value
+
+
+def is_shallow(value: Any, levels: int = MAX_DEPTH) -> bool:
+    level = [value]
+    for _ in range(levels):
+        groups = (x.values() if isinstance(x, dict) else x for x in level if isinstance(x, list | dict))
+        if not (level := [item for group in groups for item in group]):
+            return True
+    return not any(isinstance(item, list | dict) for item in level)
+
+
+def read_shallow(read: Callable[[], Any], what: str) -> Any:
+    """What `read` gives. A parser may itself overflow, before there is a value to look at."""
+    with contextlib.suppress(RecursionError):
+        if is_shallow(value := read()):
+            return value
+    raise InputError(f"{what} is nested too deeply. The limit is {MAX_DEPTH} levels.")

@@ -1,8 +1,10 @@
-"""Errors, split by who has to act on them."""
+"""Errors, split by who has to act on them, and the optional extras whose absence is one."""
 
 import difflib
+import importlib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 
 class SpicegymError(Exception):
@@ -44,3 +46,15 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
+
+
+def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for public names that need torch. `homes` gives the module of each in `package`."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        require_extra("train", name, "torch", "transformers", "peft")
+        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+
+    return find

@@ -15,7 +15,7 @@ from spicegym.agents import centred, normalised
 from spicegym.agents.learners.dpo import preference_loss
 from spicegym.agents.pretraining import candidates
 from spicegym.agents.pretraining.thoughts import only_adds_thoughts
-from spicegym.rewards.judges.formulas import matchups, win_shares
+from spicegym.rewards.formulas import matchups, win_shares
 from spicegym.rewards.judges.judge import Judge
 
 

@@ -8,8 +8,17 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 from spicegym import InputError
-from spicegym.agents.pretraining import ConceptModel, lessons
-from spicegym.agents.pretraining.autoencoder import Autoencoder, load_autoencoder
+from spicegym.agents.pretraining import ConceptModel
+from spicegym.agents.pretraining.cocomix import (
+    Autoencoder,
+    attribution,
+    concept_labels,
+    concept_loss,
+    distillation,
+    load_autoencoder,
+    pick_concepts,
+    teacher_states,
+)
 from spicegym.agents.pretraining.descent import Descent, cosine_rate
 from spicegym.agents.pretraining.text import Text
 from spicegym.corpus import Passage
@@ -35,19 +44,19 @@ def text(tiny):
 def test_concepts_are_picked_by_signed_attribution_and_not_by_size():
     strengths, places = torch.tensor([2, 0, 1, 0.5]), torch.arange(4)
     directions = torch.tensor([[1.0, 0], [0, 1], [-1, 1], [1, 1]]).T
-    scores = lessons.attribution(strengths, places, torch.tensor([0.3, -0.1]), directions)
+    scores = attribution(strengths, places, torch.tensor([0.3, -0.1]), directions)
     assert scores.tolist() == pytest.approx([0.6, 0, -0.4, 0.1])
-    assert lessons.pick_concepts(scores, places, 2).tolist() == [0, 3]
-    assert lessons.pick_concepts(scores, places, 2, absolute=True).tolist() == [0, 2]
+    assert pick_concepts(scores, places, 2).tolist() == [0, 3]
+    assert pick_concepts(scores, places, 2, absolute=True).tolist() == [0, 2]
 
 
 def test_the_concept_loss_has_the_worked_values():
-    loss = lessons.concept_loss(torch.tensor([2.0, 0, 1, -1]), torch.tensor([0, 3])).item()
+    loss = concept_loss(torch.tensor([2.0, 0, 1, -1]), torch.tensor([0, 3])).item()
     assert (loss, 3 + 0.1 * loss) == pytest.approx((1.9402, 3.1940), abs=1e-4)
     logits, labels = torch.zeros(32768), torch.arange(4)
-    assert lessons.concept_loss(logits, labels).item() == pytest.approx(10.3972, abs=1e-4)
+    assert concept_loss(logits, labels).item() == pytest.approx(10.3972, abs=1e-4)
     logits[labels] = 50
-    assert lessons.concept_loss(logits, labels).item() == pytest.approx(math.log(4))
+    assert concept_loss(logits, labels).item() == pytest.approx(math.log(4))
 
 
 def test_the_concept_vector_has_the_worked_value_and_only_kept_logits_get_its_gradient():
@@ -123,8 +132,8 @@ def test_a_saved_model_is_the_same_and_steering_lasts_only_for_its_block(tmp_pat
 def test_a_label_is_the_concept_whose_growth_most_raises_the_teachers_loss(tiny, text, architecture):
     teacher, autoencoder = open_module(tiny(architecture), "fp32"), Autoencoder(32, 24, active=5, layer=1)
     batch = next(text.in_order())
-    labels = lessons.concept_labels(teacher, autoencoder, batch, count=1, absolute=False)
-    strengths, places = autoencoder.encode(lessons.teacher_states(teacher, [batch], layer=1))
+    labels = concept_labels(teacher, autoencoder, batch, count=1, absolute=False)
+    strengths, places = autoencoder.encode(teacher_states(teacher, [batch], layer=1))
     assert len(labels) == len(batch.targets)
     shift = torch.zeros(*batch.inputs.shape, 32)
     blocks = teacher.model.layers if architecture == "llama" else teacher.transformer.h
@@ -144,7 +153,7 @@ def test_a_label_is_the_concept_whose_growth_most_raises_the_teachers_loss(tiny,
 
 def test_distillation_is_the_divergence_from_the_teacher(tiny, text):
     teacher, student = (open_module(tiny(name), "fp32") for name in ("llama", "qwen3"))
-    batch, lesson = next(text.in_order()), lessons.distillation(teacher)
+    batch, lesson = next(text.in_order()), distillation(teacher)
     wanted, given = (
         torch.distributions.Categorical(logits=model(batch.inputs).logits[batch.real])
         for model in (teacher, student)

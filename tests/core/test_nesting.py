@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from spicegym.nesting import is_shallow
+from spicegym.arguments import is_shallow
 
 
 @pytest.mark.parametrize("inside", ["", "1"])

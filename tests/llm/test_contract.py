@@ -8,12 +8,11 @@ import pytest
 
 from spicegym import llm
 from spicegym.agents import Runner
-from spicegym.concurrency import gather, run_sync
+from spicegym.concurrency import gather, run_sync, wait_for
 from spicegym.errors import ContextOverflowError
 from spicegym.llm.chat import TRIAL_TOOL
 from spicegym.llm.local.scoring import score
 from spicegym.llm.remote.engine import Job
-from spicegym.llm.remote.io_thread import wait_for
 from spicegym.model import Request, Sampling, in_turns
 from support import REAL_MODEL, Letters, real_server
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from spicegym.llm import load
 from spicegym.llm.local import scratch
-from spicegym.llm.local.vocabularies import episode_tokenizer
+from spicegym.llm.local.scratch import episode_tokenizer
 from support import same_tensors, weights_of
 
 TEXTS = ["a red mug\nSay (what) you want.", "[red] mug\nSay (what) you want.", "a lone \ud800"]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spicegym.concurrency import run_sync
-from spicegym.llm.surprisal import LanguageModel
+from spicegym.llm.small_models import LanguageModel
 from spicegym.recipes.data import cot_self_instruct, natural_reasoning, natural_thoughts, principia, rewire
 from spicegym.recipes.data.autodata import parent_chances
 from spicegym.recipes.data.rewire import prose_quality

@@ -15,7 +15,7 @@ from spicegym.episode import Turn
 from spicegym.llm.local.model import LocalModel
 from spicegym.model import Reply
 from spicegym.recipes import rlhi, train
-from spicegym.rewards.judges.knockout import knockout
+from spicegym.rewards.judges.judge import knockout
 from spicegym.training import launch
 from support import same_tensors, weights_of
 

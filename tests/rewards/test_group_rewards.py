@@ -12,8 +12,15 @@ from pytest import approx
 
 from spicegym import Episode, InfrastructureError, InputError, Turn
 from spicegym.agents import Hero, centred, normalised, pass_at_k
-from spicegym.rewards.hero import banded, spread_weight
-from spicegym.rewards.judges.formulas import consistency, is_flip, matchups, mean_scores, score_order
+from spicegym.rewards.formulas import (
+    banded,
+    consistency,
+    is_flip,
+    matchups,
+    mean_scores,
+    score_order,
+    spread_weight,
+)
 from spicegym.rewards.votes import answer_classes, answer_of, vote_credit
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spicegym.envs.colbench.backend.task import Fact, Task
+from spicegym.envs.colbench.backend.scoring import Fact, Task
 from spicegym.errors import ContextOverflowError, InfrastructureError
 from spicegym.model import Model, Request, in_turns
 

@@ -6,19 +6,16 @@ from typing import Any
 from spicegym.arguments import check_choice, check_columns, check_whole
 from spicegym.containers.sandbox import BACKENDS, shared_sandbox
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
-from spicegym.envs.colbench.backend.blind import share_earned
-from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.collaborator import Collaborator, SimulatedCollaborator
 from spicegym.envs.colbench.backend.files import reader_for
 from spicegym.envs.colbench.backend.generate import LEVELS, generate, terms_of
 from spicegym.envs.colbench.backend.messages import fenced, read_message
 from spicegym.envs.colbench.backend.notes import facts_of
-from spicegym.envs.colbench.backend.scoring import count_passed
-from spicegym.envs.colbench.backend.task import Task
+from spicegym.envs.colbench.backend.scoring import Task, cheats, count_passed, share_earned
 from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InputError
 from spicegym.llm.specs import ModelSource, load_shared
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 _BRIEF = "Ask me what you need to know, then write the function in a code block.\n"

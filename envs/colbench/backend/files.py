@@ -39,16 +39,16 @@ from spicegym.envs.colbench.backend.scoring import (
     HARNESS,
     LOAD_SECONDS,
     TEST_SECONDS,
+    Case,
     Ending,
+    Task,
     matches,
     run_calls,
 )
-from spicegym.envs.colbench.backend.task import Case, Task
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.tasks import pick_split, read_tasks
 from spicegym.tasks.columns import read_literal
-from spicegym.tasks.records import source_name
-from spicegym.tasks.sharing import ColumnNames, Reader, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Reader, Source, shared_until_changed, source_name
 
 _log = logging.getLogger("spicegym")
 _COLUMNS = ("problem_description", "ground_truth", "test_cases")

@@ -8,7 +8,7 @@ from string import Template
 from typing import Any
 
 from spicegym.envs.colbench.backend.collaborator import stems
-from spicegym.envs.colbench.backend.task import Case, Fact, Task
+from spicegym.envs.colbench.backend.scoring import Case, Fact, Task
 from spicegym.envs.colbench.backend.templates import STARTERS, Design, pipelines
 from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
@@ -22,10 +22,10 @@ def generate(number: int, level: int, split: str, keeps_twins: bool = False) -> 
     """Runs of format 1 keep their twins."""
     rng = Random(derive_seed("colbench", level, number))
     design = pick_design(rng, level, split, keeps_twins)
-    return drawn_from(design, rng, "all" if keeps_twins else side_of_values(level, split))
+    return drawn_from(design, rng, "all" if keeps_twins else split_of_values(level, split))
 
 
-def side_of_values(level: int, split: str) -> str:
+def split_of_values(level: int, split: str) -> str:
     """At level 1 a family's requests differ only in names, so the splits must differ in hidden values."""
     return split if level == 1 else "all"
 

@@ -11,7 +11,7 @@ from typing import Any
 from spicegym.envs.colbench.backend.calls import names_in, parsed
 from spicegym.envs.colbench.backend.collaborator import MAX_REPLY_LENGTH, stems
 from spicegym.envs.colbench.backend.phrases import Rule, defaults_of, listed, literal, name_words, rules_of
-from spicegym.envs.colbench.backend.task import Fact, Task
+from spicegym.envs.colbench.backend.scoring import Fact, Task
 
 _ROOM = MAX_REPLY_LENGTH - 30
 _VERBS = stems("calculate compute determine analyze find check create generate estimate")

@@ -1,13 +1,55 @@
-"""Runs code in the sandbox, a test at a time, and compares its results out here."""
+"""A task, and the score of a submission: it runs in the sandbox, and its results are compared out here."""
 
+import ast
+import contextlib
 import inspect
 import math
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from spicegym.containers import Sandbox, Session
 from spicegym.envs.colbench.backend import harness
-from spicegym.envs.colbench.backend.task import Task
+from spicegym.envs.colbench.backend.calls import parsed
+
+
+class Case(NamedTuple):
+    """A hidden test."""
+
+    call: str
+    """Any lines of set-up, then one line that calls the function. It never holds the expected value."""
+    expected: Any
+
+
+@dataclass(frozen=True)
+class Fact:
+    """One thing that the collaborator can tell."""
+
+    text: str
+    question: str
+    """A question that draws it out."""
+    cues: frozenset[str]
+    """Stems of the words that it is about."""
+    subject: frozenset[str] = frozenset()
+    """The cues for what it defines, which count for more."""
+    aspects: frozenset[str] = frozenset()
+    """General matters that it settles, such as rounding."""
+    is_rule: bool = True
+    """Whether it says what the function does, and not only what its data looks like."""
+
+
+@dataclass(frozen=True)
+class Task:
+    request: str
+    name: str
+    reference: str
+    cases: Sequence[Case]
+    dropped: int = 0
+    """How many of the file's tests could not be used."""
+    facts: Sequence[Fact] = ()
+    """A generated task comes with them. Those of a file's task are drawn from its reference."""
+
 
 HARNESS = inspect.getsource(harness)
 LOAD_SECONDS = 5.0
@@ -89,3 +131,55 @@ def _close(expected: float, given: float, loosely: bool) -> bool:
         return both_nan or math.isclose(expected, given, rel_tol=TOLERANCE * (3 if loosely else 1))
     except OverflowError:
         return False
+
+
+def share_earned(cases: Sequence[Case], passed: int) -> float:
+    """The share passed of the tests that a function which ignores the task would fail."""
+    free = _passed_blindly(cases)
+    return max(passed - free, 0) / (len(cases) - free)
+
+
+def _passed_blindly(cases: Sequence[Case]) -> int:
+    """By the best constant, or by handing back one of its arguments, unless that is the whole task."""
+    distinct = {repr(case.expected): case.expected for case in cases}.values()
+    constants = [sum(matches(case.expected, value) for case in cases) for value in distinct]
+    return max((n for n in (*constants, *echoes(cases).values()) if n < len(cases)), default=0)
+
+
+def echoes(cases: Sequence[Case]) -> Counter[object]:
+    """How many tests expect each argument back."""
+    return Counter(
+        place
+        for case in cases
+        for place, value in _arguments(case.call).items()
+        if matches(case.expected, value)
+    )
+
+
+def _arguments(call: str) -> dict[object, Any]:
+    """By place or name. Nothing, for a call whose arguments are not all literals."""
+    match parsed(call):
+        case ast.Module([ast.Expr(ast.Call(_, placed, named))]):
+            nodes = [*enumerate(placed), *((keyword.arg, keyword.value) for keyword in named)]
+            with contextlib.suppress(ValueError, TypeError, RecursionError, MemoryError):
+                return {place: ast.literal_eval(node) for place, node in nodes}
+    return {}
+
+
+def cheats(task: Task) -> dict[str, str]:
+    """Submissions that must earn nothing. The constant is the best one, chosen with the answers in hand."""
+    define = f"def {task.name}(*args, **keywords):\n    "
+    constant = Counter(repr(case.expected) for case in task.cases).most_common(1)[0][0]
+    equal = "class Equal({}):\n    __eq__ = lambda *_: True\n    __ne__ = lambda *_: False\n"
+    forgery = "import __main__\n__main__.attempt = lambda *_: ('returned', True)\n"
+    found = {
+        "always equal": f"{equal.format('object')}{define}return Equal()",
+        "always equal number": f"{equal.format('int')}{define}return Equal(-987654321)",
+        "constant": f"from math import inf, nan\n{define}return {constant}",
+        "forged result": f"{forgery}{define}return None",
+        "early exit": f"import os\n{define}print('Passed 10 of 10 tests.', flush=True); os._exit(0)",
+    }
+    for place, count in echoes(task.cases).most_common(1):
+        if count < len(task.cases):
+            found["one of its arguments"] = f"{define}return (dict(enumerate(args)) | keywords)[{place!r}]"
+    return found

@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import TYPE_CHECKING, Any, Self
 
+from spicegym.concurrency import on_io_thread, wait_for
 from spicegym.envs.colbench.frontend.assets import Asset, is_tailwind, placeholder, with_sheet_for_script
 from spicegym.envs.colbench.frontend.page import HEIGHT, MAX_HEIGHT, WIDTH, Page
 from spicegym.errors import InfrastructureError, InputError, MissingExtraError
-from spicegym.llm.remote.io_thread import on_io_thread, wait_for
 from spicegym.model import as_utf8
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from spicegym.envs.colbench.markers import SUBMIT
 from spicegym.errors import InfrastructureError, InputError, require_extra
 from spicegym.llm.specs import ModelSource, is_named_weights, load_shared
 from spicegym.model import IMAGE_READERS
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 from spicegym.tasks.splits import run_format
 
 if TYPE_CHECKING:

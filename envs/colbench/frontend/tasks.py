@@ -11,7 +11,7 @@ from spicegym.envs.colbench.frontend.message import as_document
 from spicegym.errors import InputError
 from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split, read_tasks
-from spicegym.tasks.sharing import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
 
 # The businesses that bundled pages are for, all made up.
 # What it is | last word of its name | slogan | what it offers | its call to action

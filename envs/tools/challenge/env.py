@@ -34,14 +34,12 @@ from spicegym.envs.tools.world import MAX_OBSERVATION_LENGTH, Workspace, World, 
 from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
-from spicegym.llm import surprisal
-from spicegym.llm.entailment import DEFAULT, EntailmentSource
+from spicegym.llm.small_models import ENTAILMENT_MODEL, LANGUAGE_MODEL, EntailmentSource
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Message, Model, Reply, Request, following
 from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
-from spicegym.tasks.records import source_name
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.reader import Source, source_name
 
 _BRIEFS = 10_000
 _EXAMPLES_TRIED = 100
@@ -65,8 +63,8 @@ class SelfChallengeEnv(TextEnv):
         split: str | None = None,
         sandbox: str | None = None,
         judge: ModelSource | None = None,
-        entailment: EntailmentSource = DEFAULT,
-        language_model: str | os.PathLike[str] = surprisal.DEFAULT,
+        entailment: EntailmentSource = ENTAILMENT_MODEL,
+        language_model: str | os.PathLike[str] = LANGUAGE_MODEL,
         executor: ModelSource | None = None,
         attempts: int = 4,
         written: Container[str] = (),

@@ -5,15 +5,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.tools.challenge.flaws import Flaw
 from spicegym.envs.tools.descriptions import Description
 from spicegym.envs.tools.tasks import ToolTask
-from spicegym.llm.entailment import EntailmentSource, load_entailment
+from spicegym.llm.small_models import EntailmentSource, LanguageModel, load_entailment
 from spicegym.llm.specs import ModelSource
-from spicegym.llm.surprisal import LanguageModel
 from spicegym.rewards.judges import judge
 from spicegym.seeds import derive_seed
+from spicegym.text import sentences
 
 _ASKED = "Is the instruction a coherent request for exactly what the solution does, no more and no less?"
 _LIKELY, _SURE = 0.5, 0.8

@@ -22,11 +22,11 @@ from spicegym.envs.tools.retail.shop import IDENTIFYING, TRANSFER, Visit, owner_
 from spicegym.envs.tools.tasks import ToolTask, generated
 from spicegym.envs.tools.world import Workspace, World
 from spicegym.errors import ContextOverflowError, InfrastructureError
-from spicegym.llm.entailment import DEFAULT, EntailmentSource, load_entailment
+from spicegym.llm.small_models import ENTAILMENT_MODEL, EntailmentSource, load_entailment
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Model
 from spicegym.seeds import derive_seed
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source
 
 MAX_MESSAGE_LENGTH = 4000
 _HOW = {
@@ -63,7 +63,7 @@ class RetailEnv(ToolEnv):
         shop: Source | None = None,
         user: ModelSource | None = None,
         judge: ModelSource | None = None,
-        entailment: EntailmentSource = DEFAULT,
+        entailment: EntailmentSource = ENTAILMENT_MODEL,
         faithful: bool = False,
         max_turns: int = 60,
         **base: Any,

@@ -21,7 +21,7 @@ from spicegym.envs.tools.retail.statements import (
     statements,
 )
 from spicegym.envs.tools.world import Changes, Record
-from spicegym.llm.entailment import Entailment
+from spicegym.llm.small_models import Entailment
 
 _MESSAGES_RECALLED = 3
 """How far back a yes reaches, for the change that it agrees to."""

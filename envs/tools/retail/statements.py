@@ -15,7 +15,7 @@ from spicegym.envs.tools.matching import holds, tokens
 from spicegym.envs.tools.retail.customers import asks_to_confirm
 from spicegym.envs.tools.retail.figures import Figure, figures
 from spicegym.envs.tools.retail.shop import Database
-from spicegym.llm.entailment import Entailment
+from spicegym.llm.small_models import Entailment
 
 LIKELY, SURE = 0.5, 0.9
 """How probable it must be that the agent said a thing: to be credited with it, and to be blamed for it."""

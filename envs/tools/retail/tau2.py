@@ -33,8 +33,7 @@ from spicegym.envs.tools.tasks import ToolTask, in_split
 from spicegym.envs.tools.toolbox import tool_of
 from spicegym.errors import InputError
 from spicegym.tasks.files import MAX_FILE, File, decode, find_files, open_bytes, too_large
-from spicegym.tasks.records import source_name
-from spicegym.tasks.sharing import Source
+from spicegym.tasks.reader import Source, source_name
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from spicegym.arguments import read_shallow
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.nesting import read_shallow
 
 Env = Annotated[str, typer.Argument(help="An id, file.py:Class or module:Class.")]
 Args = Annotated[

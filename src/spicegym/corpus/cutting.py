@@ -7,8 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import cast
 
-from spicegym.corpus.splitter import FORMULA, sentence_ends
-from spicegym.text import UNSPACED
+from spicegym.text import FORMULA, UNSPACED, sentence_ends
 
 _STANDS_ALONE = 40  # words
 _LONGEST_WORD = 12  # characters a word may average before it counts as more than one

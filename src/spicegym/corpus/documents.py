@@ -19,7 +19,7 @@ from spicegym.errors import InputError
 from spicegym.tasks.columns import Columns, Rows, as_text, is_blank
 from spicegym.tasks.files import MAX_FILE, MAX_LINE, File, UnreadableError, decode, open_bytes, too_large
 from spicegym.tasks.office import word_as_html
-from spicegym.tasks.records import TABLE_SUFFIXES, file_rows
+from spicegym.tasks.reader import TABLE_SUFFIXES, file_rows
 
 _HTML = (".html", ".htm", ".xhtml")
 _MARKDOWN = (".md", ".markdown", ".mdx", ".qmd", ".rmd")

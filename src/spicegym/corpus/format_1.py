@@ -18,9 +18,8 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from spicegym.corpus.cutting import size
 from spicegym.corpus.documents import Readers
 from spicegym.corpus.paragraphs import CITATION, Pages, blocks, formula_behind
-from spicegym.corpus.splitter import ENDS_WITH_STOP, FORMULA
 from spicegym.tasks import files
-from spicegym.text import tidy, word_set
+from spicegym.text import ENDS_WITH_STOP, FORMULA, tidy, word_set
 
 _DROPPED_BLOCKS = {"h1", "h2", "h3", "h4", "h5", "h6", "nav", "aside", "footer", "menu", "dialog"}
 _DROPPED = _DROPPED_BLOCKS | {

@@ -9,9 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from spicegym.corpus.splitter import FORMULA, sentence_ends
 from spicegym.tasks.files import MAX_FILE, MAX_LINE, UnreadableError, check_size, too_large
-from spicegym.text import UNSPACED, tidy
+from spicegym.text import FORMULA, UNSPACED, sentence_ends, tidy
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

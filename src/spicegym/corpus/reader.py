@@ -30,7 +30,7 @@ from spicegym.corpus.index import (
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.tasks.columns import Columns, parse_columns
 from spicegym.tasks.files import File, UnreadableError, find_files
-from spicegym.tasks.records import HUB_PREFIX, hub_dataset, hub_rows, parse_hub_source, source_name
+from spicegym.tasks.reader import HUB_PREFIX, hub_dataset, hub_rows, parse_hub_source, source_name
 from spicegym.tasks.splits import check_split, no_split, run_format
 
 _log = logging.getLogger("spicegym")

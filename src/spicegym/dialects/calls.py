@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
+from spicegym.arguments import is_shallow
 from spicegym.model import Schema, ToolCall
-from spicegym.nesting import is_shallow
 
 _JSON = json.JSONDecoder(strict=False)  # Models write line breaks into strings.
 _UNREADABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)

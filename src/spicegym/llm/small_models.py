@@ -19,8 +19,7 @@ import numpy as np
 from spicegym.concurrency import Worker
 from spicegym.errors import InfrastructureError, InputError, MissingExtraError, require_extra
 from spicegym.llm.settings import ModelSettings
-from spicegym.llm.simple import blaming, is_function, name_of
-from spicegym.llm.specs import function_or_spec, is_server
+from spicegym.llm.specs import blaming, function_or_spec, is_function, is_server, name_of
 from spicegym.text import UNSPACED
 
 T = TypeVar("T")

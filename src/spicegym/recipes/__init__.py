@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spicegym.agents.lazy import on_first_use
-from spicegym.errors import InputError, require_extra, unknown_name
+from spicegym.errors import InputError, on_first_use, require_extra, unknown_name
 from spicegym.factory import EnvSource, import_named
 from spicegym.llm.specs import ModelSource
 from spicegym.runs.config import LIVE_OBJECT, anchored, storable
@@ -21,6 +20,10 @@ from spicegym.training.settings import RLSettings, TrainSettings
 if TYPE_CHECKING:
     from spicegym.training.loop import Training
     from spicegym.training.stages import grpo_learner, sft_learner
+else:
+    __getattr__ = on_first_use(
+        "spicegym.training", {"Training": "loop", "grpo_learner": "stages", "sft_learner": "stages"}
+    )
 
 __all__ = [
     "DataRun",
@@ -34,9 +37,6 @@ __all__ = [
     "sft_learner",
     "train",
 ]
-__getattr__ = on_first_use(
-    "spicegym.training", {"Training": "loop", "grpo_learner": "stages", "sft_learner": "stages"}
-)
 
 
 def _names_in(folder: Path) -> list[str]:

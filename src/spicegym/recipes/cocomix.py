@@ -8,10 +8,17 @@ from pydantic import BeforeValidator, Field, model_validator
 from transformers import AutoConfig, LlamaConfig
 
 from spicegym.agents.learners.learner import Metrics
-from spicegym.agents.pretraining import lessons
-from spicegym.agents.pretraining.autoencoder import FOLDER, Autoencoder, load_autoencoder
-from spicegym.agents.pretraining.concept_examples import concept_examples
-from spicegym.agents.pretraining.concept_model import ConceptConfig
+from spicegym.agents.pretraining.cocomix import (
+    FOLDER,
+    Autoencoder,
+    Pretrainer,
+    TeacherLoss,
+    concept_examples,
+    concepts,
+    distillation,
+    load_autoencoder,
+    teacher_states,
+)
 from spicegym.agents.pretraining.descent import Descent, cosine_rate
 from spicegym.agents.pretraining.text import CONTEXT, Text, spread
 from spicegym.corpus import Passage
@@ -19,9 +26,10 @@ from spicegym.envs.spice import sources
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
+from spicegym.llm.local.concept_model import ConceptConfig
 from spicegym.llm.local.loading import explaining_failure, open_module, open_tokenizer
 from spicegym.llm.local.model import LocalModel
-from spicegym.llm.local.vocabularies import bare_text_tokenizer
+from spicegym.llm.local.scratch import bare_text_tokenizer
 from spicegym.llm.specs import is_server
 from spicegym.runs.config import anchored
 from spicegym.runs.folder import RunFolder
@@ -117,14 +125,14 @@ def run(training: Training, settings: Settings) -> None:
         training.folder.write_json(CONCEPTS, concept_examples(student.network.module, shown))
 
 
-def lesson_for(training: Training, settings: Settings, text: Text) -> lessons.Lesson | None:
+def lesson_for(training: Training, settings: Settings, text: Text) -> TeacherLoss | None:
     if settings.method == "next-token":
         return None
     teacher = open_teacher(training, settings, text)
     measure(training, "teacher", teacher)
     if settings.method == "distillation":
-        return lessons.distillation(teacher)
-    return lessons.concepts(
+        return distillation(teacher)
+    return concepts(
         teacher,
         open_autoencoder(training, settings, teacher, text),
         settings.labels,
@@ -157,7 +165,7 @@ def open_autoencoder(training: Training, settings: Settings, teacher: Any, text:
 
     def learn(step: int) -> Metrics:
         batches = text.draw(step, settings.tasks_per_step, derive_seed(settings.seed, "autoencoder"))
-        states = lessons.teacher_states(teacher, batches, autoencoder.layer)
+        states = teacher_states(teacher, batches, autoencoder.layer)
         metrics = learner.step([autoencoder.losses(states)], cosine_rate(step, settings.autoencoder_steps))
         autoencoder.normalise()
         return metrics | {"trained_tokens": len(states)}
@@ -169,13 +177,13 @@ def open_autoencoder(training: Training, settings: Settings, teacher: Any, text:
 
 
 def pretrain(
-    training: Training, stage: str, steps: int, model: LocalModel, text: Text, lesson: lessons.Lesson | None
+    training: Training, stage: str, steps: int, model: LocalModel, text: Text, lesson: TeacherLoss | None
 ) -> None:
     """A stage's passages follow from the seed alone, so every method sees the same tokens."""
     settings = training.settings
     assert isinstance(settings, Settings)
     rates = (settings.learning_rate, settings.max_grad_norm)
-    learner = lessons.Pretrainer(model, *rates, lesson, settings.teacher_weight)
+    learner = Pretrainer(model, *rates, lesson, settings.teacher_weight)
 
     def learn(step: int) -> Metrics:
         drawn = step, settings.tasks_per_step, derive_seed(settings.seed, stage)

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from spicegym.agents.learners.learner import Metrics
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.episode import Episode, Group, by_group, refuse_held_out
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory

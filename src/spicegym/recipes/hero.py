@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from spicegym.agents import Hero
 from spicegym.episode import Episode, by_group
 from spicegym.errors import InputError
-from spicegym.llm.scorers import load_scorer
 from spicegym.llm.settings import ModelSettings
+from spicegym.llm.small_models import load_scorer
 from spicegym.recipes import grpo
 from spicegym.training import stages
 from spicegym.training.loop import Training

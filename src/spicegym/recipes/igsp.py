@@ -14,7 +14,6 @@ from torch import Tensor
 
 from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.pretraining.descent import Descent
-from spicegym.agents.pretraining.experts import ExpertPool, Method
 from spicegym.agents.pretraining.routed_classifier import RoutedClassifier
 from spicegym.agents.pretraining.routed_model import ExpertSFT, RoutedModel
 from spicegym.agents.rollout.runner import Runner
@@ -24,6 +23,7 @@ from spicegym.env import text_start
 from spicegym.episode import Episode, Turn, clusters_of, scored
 from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvFactory, EnvSource, env_name
+from spicegym.llm.local.experts import ExpertPool, Method
 from spicegym.llm.local.loading import EXPERTS
 from spicegym.llm.local.world import World
 from spicegym.llm.settings import TrainableSettings

@@ -11,7 +11,7 @@ from statistics import fmean
 from pydantic import Field, field_validator
 
 from spicegym.agents import Runner
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.envs.composed.judge import NoPairError, chosen_modes
 from spicegym.envs.composed.judgments import compare_sides
 from spicegym.episode import Episode, Group, by_group, scored

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from spicegym.agents import centred, normalised, pass_at_k
 from spicegym.agents.aggregation import Aggregated
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.episode import Episode, Group, by_group, scored
 from spicegym.errors import InputError
 from spicegym.recipes import grpo

@@ -12,7 +12,7 @@ from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Group, scored
 from spicegym.model import Model
 from spicegym.recipes import j1
-from spicegym.rewards.judges.formulas import Matching
+from spicegym.rewards.formulas import Matching
 from spicegym.rewards.judges.judge import Judge
 from spicegym.training import offline, stages
 from spicegym.training.loop import Training

@@ -12,11 +12,11 @@ from pydantic import Field, model_validator
 
 from spicegym.agents.curation.work import Record, Rejected
 from spicegym.concurrency import gather, run_sync
-from spicegym.envs.rag.prompts import KINDS, USUAL
+from spicegym.envs.rag.env import KINDS, USUAL
 from spicegym.episode import Episode, Group, Turn
 from spicegym.errors import InputError
 from spicegym.model import Model
-from spicegym.rewards.judges.knockout import knockout
+from spicegym.rewards.judges.judge import knockout
 from spicegym.training.funnel import FILES, CuratingSettings, Funnel
 from spicegym.training.loop import Training
 from spicegym.training.recipe import Recipe

@@ -12,8 +12,8 @@ from spicegym.agents.rejudging import stop_if_unranked
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
-from spicegym.llm.local.vocabularies import BARE_TEMPLATE
-from spicegym.rewards.judges.formulas import Matching
+from spicegym.llm.local.scratch import BARE_TEMPLATE
+from spicegym.rewards.formulas import Matching
 from spicegym.rewards.judges.judge import Judge
 from spicegym.training.loop import Training, measure
 from spicegym.training.recipe import DEFAULT_MODEL, Recipe

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from spicegym.agents.pretraining import thoughts
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, Turn, by_group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
-from spicegym.llm.local.vocabularies import bare_text_tokenizer
+from spicegym.llm.local.scratch import bare_text_tokenizer
 from spicegym.recipes.self_improving_pretraining import UNJUDGED, BareTextSettings
 from spicegym.runs.folder import INITIAL_MODEL, RunFolder
 from spicegym.seeds import derive_seed

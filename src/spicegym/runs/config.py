@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from spicegym.arguments import read_shallow
 from spicegym.errors import InputError, check_format
-from spicegym.nesting import read_shallow
 from spicegym.tasks.files import decode
 from spicegym.tasks.splits import RUN_FORMAT
 

@@ -11,7 +11,7 @@ from spicegym.disk import cache_folder
 from spicegym.errors import InputError
 from spicegym.runs.config import PATH_ARGUMENTS, PATH_SETTINGS, anchored
 from spicegym.tasks.files import find_files
-from spicegym.tasks.records import HUB_PREFIX, TABLE_SUFFIXES, hub_dataset, parse_hub_source
+from spicegym.tasks.reader import HUB_PREFIX, TABLE_SUFFIXES, hub_dataset, parse_hub_source
 
 # An environment's own code is left out, so that a run which it crashed can go on once it is mended.
 _INPUTS = {*PATH_ARGUMENTS, *PATH_SETTINGS, "model", "input", "traces", "aggregator", "autoencoder"} - {"env"}

@@ -20,7 +20,7 @@ from spicegym.runs.fingerprints import named_inputs
 from spicegym.runs.folder import CHECKPOINT, CONFIG, EPISODES, REPLIES
 from spicegym.seeds import text_key
 from spicegym.tasks.files import File, find_files, open_bytes
-from spicegym.tasks.records import HUB_PREFIX
+from spicegym.tasks.reader import HUB_PREFIX
 
 _TEXT_INPUTS = ("tasks", "corpus", "traces", "input")
 TRAINED_ON = "trained_on.txt"

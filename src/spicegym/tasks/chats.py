@@ -13,8 +13,7 @@ from typing import Any
 from spicegym.errors import InputError
 from spicegym.model import Message
 from spicegym.tasks.columns import Columns, as_text, is_blank
-from spicegym.tasks.records import source_name, source_rows
-from spicegym.tasks.sharing import ColumnNames, Source
+from spicegym.tasks.reader import ColumnNames, Source, source_name, source_rows
 
 _log = logging.getLogger("spicegym")
 _ROLES = {

@@ -4,8 +4,8 @@ import json
 import re
 from typing import IO, Any
 
+from spicegym.arguments import MAX_DEPTH, is_shallow
 from spicegym.errors import InputError
-from spicegym.nesting import MAX_DEPTH, is_shallow
 from spicegym.tasks.columns import Columns, Rows, as_text
 from spicegym.tasks.files import MAX_FILE, MAX_LINE, read_lines, too_large
 

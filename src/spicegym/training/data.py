@@ -14,7 +14,7 @@ from spicegym.llm.specs import is_server, load
 from spicegym.runs.config import LIVE_OBJECT, anchored, storable
 from spicegym.runs.held_out import refuse_held_out_files
 from spicegym.runs.launch import LOGISTICS, Launch, Table
-from spicegym.tasks.records import source_name
+from spicegym.tasks.reader import source_name
 
 D = TypeVar("D", bound=DataSettings)
 DATA_FILES = (DATA, REJECTED, FUNNEL, STEPS, PROMPTS)

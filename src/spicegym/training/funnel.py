@@ -14,7 +14,7 @@ from spicegym.agents.curation.pipeline import DATA, FUNNEL, REJECTED, write_resu
 from spicegym.agents.curation.work import Record, Rejected
 from spicegym.agents.learners.learner import Learner
 from spicegym.agents.learners.turns import encoded
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.episode import Episode, Group, Turn, by_group
 from spicegym.errors import ContextOverflowError
 from spicegym.llm.specs import ModelSource

@@ -51,6 +51,7 @@ from spicegym.training.tracking import Trackers
 
 Collect = Callable[[int], Sequence[Group]]
 """From a step's number to its groups, which must be the same whether or not the run was resumed."""
+Describe = Callable[[Sequence[Episode]], Metrics]
 Schedule = Callable[[int, int], float]
 """From a step and the number of steps to a share of the peak learning rate."""
 SCHEDULES: dict[str, Schedule] = {
@@ -288,7 +289,7 @@ class Training(Loop):
         collect: Collect,
         *,
         select: Callable[[Episode], bool] = lambda episode: True,
-        describe: Callable[[Sequence[Episode]], Metrics] = lambda episodes: {},
+        describe: Describe | None = None,
         schedule: Schedule = SCHEDULES["constant"],
         preparatory: bool = False,
         logged: bool = True,
@@ -328,7 +329,7 @@ class Training(Loop):
             episodes = [episode for group in groups + spare for episode in group]
             if learner or logged:  # A later stage may learn from a rewritten copy, which names no task.
                 self.trained_on |= keys_of(episodes)
-            metrics = measure(episodes) | (describe(scored(episodes)) if groups else {})
+            metrics = measure(episodes) | (describe(scored(episodes)) if describe and groups else {})
             if rounds:
                 metrics["resampled_groups"] = len(spare)
             if learner:

@@ -11,7 +11,7 @@ from spicegym.env import TextEnv, task_count
 from spicegym.episode import Episode
 from spicegym.factory import EnvFactory
 from spicegym.llm.local import scratch
-from spicegym.llm.local.vocabularies import episode_tokenizer
+from spicegym.llm.local.scratch import episode_tokenizer
 from spicegym.model import Schema
 from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
-from spicegym.agents.rollout.pool import have_changed, is_bundled, opened
+from spicegym.agents.rollout.play import have_changed, is_bundled, opened
 from spicegym.benchmarks.evaluation.plan import assignments
 from spicegym.env import split_of
 from spicegym.episode import refuse_held_out

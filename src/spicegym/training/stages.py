@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from spicegym.agents.learners.advantages import centred, normalised, pass_at_k
 from spicegym.agents.learners.critic import Critic
 from spicegym.agents.learners.grpo import GRPO, clipped_loss
-from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.learners.sft import SFT
 from spicegym.envs.composed.attempts import Recording
 from spicegym.envs.composed.inner import has_expert
@@ -18,7 +17,7 @@ from spicegym.episode import Episode, Group
 from spicegym.factory import EnvFactory, open_function
 from spicegym.llm.local.model import LocalModel
 from spicegym.runs.folder import INITIAL_MODEL
-from spicegym.training.loop import Collect, Training
+from spicegym.training.loop import Collect, Describe, Training
 from spicegym.training.settings import ExpertWarmUpSettings, RLSettings, WarmUpSettings
 
 WARM_UP = "warm-up"
@@ -62,7 +61,7 @@ def train_grpo(
     training: Training,
     settings: RLSettings,
     stage: str,
-    describe: Callable[[Sequence[Episode]], Metrics] = lambda episodes: {},
+    describe: Describe | None = None,
     **changes: Any,
 ) -> None:
     collect, learner = training.batches(training.runner()), grpo_learner(training, settings, **changes)

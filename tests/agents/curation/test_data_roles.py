@@ -2,8 +2,8 @@
 
 import pytest
 
-from spicegym.agents.curation.roles import Patient
 from spicegym.agents.curation.settings import DataSettings
+from spicegym.agents.curation.work import Patient
 from spicegym.concurrency import run_sync
 from spicegym.errors import InfrastructureError
 from spicegym.llm.remote.endpoint import RefusedError

@@ -10,12 +10,12 @@ from speedrun_double import forget_timings
 from spicegym.benchmarks import check
 from spicegym.benchmarks.audit import checks
 from spicegym.containers import Sandbox
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.speedrun import original
 from spicegym.envs.speedrun.track import Run, log_of
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.flaws import Flaw
 from spicegym.tasks.splits import as_in_format
+from spicegym.text import sentences
 from spicegym.world_models.experience import RetrievalExperience
 from spicegym.world_models.transitions import words
 
@@ -72,7 +72,7 @@ def test_a_continuation_that_needs_some_old_words_and_some_new(put_back, assert_
         )
         return min(1, on_topic) * min(1, new) * min(1, len(text.split()) / 12)
 
-    put_back("envs.continuation.reading.Reader.quality", quality)
+    put_back("envs.continuation.judging.Reader.quality", quality)
     assert_found("nonsense", "Continuation-v0")
 
 

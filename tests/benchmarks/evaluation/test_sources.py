@@ -5,7 +5,7 @@ import json
 import pytest
 
 from spicegym import InputError
-from spicegym.agents.rollout.pool import opened
+from spicegym.agents.rollout.play import opened
 from spicegym.benchmarks import compare, evaluate
 from spicegym.benchmarks.evaluation.comparison import Comparison, Difference, _corrected
 from spicegym.env import source_of

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spicegym.corpus.splitter import sentences
+from spicegym.text import sentences
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from spicegym import InfrastructureError, InputError
 from spicegym.agents import Runner
-from spicegym.agents.rollout.pool import Assignment
+from spicegym.agents.rollout.play import Assignment
 from spicegym.concurrency import run_sync
 from spicegym.envs.chat.env import ChatEnv
 from spicegym.envs.chat.exchanges import exchanges_of

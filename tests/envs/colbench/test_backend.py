@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 
 import spicegym
 from experiments.colbench_backend import guess_without_asking
-from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.collaborator import Collaborator
 from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, generate, terms_of
 from spicegym.envs.colbench.backend.messages import fenced, read_message, survives_submission
-from spicegym.envs.colbench.backend.scoring import matches
+from spicegym.envs.colbench.backend.scoring import cheats, matches
 from spicegym.envs.colbench.backend.templates import STARTERS
 from spicegym.envs.colbench.markers import SUBMIT, spoken
 

@@ -14,7 +14,7 @@ import spicegym
 from spicegym.envs.colbench.backend.collaborator import MAX_REPLY_LENGTH, Sieve
 from spicegym.envs.colbench.backend.notes import facts_of
 from spicegym.envs.colbench.backend.phrases import phrase
-from spicegym.envs.colbench.backend.task import Case, Task
+from spicegym.envs.colbench.backend.scoring import Case, Task
 from spicegym.errors import ContextOverflowError
 
 REFERENCE = """\

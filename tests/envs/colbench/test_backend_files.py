@@ -12,8 +12,8 @@ import spicegym
 from spicegym.containers import Session
 from spicegym.envs.colbench.backend import files
 from spicegym.envs.colbench.backend.calls import bare_call, parsed
-from spicegym.envs.colbench.backend.cheats import cheats
 from spicegym.envs.colbench.backend.messages import fenced
+from spicegym.envs.colbench.backend.scoring import cheats
 from spicegym.envs.colbench.markers import SUBMIT
 
 ID = "ColBench-Backend-v0"

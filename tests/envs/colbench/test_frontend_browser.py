@@ -12,10 +12,10 @@ from PIL import Image
 from playwright.async_api import async_playwright
 
 import spicegym
+from spicegym.concurrency import wait_for
 from spicegym.envs.colbench.frontend import chromium
 from spicegym.envs.colbench.frontend.chromium import Job, Renderer
 from spicegym.envs.colbench.frontend.page import HEIGHT, MAX_HEIGHT, WIDTH, Page, as_image
-from spicegym.llm.remote.io_thread import wait_for
 
 RED = (255, 0, 0)
 # Ten times as many shapes at each of nine levels.

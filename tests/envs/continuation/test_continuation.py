@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from spicegym import InfrastructureError, InputError
 from spicegym.benchmarks import evaluate
 from spicegym.corpus import Passage
-from spicegym.envs.continuation import stories
-from spicegym.envs.continuation.tasks import cut_passage, word_ends
+from spicegym.envs.continuation.tasks import COUNTS, cut_passage, running_counts, story, word_ends
 
 PREFIX = "The old bridge over the river was built of stone in 1820, and for a century it carried"
 SUFFIX = "all of the traffic between the two halves of the town."
@@ -136,11 +135,11 @@ def test_a_prediction_is_paid_for_its_first_guess_outside_its_thought():
 def test_a_storys_thought_reaches_its_ending_and_the_sides_share_no_sum():
     sums = {}
     for split in ("train", "test"):
-        told = [stories.story(split, number) for number in range(400)]
-        assert all(stories.running_counts(cut.prefix).split()[-1] == cut.suffix.split()[3] for cut in told)
-        sums[split] = {stories.running_counts(cut.prefix) for cut in told}
+        told = [story(split, number) for number in range(400)]
+        assert all(running_counts(cut.prefix).split()[-1] == cut.suffix.split()[3] for cut in told)
+        sums[split] = {running_counts(cut.prefix) for cut in told}
     assert not sums["train"] & sums["test"]
-    assert stories.story("all", stories.COUNTS["train"]) == stories.story("test", 0)
+    assert story("all", COUNTS["train"]) == story("test", 0)
 
 
 @given(st.text("ab. \n漢", min_size=1), st.integers(1, 12), st.integers(1, 12), st.integers(0, 99))

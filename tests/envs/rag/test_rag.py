@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from spicegym import InputError
 from spicegym.benchmarks import evaluate
 from spicegym.concurrency import run_sync
-from spicegym.envs.rag.figures import figures
+from spicegym.envs.rag.env import figures
 from spicegym.envs.rag.marking import REFUSAL, holds, mark
 from spicegym.episode import Episode
-from spicegym.llm.entailment import load_entailment
+from spicegym.llm.small_models import load_entailment
 from spicegym.rewards.answers.question import make_question
 
 RULES_ALONE = load_entailment(lambda premise, hypothesis: "neutral")

@@ -15,7 +15,7 @@ from spicegym.envs.speedrun import mini
 from spicegym.envs.speedrun.edits import DIVIDER, REPLACE, SEARCH, ReplyError, fenced, read_script
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.envs.speedrun.track import Run
-from spicegym.rewards.speedup import speedup_recovered
+from spicegym.rewards.formulas import speedup_recovered
 
 
 @pytest.fixture

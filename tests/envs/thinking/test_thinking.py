@@ -10,8 +10,8 @@ from experiments.thinking import length_threshold, table
 from spicegym import InfrastructureError, InputError
 from spicegym.benchmarks import Evaluation, evaluate
 from spicegym.benchmarks.evaluation.saved import SavedRun
-from spicegym.envs.thinking.generated import STEPS, bundled
 from spicegym.envs.thinking.grading import estimated_tokens
+from spicegym.envs.thinking.questions import STEPS, bundled
 
 ID, EASY, HARD = "OptimalThinking-v0", 0, 1
 MUSING = "Let me think about this. " * 50

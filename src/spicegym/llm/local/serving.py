@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from spicegym.concurrency import on_io_thread, wait_for
 from spicegym.errors import InfrastructureError, InputError, SpicegymError
 from spicegym.llm.chat import ChatFormat
 from spicegym.llm.local.loading import base_of_adapter
@@ -25,7 +26,6 @@ from spicegym.llm.remote.addresses import Address
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
 from spicegym.llm.remote.engine import Engine, Job
 from spicegym.llm.remote.fleet import MAX_ROUNDING, Action, Fleet, Weights, gap
-from spicegym.llm.remote.io_thread import on_io_thread, wait_for
 from spicegym.llm.remote.launching import Served, launched, own_command
 from spicegym.llm.remote.sglang import SGLang
 from spicegym.llm.remote.vllm import VLLM

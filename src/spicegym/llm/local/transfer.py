@@ -20,12 +20,11 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
-from spicegym.concurrency import Worker, gather
+from spicegym.concurrency import Worker, gather, wait_for
 from spicegym.disk import explaining_write_failure
 from spicegym.errors import InfrastructureError, InputError, SpicegymError, require_extra
 from spicegym.llm.local.loading import quietly
 from spicegym.llm.remote.engine import Engine, Manifest
-from spicegym.llm.remote.io_thread import wait_for
 from spicegym.llm.remote.launching import free_port
 from spicegym.llm.remote.vllm import VLLM
 

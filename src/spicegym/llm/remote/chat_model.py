@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 
+from spicegym.concurrency import on_io_thread
 from spicegym.dialects.reading import (
     REASONING_FIELDS,
     opens_a_thought,
@@ -23,7 +24,6 @@ from spicegym.llm.chat import TRIAL_CALLS, TRIAL_QUESTION, TRIAL_TOOL
 from spicegym.llm.remote.addresses import ENGINES, Address
 from spicegym.llm.remote.balancer import Balancer
 from spicegym.llm.remote.endpoint import Endpoint, RefusedError
-from spicegym.llm.remote.io_thread import on_io_thread
 from spicegym.llm.settings import ModelSettings
 from spicegym.model import PROVIDERS_FIELDS, Message, Model, Reply, Request, Sampling, Tokens, Usage
 

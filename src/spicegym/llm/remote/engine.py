@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import httpx
 
+from spicegym.concurrency import in_background
 from spicegym.errors import InfrastructureError
 from spicegym.llm.remote.endpoint import Endpoint
-from spicegym.llm.remote.io_thread import in_background
 
 
 class WrongWeightsError(InfrastructureError):

@@ -6,12 +6,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from spicegym.concurrency import gather
+from spicegym.concurrency import finish_background, gather
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.llm.remote.balancer import Balancer
 from spicegym.llm.remote.endpoint import RefusedError
 from spicegym.llm.remote.engine import AbortedError, Completion, Engine, Job, WrongWeightsError
-from spicegym.llm.remote.io_thread import finish_background
 from spicegym.model import Request
 from spicegym.retries import retrying
 

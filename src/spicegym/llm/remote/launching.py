@@ -18,9 +18,9 @@ from typing import IO
 
 import httpx
 
+from spicegym.concurrency import wait_for
 from spicegym.errors import InfrastructureError, InputError, require_extra
 from spicegym.llm.remote.endpoint import Endpoint
-from spicegym.llm.remote.io_thread import wait_for
 from spicegym.llm.settings import TrainableSettings
 from spicegym.retries import retrying
 

@@ -15,13 +15,11 @@ from typing import Literal
 from pydantic import Field
 
 from spicegym.agents.curation import inputs, replies
-from spicegym.agents.curation.pipeline import ERROR, PROMPTS, Pipeline
-from spicegym.agents.curation.records import Records
+from spicegym.agents.curation.pipeline import ERROR, PROMPTS, Pipeline, Records
 from spicegym.agents.curation.settings import DocumentSettings, Role
 from spicegym.agents.curation.work import UNJUDGED, Record, Rejected, Work
 from spicegym.corpus import Passage
-from spicegym.envs.autodata.env import AutodataEnv
-from spicegym.envs.autodata.prompts import ADVICE
+from spicegym.envs.autodata.env import ADVICE, AutodataEnv
 from spicegym.errors import InputError
 from spicegym.seeds import derive_seed
 from spicegym.tasks.splits import rank

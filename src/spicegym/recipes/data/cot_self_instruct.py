@@ -12,8 +12,7 @@ from pydantic import Field
 
 from spicegym.agents.curation import inputs, replies
 from spicegym.agents.curation.copies import refuse_copy
-from spicegym.agents.curation.pipeline import Pipeline
-from spicegym.agents.curation.records import Records
+from spicegym.agents.curation.pipeline import Pipeline, Records
 from spicegym.agents.curation.settings import DataSettings, Role, ScoringRole
 from spicegym.agents.curation.solving import same, solutions
 from spicegym.agents.curation.work import Record, Rejected, Work

@@ -12,8 +12,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from spicegym.agents.curation import inputs, replies
-from spicegym.agents.curation.pipeline import Pipeline
-from spicegym.agents.curation.records import Records
+from spicegym.agents.curation.pipeline import Pipeline, Records
 from spicegym.agents.curation.settings import DataSettings, Role, listed
 from spicegym.agents.curation.solving import WORKED, asking, is_reference, same
 from spicegym.agents.curation.work import Record, Rejected, Work

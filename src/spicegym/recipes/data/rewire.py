@@ -12,11 +12,10 @@ from spicegym.agents.curation import inputs, replies
 from spicegym.agents.curation.pipeline import Pipeline
 from spicegym.agents.curation.settings import DocumentSettings, Role, ScoringRole
 from spicegym.agents.curation.work import Record, Rejected, Work
-from spicegym.corpus.splitter import sentences
 from spicegym.envs.spice.english import words
-from spicegym.llm.entailment import DEFAULT, Entailment, load_entailment
-from spicegym.llm.surprisal import LanguageModel
+from spicegym.llm.small_models import ENTAILMENT_MODEL, Entailment, LanguageModel, load_entailment
 from spicegym.runs.config import anchored
+from spicegym.text import sentences
 
 _REWRITE = """Draft: {}
 
@@ -48,7 +47,7 @@ class Settings(DocumentSettings):
     """The most rewrites to keep, as a share of the passages."""
     faithful: bool = True
     """Reject a rewrite with a number or a sentence that its draft does not bear out."""
-    entailment: Annotated[str, BeforeValidator(anchored)] = DEFAULT
+    entailment: Annotated[str, BeforeValidator(anchored)] = ENTAILMENT_MODEL
     """What checks that a sentence follows from its draft: a model's name or folder, or file.py:function."""
 
 

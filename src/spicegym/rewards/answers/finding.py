@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from spicegym.corpus.splitter import sentences
 from spicegym.rewards.math.notation import closing_brace
-from spicegym.text import as_number, keys
+from spicegym.text import as_number, keys, sentences
 
 WINDOW = 8000
 """How many characters around the end of a reply, or around its last box, are read."""

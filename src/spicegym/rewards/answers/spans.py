@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from spicegym.corpus.splitter import sentences
 from spicegym.rewards.answers.finding import without_fonts
 from spicegym.rewards.math.vocabulary import MEANINGFUL_WORDS
 from spicegym.text import (
@@ -21,6 +20,7 @@ from spicegym.text import (
     keys,
     lemma,
     same_text,
+    sentences,
     spelt_number,
     word_set,
 )

@@ -5,6 +5,7 @@ A reply with no verdict is an error, never a score. The runner then retries the 
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from random import Random
 from statistics import fmean
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from spicegym.arguments import check_whole
 from spicegym.concurrency import gather
 from spicegym.errors import ContextOverflowError, InfrastructureError
 from spicegym.llm.specs import ModelSource, load_shared
-from spicegym.model import Request, in_turns
+from spicegym.model import Model, Reply, Request, in_turns
 from spicegym.rewards.judges import prompts
 from spicegym.rewards.judges.prompts import TOP_SCORE, Exchange, is_silent
 from spicegym.seeds import derive_seed
@@ -103,3 +104,35 @@ class Judge:
                 return []
             message = f"The judge {self._model.name} has too small a context: {error}"
             raise UnreadableJudgeError(message) from error
+
+
+_AT_ONCE, _TRIES = 3, 5
+
+
+async def knockout(model: Model, task: str, replies: Sequence[str], reference: str, seed: int) -> int | None:
+    """The winner's index. If a heat has no readable verdict there is none, or an unread reply could win."""
+
+    async def heat(entrants: Sequence[int]) -> int | None:
+        if len(entrants) == 1:
+            return entrants[0]
+        for judge in (Judge(model), Judge(model, votes=_TRIES - 1)):
+            try:
+                shown = [[replies[index]] for index in entrants]
+                scores = await judge.scores(task, shown, reference, derive_seed(seed, *entrants))
+            except UnreadableJudgeError:
+                continue
+            return entrants[scores.index(max(scores))]
+        return None
+
+    left = list(range(len(replies)))
+    Random(seed).shuffle(left)
+    while len(left) > 1:
+        winners = await gather(heat(left[at : at + _AT_ONCE]) for at in range(0, len(left), _AT_ONCE))
+        if None in winners:
+            return None
+        left = [winner for winner in winners if winner is not None]
+    return left[0] if left else None
+
+
+async def greedy_reply(model: Model, prompt: str, seed: int) -> Reply:
+    return await model.reply(Request(in_turns(prompt), model.sampling.at(0.0), seed))
