@@ -1,5 +1,6 @@
 """A researcher's own recipe, advantage, loss and callbacks."""
 
+import functools
 import json
 import re
 import runpy
@@ -223,3 +224,13 @@ def test_defaults_follow_a_models_size_and_never_its_name(tmp_path, tiny):
         configured("grpo", "Principia-Math-v0").settings.learning_rate,
         own_tasks.settings.learning_rate,
     ) == (4e-5, 1e-5)
+
+
+def test_the_manuals_functions_train(tiny, tmp_path, monkeypatch, capsys):
+    (program,) = re.findall(
+        r"```python\n(.*?)```", (EXAMPLE.parents[1] / "docs/recipes.md").read_text(), re.DOTALL
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(recipes, "train", functools.partial(train, model=tiny(), steps=2, **SMALL))
+    exec(program.replace("Principia-Math-v0", LETTERS), {})
+    assert re.fullmatch(r"1 \d\.\d+\n2 \d\.\d+\n", capsys.readouterr().out)
