@@ -7,8 +7,9 @@ import functools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -73,7 +74,7 @@ class GRPO(Learner):
     `step_rewards(group)` gives each turn's own reward, which counts by `step_weight`.
     `kl_weight` pulls towards the model named by `reference`, or else towards `model` as it was loaded.
     With a `teacher`, each token's advantage gains its log-probability under that model less the policy's,
-    which is on-policy distillation.
+    which is on-policy distillation. `loss` then gets a tensor of advantages.
     """
 
     def __init__(
@@ -157,16 +158,15 @@ class GRPO(Learner):
                 row.importance = importance_weights(row.old_logprobs, sampled, self._importance_cap)
             if row.teacher_logprobs is not None:
                 sums["teacher_kl"] += (row.old_logprobs - row.teacher_logprobs).sum().item()
-        losses = self._loss(logprobs, row.old_logprobs, row.advantage)
+        advantage: Any = row.advantage
+        if row.teacher_logprobs is not None:
+            advantage = advantage + row.teacher_logprobs - row.old_logprobs
+        losses = self._loss(logprobs, row.old_logprobs, advantage)
         if not (isinstance(losses, Tensor) and losses.requires_grad and losses.shape == logprobs.shape):
             raise InputError("loss must return a tensor with a loss for each token, computed from logprobs.")
-        if row.advantage:
-            # Whatever the loss, a token is clipped if it has an advantage and yet no gradient.
-            (gradient,) = torch.autograd.grad(losses.sum(), logprobs, retain_graph=True)
-            sums["clipped"] += (gradient == 0).sum().item()
-        if row.teacher_logprobs is not None:
-            ratio = (logprobs - row.old_logprobs).exp()
-            losses = losses - ratio * (row.teacher_logprobs - row.old_logprobs)
+        # Whatever the loss, a token is clipped if it has an advantage and yet no gradient.
+        (gradient,) = torch.autograd.grad(losses.sum(), logprobs, retain_graph=True)
+        sums["clipped"] += ((gradient == 0) & (advantage != 0)).sum().item()
         losses = row.importance * losses
         if row.reference_logprobs is not None:
             losses = losses + self._kl_weight * kl_penalty(logprobs, row.reference_logprobs)
@@ -186,10 +186,11 @@ class GRPO(Learner):
 
     def _rows(self, group: Group) -> list[_Row]:
         """The turns whose loss has a gradient."""
-        advantages = [float(value) for value in self._advantage(list(self._transform(group)))]
+        given = self._advantage(list(self._transform(group)))
+        advantages = [float(value) for value in given] if isinstance(given, Iterable) else []
         if len(advantages) != len(group) or not all(map(math.isfinite, advantages)):
             raise InputError(
-                f"Expected {len(group)} finite advantages, one an episode, but got {advantages}."
+                f"Expected {len(group)} finite advantages, one an episode, but got {given!r:.200}."
             )
         by_turn = turn_advantages(advantages, self._step_rewards(group), self._step_weight)
         return [

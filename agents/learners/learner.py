@@ -111,7 +111,7 @@ class Learner(ABC):
             norm = self.model.weights.join_gradients()
             if not math.isfinite(norm):
                 raise InfrastructureError(
-                    f"The gradient's norm is {norm}; the weights were left as they were."
+                    f"The gradient's norm is {norm} and the loss {total}; the weights were left as they were."
                 )
             if norm > self._max_grad_norm:
                 parameters = self._parameters.values()

@@ -144,7 +144,9 @@ def test_a_folder_is_never_overwritten_and_only_the_budget_may_change(tmp_path):
     with pytest.raises(InputError, match="resume=True"):
         search(Scripted(), out=tmp_path, budget=2)
     for change in ({"scaffold": "flat"}, {"env_args": {"hints": 1}}, {"children": 2}):
-        with pytest.raises(InputError, match=f"started with {next(iter(change))} ="):
+        with pytest.raises(
+            InputError, match=f"started with .*{next(iter(change.get('env_args', change)))} ="
+        ):
             search(Scripted(), out=tmp_path, resume=True, **change)
     with pytest.raises(InputError, match="cannot be lower"):
         search(Scripted(), out=tmp_path, budget=1, resume=True)

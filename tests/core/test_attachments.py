@@ -61,7 +61,7 @@ def test_a_run_stopped_between_files_and_lines_resumes_with_none_lost_or_left(ti
     def stop_in_step_two(folder, name, records):
         if records[0]["step"] == 2:
             AttachmentStore(tmp_path).keep("said.txt", b"from a step that will be played differently")
-            (tmp_path / "attachments" / ".draft").write_bytes(b"half")
+            (tmp_path / "attachments" / ".half.draft").mkdir()
             raise KeyboardInterrupt
         append(folder, name, records)
 

@@ -10,7 +10,8 @@ import spicegym
 import support
 from spicegym import InputError, llm
 from spicegym.agents import GRPO
-from spicegym.recipes import train
+from spicegym.agents.learners.learner import Learner
+from spicegym.recipes import Recipe, RLSettings, grpo_learner, train
 from spicegym.training.loop import _Ahead
 from support import same_tensors, save_tiny_model, weights_of
 
@@ -44,6 +45,13 @@ class Alike(Spelling):
 
     def begin(self, task):
         return "Guess."
+
+
+class Few(Spelling):
+    num_tasks = 5
+
+    def expert_action(self):
+        return "ab"
 
 
 class MostlyHopeless(Spelling):
@@ -120,6 +128,56 @@ def test_validation_tasks_are_of_the_training_split_and_never_trained_on(run, en
     assert all(prompt.startswith("train") for prompt in validated)
     tested = [(episode["stage"], episode["step"]) for episode in held_out if episode["split"] == "test"]
     assert tested == [("test, before", 0)] * 3 + [("test, after", 11)] * 3
+
+
+def test_validation_is_never_pointed_at_the_tasks_of_an_evaluation(run):
+    def method(training, settings):
+        training.evaluate("elsewhere", split="test")
+        training.stage("own", 1, grpo_learner(training, settings), training.batches(training.runner()))
+
+    done = run(recipe=Recipe(method, RLSettings), eval_every=1, eval_episodes=2)
+    assert {prompt.split()[0] for prompt in prompts(lines_of(done, "evaluations.jsonl"), "validation")} == {
+        "train"
+    }
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        ("early-experience", {"demonstrations": 40, "method": "imitation"}),
+        (
+            "dreamgym",
+            {"recorded_episodes": 60, "warmup_steps": 3, "experience_model": "retrieval", "check_every": 0},
+        ),
+    ],
+)
+def test_a_recording_gives_no_validation_task_to_a_learner(run, monkeypatch, recipe, settings):
+    step, learned = Learner.step, set()
+
+    def noting(self, groups):
+        learned.update(episode.turns[0].observation for group in groups for episode in group)
+        return step(self, groups)
+
+    monkeypatch.setattr(Learner, "step", noting)
+    done = run(recipe=recipe, env=Few, steps=6, keep="best", **settings)
+    (validated,) = prompts(lines_of(done, "evaluations.jsonl"), "validation")
+    assert learned == {f"train {task}" for task in range(5)} - {validated}
+
+
+def test_j1_trains_on_neither_order_of_a_validation_pair(run):
+    done = run(
+        recipe="j1",
+        env="Judge-v0",
+        env_args={"max_pairs": 10},
+        steps=3,
+        tasks_per_step=10,
+        group_size=2,
+        eval_every=3,
+    )
+    validated, trained = (
+        {e["task"] // 2 for e in lines_of(done, f"{log}.jsonl")} for log in ("evaluations", "episodes")
+    )
+    assert validated and trained == set(range(10)) - validated
 
 
 def test_tasks_that_all_open_alike_are_still_trained_on_and_the_user_is_told(run, caplog):

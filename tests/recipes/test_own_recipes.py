@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import support
 from spicegym import InputError, recipes
@@ -34,6 +35,10 @@ def die(metrics):
     if metrics["step"] == 7:
         os.kill(os.getpid(), 9)
 """
+
+
+def own(run, settings=RLSettings):
+    return Recipe(run, settings)
 
 
 @pytest.fixture
@@ -178,6 +183,15 @@ def test_a_resumed_run_never_goes_on_with_another_advantage(run, mine):
         ({"loss": max, "clip": 0.1}, "clip would do nothing"),
         ({"advantage": lambda rewards: [0.0]}, "Expected 4 finite advantages"),
         ({"loss": lambda logprobs, old, advantage: logprobs.sum()}, "a loss for each token"),
+        ({"advantage": lambda rewards: None}, "but got None"),
+        ({"loss": lambda logprobs: logprobs}, "loss is called with (logprobs, old_logprobs, advantage)"),
+        ({"callbacks": lambda: None}, "A callback is called with (metrics)"),
+        ({"recipe": own(lambda t, s: grpo_learner(t, s), TrainSettings)}, "a subclass of RLSettings"),
+        (
+            {"recipe": own(lambda t, s: t.stage("a", 1, None, lambda _: t.runner().collect(1)[0]))},
+            "list of groups",
+        ),
+        ({"recipe": own(lambda t, s: [t.stage("a", 0, None, list) for _ in "12"])}, "two stages named 'a'"),
         ({"recipe": "sft", "advantage": sorted}, "Unknown setting 'advantage'"),
         ({"recipe": "paragator", "advantage": sorted, "group_size": 5}, "advantage would do nothing"),
     ],
@@ -234,3 +248,53 @@ def test_the_manuals_functions_train(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(recipes, "train", functools.partial(train, model=tiny(), steps=2, **SMALL))
     exec(program.replace("Principia-Math-v0", LETTERS), {})
     assert re.fullmatch(r"1 \d\.\d+\n2 \d\.\d+\n", capsys.readouterr().out)
+
+
+def two_stages(training, settings):
+    learner, collect = grpo_learner(training, settings), training.batches(training.runner())
+
+    def count(episodes):
+        training.memory["best"] = training.memory.get("best", 0) + 1
+        return {"count": torch.tensor(training.memory["best"])}
+
+    for name in "ab":
+        training.stage(name, settings.steps, learner, collect, describe=count)
+
+
+def test_a_learner_serves_two_stages_and_a_callbacks_error_costs_no_step(run):
+    def fails(metrics, **more):
+        assert more.keys() == {"episodes", "training"}
+        if metrics["step"] == 3:
+            raise LookupError
+
+    settings = {"steps": 2, "lr_schedule": "linear", "keep": "best"}
+    whole = run("whole", own(two_stages), **settings)
+    assert [(line["learning_rate"], line["count"]) for line in whole.metrics] == [
+        (0.01, 1),
+        (0.005, 2),
+        (0.01, 3),
+        (0.005, 4),
+    ]
+    with pytest.raises(LookupError):
+        run(recipe=own(two_stages), callbacks=fails, **settings)
+    later = []
+    resumed = run(recipe=own(two_stages), resume=True, callbacks=later.append, **settings)
+    assert [line["count"] for line in later] == [4] and same_tensors(
+        weights_of(whole.model), weights_of(resumed.model)
+    )
+    with pytest.raises(InputError, match="gone on from a"):
+        run(recipe=own(two_stages), resume=True, steps=3)
+
+
+def test_an_edited_recipe_resumes_with_a_warning(run, tmp_path, caplog):
+    file = Path(shutil.copy(EXAMPLE, tmp_path))
+    run(recipe=f"{file}:recipe", steps=1)
+    file.write_text(EXAMPLE.read_text() + "# mended\n")
+    assert len(run(recipe=f"{file}:recipe", steps=2, resume=True).metrics) == 2
+    assert "new_method.py has changed" in caplog.text
+
+
+def test_a_recipe_that_crashes_before_its_first_step_leaves_its_folder_free(run):
+    with pytest.raises(ZeroDivisionError):
+        run(recipe=own(lambda training, settings: 1 / 0))
+    assert run(steps=1).metrics

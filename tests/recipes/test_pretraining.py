@@ -400,8 +400,9 @@ def test_a_sequences_paths_are_kept_in_full_so_that_it_resumes_in_any_directory(
     for name in ("birds", "drawn", "b.py"):
         (tmp_path / name).mkdir()
     monkeypatch.chdir(tmp_path)
-    config = configured("igsp", "birds, drawn,b.py:B,Shop-v0", None, {"2.corpus": "birds"}, {}, None)
-    assert config.env == f"{tmp_path}/birds,drawn,{tmp_path}/b.py:B,Shop-v0"
+    assert configured("igsp", "birds, drawn").env == f"{tmp_path}/birds,drawn"
+    config = configured("igsp", "b.py:B,Shop-v0", None, {"2.corpus": "birds"})
+    assert config.env == f"{tmp_path}/b.py:B,Shop-v0"
     assert config.env_args == {"2.corpus": f"{tmp_path}/birds"}
 
 

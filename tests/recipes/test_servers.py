@@ -103,8 +103,8 @@ def test_a_server_that_is_down_at_the_start_leaves_the_folder_free(serve, run):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_preset_is_valid(preset):
-    assert configured(preset, None, None, {}, {}, None).settings.steps > 100
+def test_a_preset_is_valid(preset, tiny):
+    assert configured(preset, model=tiny()).settings.steps > 100
 
 
 WAYS = {

@@ -5,6 +5,7 @@ On `Aggregate-v0` it takes that environment's pools. On any other, the solver pl
 
 from pydantic import Field
 
+from spicegym.errors import InputError
 from spicegym.recipes import grpo
 from spicegym.training import offline, stages
 from spicegym.training.loop import Training
@@ -37,6 +38,10 @@ def run(training: Training, settings: Settings) -> None:
         if settings.warmup_steps:
             settings.refuse_unused(["warmup_steps"], f"on {AGGREGATE}, no solver plays first.")
     else:
+        if settings.validates_every and settings.pools_per_task > 1:
+            raise InputError(
+                "Validation needs pools_per_task=1, or its tasks' other pools would be trained on."
+            )
         stages.warm_up_on_expert(training, settings)
         attempts = settings.candidates * settings.pools_per_task
         test_tasks = -(-settings.eval_episodes // settings.pools_per_task)

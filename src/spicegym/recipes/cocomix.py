@@ -198,7 +198,7 @@ def pretrain(
 
 def measure(training: Training, label: str, module: Any) -> None:
     name = f"held-out bits per byte, {label}"
-    if training.test_env and name not in training.memory.get("figures", {}):
+    if training.test_env and name not in training.position.memory.get("figures", {}):
         held_out = text_of(training, training.test_env, training.settings.eval_episodes)
         training.add_result(name, held_out.per_byte(held_out.bits(module)))
 

@@ -4,9 +4,12 @@ A step descends on the reverse KL divergence from the teacher, as the sampled to
 from every episode, even where none succeeds.
 """
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from spicegym.episode import Group
+from spicegym.errors import InputError
 from spicegym.recipes import grpo
 from spicegym.training import stages
 from spicegym.training.loop import Training
@@ -22,12 +25,21 @@ class Settings(grpo.Settings):
     group_size: int = Field(2, ge=1)
     learning_rate: float = Field(2e-5, gt=0)
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.normalise_advantages or self.pass_k > 1 or self.resample_rounds:
+            raise InputError(
+                "distill scales rewards by reward_weight, and learns from every group. "
+                "Drop normalise_advantages, pass_k and resample_rounds."
+            )
+        if self.group_size == 1:
+            self.refuse_unused(["reward_weight"], "rewards are compared within a group. Raise group_size.")
+        if not self.reward_weight:
+            self.refuse_unused(["advantage"], "with reward_weight=0, rewards do not count.")
+        return self
+
 
 def run(training: Training, settings: Settings) -> None:
-    if not settings.reward_weight:
-        unused = ("advantage", "loss", "normalise_advantages", "pass_k", "resample_rounds")
-        settings.refuse_unused(unused, "with reward_weight=0, rewards do not count.")
-
     def rewards(group: Group) -> list[float]:
         return [settings.reward_weight * episode.reward for episode in group]
 

@@ -126,7 +126,7 @@ def prepare(folder: RunFolder, config: Config[Settings], env: EnvFactory) -> str
 
 
 def run(training: Training, settings: Settings) -> None:
-    buffer = ReplayBuffer.load(training.folder.path / RECORDED)
+    buffer = recorded.load(training, RECORDED)
     if training.has_begun("real") and settings.steps > training.position.steps.get("dream", 0):
         raise InputError("This run has gone on in the real environment, so it cannot dream more steps.")
     imitate_recording(training, settings, buffer)
@@ -190,12 +190,15 @@ def fit(training: Training, settings: Settings, buffer: ReplayBuffer) -> Experie
 
 
 def go_on_for_real(training: Training, settings: Settings, recorded_steps: int) -> None:
-    collect, memory = training.batches(training.runner("real")), training.memory
+    play, memory = training.batches(training.runner("real")), training.position.memory
+    tests_every = 0 if settings.validates_every else settings.eval_every
+
+    def collect(step: int) -> Sequence[Group]:
+        if tests_every and 0 < step < settings.real_training_steps and step % tests_every == 0:
+            training.evaluate(f"real {step}")
+        return play(step)
 
     def describe(episodes: Sequence[Episode]) -> dict[str, float]:
-        step = training.position.steps.get("real", 0)
-        if step and settings.eval_every and step % settings.eval_every == 0 and not settings.validates_every:
-            training.evaluate(f"real {step}")
         memory["real_steps"] = memory.get("real_steps", recorded_steps) + sum(len(e.turns) for e in episodes)
         return {"real_steps": memory["real_steps"]}
 

@@ -61,8 +61,8 @@ def prepare(folder: RunFolder, config: Config[Settings], env: EnvFactory) -> str
 
 def run(training: Training, settings: Settings) -> None:
     """Every method makes `steps` updates in all, so that it can be compared with imitation alone."""
-    shown = ReplayBuffer.load(training.folder.path / RECORDED)
-    tried = _last_steps(ReplayBuffer.load(training.folder.path / BRANCHES))
+    shown = recorded.load(training, RECORDED)
+    tried = _last_steps(recorded.load(training, BRANCHES))
     if training.model.source != str((training.folder.path / recorded.UNTRAINED).resolve()):
         training.evaluate("before")  # Random weights have nothing to show.
 

@@ -34,6 +34,8 @@ class Settings(grpo.Settings):
     def _keep_the_bands(self) -> "Settings":
         if self.normalise_advantages or self.pass_k > 1:
             raise InputError("normalise_advantages and pass_k would undo HERO's bands. Leave them out.")
+        if self.resample_rounds:
+            raise InputError("HERO learns from groups of equal rewards too. Drop resample_rounds.")
         if not self.reward_model:
             raise InputError(
                 "hero needs a reward model, which alone orders a group that is all wrong. Pass "
@@ -43,7 +45,7 @@ class Settings(grpo.Settings):
 
 
 def run(training: Training, settings: Settings) -> None:
-    memory = training.memory
+    memory = training.position.memory
     hero = Hero(
         load_scorer(settings.reward_model, **settings.part(ModelSettings)),
         alpha=settings.alpha,

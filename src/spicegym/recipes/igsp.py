@@ -107,7 +107,7 @@ class TaskSequence(Loop, ABC):
         """The same held-out episodes every time."""
 
     def check_unchanged(self, tasks: list[Any]) -> None:
-        if self.memory.setdefault("tasks", tasks) != tasks:
+        if self.position.memory.setdefault("tasks", tasks) != tasks:
             raise InputError("This run's tasks have changed. Put their files back, or start a new run.")
 
 
@@ -162,7 +162,7 @@ def start(
 
 
 def run(tasks: TaskSequence, settings: Settings) -> None:
-    if (planned := tasks.memory.setdefault("steps_a_task", settings.steps)) != settings.steps:
+    if (planned := tasks.position.memory.setdefault("steps_a_task", settings.steps)) != settings.steps:
         raise InputError(
             f"This run gives each task {planned} steps, so it cannot resume with another number."
         )
@@ -184,7 +184,7 @@ def run(tasks: TaskSequence, settings: Settings) -> None:
 def learn(tasks: TaskSequence, settings: Settings, task: int) -> None:
     """Expand, prune, and fine-tune. A control has no router, and only fine-tunes."""
     pool, expansion = tasks.pool, settings.steps // 2 if settings.method == "igsp" else 0
-    pruned = tasks.memory.setdefault("pruned", [])
+    pruned = tasks.position.memory.setdefault("pruned", [])
     if len(pool.tasks) == task:
         shape = settings.model_dump(include={"method", "rank", "candidates"})
         pool.add_task(tasks.names[task], tasks.features(task), seed=derive_seed(settings.seed, task), **shape)
@@ -202,7 +202,7 @@ def measure(
     tasks: TaskSequence, settings: Settings, label: str, learned: int, given: bool = False
 ) -> list[Outcomes]:
     """A row of the accuracy matrix. Unless it is `given`, the model must tell each input's task itself."""
-    rows = tasks.memory.setdefault("outcomes", {})
+    rows = tasks.position.memory.setdefault("outcomes", {})
     if settings.eval_episodes and label not in rows:
         names = tasks.names if settings.transfer else tasks.names[:learned]
         played = {name: tasks.play(task, f"{label}, {name}", given) for task, name in enumerate(names)}
@@ -274,7 +274,7 @@ class Environments(Training, TaskSequence):
     def _check_inputs(self) -> None:
         envs = [env for splits in self._splits for env in splits if env]
         self.check_unchanged([env.count_tasks() for env in envs])
-        check_unchanged(envs, self.memory, self.folder.path, self.settings.step_timeout)
+        check_unchanged(envs, self.position.memory, self.folder.path, self.settings.step_timeout)
 
 
 def _with_arguments(sources: Sequence[EnvSource], arguments: Mapping[str, Any]) -> list[EnvFactory]:

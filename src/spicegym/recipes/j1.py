@@ -130,7 +130,8 @@ def train_judge(training: Training, settings: JudgeSettings, model: LocalModel, 
 
 def _both_sides(runner: Runner, step: int, count: int, group_size: int) -> list[Group]:
     """Two groups for each of a step's pairs. Each sees one side, so neither can copy the other."""
-    pairs = range((runner.num_tasks or 0) // 2)
+    withheld = {task // 2 for task in runner.skipped_tasks}  # The other order would give it away.
+    pairs = [pair for pair in range((runner.num_tasks or 0) // 2) if pair not in withheld]
     chosen = Random(runner.seed_for(step)).sample(pairs, min(count, len(pairs)))
     tasks = [2 * pair + side for pair in chosen for side in (0, 1)]
     work = [

@@ -44,7 +44,7 @@ def run(training: Training, settings: Settings) -> None:
 def train(training: Training, settings: Settings) -> None:
     propose = training.batches(training.runner())
     aggregate = stages.built_on("Aggregate-v0", training.train_env, candidates=settings.candidates)
-    with stages.playing(training, aggregate):
+    with stages.playing(training, aggregate, validated=False):
         aggregating = training.runner("aggregate")
 
     def collect(step: int) -> list[Group]:

@@ -65,7 +65,10 @@ def run(training: Training, settings: Settings) -> None:
 def train_judge(training: Training, settings: Settings, start: str) -> None:
     """The environment is the teacher. Each pair has one reply of each label, which balances them."""
     train_env, test_env = j1.own_pairs(training, settings, settings.mode)
-    with training.model.learning(), stages.playing(training, train_env, test_env):  # A server makes room.
+    with (
+        training.model.learning(),
+        stages.playing(training, train_env, test_env, validated=False),
+    ):  # A server makes room.
         model = training.second_model("judge", start)
         j1.warm_up_judge(training, settings, model)
         j1.train_judge(training, settings, model, settings.judge_steps)

@@ -121,7 +121,7 @@ def write_tasks(training: Training, settings: Settings, turns: dict[str, Any]) -
     fell = Counter(record["info"].get("flaw") for record in records)
     fell[Flaw.REPEATED.label] += fell[""] - len(kept)  # The model wrote them twice.
     report |= {"fell": {flaw.label: fell[flaw.label] for flaw in Flaw}, "kept_from_model": len(kept)}
-    training.memory["samples"] = [task.instruction for task in kept.values()][:_TASKS_SHOWN]
+    training.position.memory["samples"] = [task.instruction for task in kept.values()][:_TASKS_SHOWN]
     causes = ", ".join(f"{name} {count}" for name, count in report["fell"].items() if count) or "none"
     _log.info(f"kept {len(kept)} of the model's {len(records)} tasks; rejected: {causes}")
     added: dict[str, ToolTask] = {}

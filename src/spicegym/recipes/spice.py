@@ -61,7 +61,7 @@ def imitate_rules(training: Training, settings: Settings) -> None:
 
 
 def self_play(training: Training, settings: Settings) -> None:
-    memory = training.memory
+    memory = training.position.memory
     asked = set(memory.setdefault("asked", []))
     challenger = None
     if not settings.train_challenger:

@@ -56,7 +56,8 @@ class RunFolder:
     def check_is_free(self) -> None:
         if self.holds_run:
             raise InputError(
-                f"{self.path} already holds a run. Choose another folder, or pass --resume to go on with it."
+                f"{self.path} already holds a run. Choose another folder, or go on with it by --resume "
+                "(resume=True in Python)."
             )
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. A run needs a folder.")

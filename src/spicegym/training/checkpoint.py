@@ -49,7 +49,7 @@ class Position:
     """Steps done in each stage. The last stage is the one whose optimiser is saved."""
     evaluations: dict[str, dict[str, Any]] = field(default_factory=dict)
     memory: dict[str, Any] = field(default_factory=dict)
-    """Whatever the recipe must remember between steps."""
+    """Whatever the engine and the recipe must remember between steps."""
     versions: dict[str, int] = field(default_factory=dict)
     """How many updates each saved model has had, by the name of its part."""
     log_sizes: dict[str, int] = field(default_factory=dict)
@@ -59,8 +59,12 @@ def save(folder: RunFolder, position: Position, parts: Mapping[str, Mapping[str,
     tensors = {
         f"{part}/{name}": t.detach().contiguous() for part, own in parts.items() for name, t in own.items()
     }
+    try:
+        metadata = {"position": json.dumps(asdict(position))}
+    except TypeError as error:
+        raise InputError(f"training.memory may hold only JSON's types: {error}.") from None
     with folder.replacing(CHECKPOINT) as draft:
-        save_file(tensors, draft, metadata={"position": json.dumps(asdict(position))})
+        save_file(tensors, draft, metadata=metadata)
 
 
 def load_position(folder: RunFolder) -> Position:

@@ -3,21 +3,23 @@
 import contextlib
 import logging
 import shutil
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from spicegym.benchmarks.evaluation.summary import Evaluation, read_estimate
 from spicegym.benchmarks.report import write_report
-from spicegym.errors import InputError, SpicegymError
-from spicegym.factory import EnvFactory, open_function
+from spicegym.errors import InfrastructureError, SpicegymError
+from spicegym.factory import EnvFactory
 from spicegym.intervals import Estimate
 from spicegym.runs.codec import read_records
+from spicegym.runs.fingerprints import fingerprint
 from spicegym.runs.folder import METRICS, PROGRESS, SUMMARY, WEIGHTS, RunFolder
 from spicegym.runs.held_out import refuse_held_out_files
 from spicegym.runs.launch import Launch
 from spicegym.training.recipe import Recipe
-from spicegym.training.settings import Config, RLSettings, S
+from spicegym.training.settings import Config, S
 from spicegym.training.splits import Splits, splits_of
 from spicegym.training.tracking import check_installed
 
@@ -59,9 +61,7 @@ def run_recipe(recipe: Recipe[S], config: Config[S], launch: Launch) -> Run:
     # Whatever is wrong with the arguments shows now, before torch is imported or anything is written.
     check_installed(settings)
     refuse_held_out_files(inputs)
-    own_functions = [settings.advantage, settings.loss] if isinstance(settings, RLSettings) else []
-    for function in filter(None, [*own_functions, *settings.callbacks]):
-        open_function(function)
+    settings.check_functions()
     splits = (
         None if recipe.start else splits_of(EnvFactory(config.env, config.env_args), settings, recipe.plays)
     )
@@ -79,14 +79,18 @@ def run_recipe(recipe: Recipe[S], config: Config[S], launch: Launch) -> Run:
         def has_progress() -> bool:
             return folder.has_steps() or (folder.path / "model").exists()
 
+        def is_worth_resuming() -> bool:
+            return has_progress() or isinstance(sys.exception(), InfrastructureError)
+
         world.on_leader(claim_folder)
-        with launch.freed_on(InputError, unless=has_progress):
+        with launch.freed_on(Exception, unless=is_worth_resuming):
             with launch.freed_on(SpicegymError, unless=has_progress):
                 if splits:
                     training = _start(recipe, folder, config, splits, world, stack)
                 else:
                     assert recipe.start
                     training = cast("Training", recipe.start(folder, config, world, stack))
+            _warn_if_edited(config.recipe, training)
             with training.tracked():
                 recipe.run(training, settings)
                 training.save_model("model", adapter_only=settings.save_adapter)
@@ -126,6 +130,14 @@ def _start(
     policy = LocalModel(source, config.settings.model_copy(update=staging), world)
     stack.callback(policy.close)
     return stack.enter_context(contextlib.closing(Training(folder, policy, config, splits)))
+
+
+def _warn_if_edited(recipe: str, training: "Training") -> None:
+    """It is not refused, so that a run which a user's recipe crashed can go on once that is mended."""
+    if (file := Path(recipe.rpartition(":")[0])).is_file():
+        now = fingerprint(str(file), training.folder.path)
+        if training.position.memory.setdefault("recipe_file", now) != now:
+            _log.warning(f"{file} has changed since this run began. Its further steps follow the new code.")
 
 
 def _report(folder: RunFolder) -> Path | None:

@@ -6,7 +6,6 @@
 import collections
 import contextlib
 import functools
-import inspect
 import logging
 import math
 import time
@@ -24,7 +23,7 @@ from spicegym.agents.learners.advantages import centred
 from spicegym.agents.learners.grpo import GRPO
 from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.rollout.runner import Runner
-from spicegym.benchmarks.evaluation.plan import without_trained_tasks
+from spicegym.benchmarks.evaluation.plan import TASK_FILES, without_trained_tasks
 from spicegym.benchmarks.evaluation.playing import play_tasks
 from spicegym.benchmarks.evaluation.summary import Evaluation, in_json_types, labels_of, summarise
 from spicegym.benchmarks.report import write_report
@@ -32,7 +31,7 @@ from spicegym.concurrency import Worker
 from spicegym.envs.composed.judged import TRUE_REWARD
 from spicegym.episode import Episode, Group, grouped_by, keys_of, mean_parts, scored, warn_if_cut_off
 from spicegym.errors import ContextOverflowError, InputError, SpicegymError
-from spicegym.factory import EnvFactory, open_function
+from spicegym.factory import EnvFactory
 from spicegym.intervals import Estimate
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.world import World
@@ -77,17 +76,18 @@ class Loop:
         self.folder, self.model, self.config, self.world = folder, model, config, world
         self.settings: TrainSettings = config.settings
         self.position = checkpoint.load_position(folder)
-        self.memory = self.position.memory
-        """Whatever the recipe must remember between steps, in JSON's types. It is in each checkpoint."""
+        self.memory: dict[str, Any] = self.position.memory.setdefault("own", {})
+        """What a user's recipe must remember between steps, in JSON's types. It is in each checkpoint."""
         self._check_inputs()
         if not self.position.steps and (folder.path / "model").exists() and folder.has_steps():
             raise InputError(
                 f"{folder.path} has lost its checkpoint. Start a new run from its model/ folder."
             )
         self._trackers = Trackers()
-        self._callbacks = [open_function(callback) for callback in self.settings.callbacks]
+        self._callbacks = self.settings.open_callbacks()
         self._models: dict[str, Trainee] = {}
         self._best: dict[str, Tensor] = {}
+        self._stages_run: set[str] = set()
         self._unsaved, self._next_report = False, 0.0
         self.add_model("weights", model)
         world.on_leader(lambda: folder.cut_logs(self.position.log_sizes, METRICS, EPISODES))
@@ -113,11 +113,7 @@ class Loop:
         validate: Callable[[], Metrics] = dict,
     ) -> None:
         """`take_step(step)` gives its metrics and the episodes to log."""
-        done = self.position.steps.get(name, 0)
-        if done > steps:
-            raise InputError(
-                f"This run has already done {done} steps of {name}; it cannot go back to {steps}."
-            )
+        done = self._steps_done_of(name, steps)
         if done < steps:
             if done and learner:
                 learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
@@ -134,7 +130,7 @@ class Loop:
                     if step + 1 == steps or (step + 1) % self.settings.checkpoint_every == 0:
                         self._save(learner)
                     self._report_progress()
-                    self._call_back(line, episodes)
+                    self._call_back(line, episodes, learner)
                     advance(_progress_note(metrics, learns=learner is not None))
         if learner:
             learner.free_memory()
@@ -184,14 +180,14 @@ class Loop:
 
     def add_evaluation(self, label: str, result: Evaluation) -> None:
         self.position.evaluations[label] = result.as_dict()
-        self.memory.setdefault("evaluated_at", {})[label] = self.steps_done
+        self.position.memory.setdefault("evaluated_at", {})[label] = self.steps_done
         self._trackers.log_held_out(self.steps_done, self.position.evaluations[label])
         _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
 
     def add_result(self, name: str, value: Estimate | int) -> None:
         """A result that is no rate of success, for the summary and the report."""
         estimate = value if isinstance(value, Estimate) else Estimate(value, (value, value))
-        self.memory.setdefault("figures", {})[name] = in_json_types(asdict(estimate))
+        self.position.memory.setdefault("figures", {})[name] = in_json_types(asdict(estimate))
         _log.info(f"{name}: {value.written('.3f') if isinstance(value, Estimate) else f'{value:,}'}")
 
     def unseen(self, episodes: Sequence[Episode]) -> list[Episode]:
@@ -202,15 +198,15 @@ class Loop:
     def summary(self) -> dict[str, Any]:
         return {
             "evaluations": self.position.evaluations,
-            "samples": self.memory.get("samples", []),
+            "samples": self.position.memory.get("samples", []),
             "steps": self.steps_done,
-            **{key: self.memory[key] for key in ("figures", _BEST) if self.memory.get(key)},
+            **{key: self.position.memory[key] for key in ("figures", _BEST) if self.position.memory.get(key)},
         }
 
     @contextlib.contextmanager
     def tracked(self) -> Iterator[None]:
         """While this lasts, metrics also go to the services that the settings name."""
-        steps, results = self.memory.get("evaluated_at", {}), self.position.evaluations
+        steps, results = self.position.memory.get("evaluated_at", {}), self.position.evaluations
         held_out = [(step, results[label]) for label, step in steps.items()]
         finished = False
         try:
@@ -225,6 +221,21 @@ class Loop:
 
     def _check_inputs(self) -> None:
         """Refuse to go on with other data than the run started with."""
+
+    def _steps_done_of(self, stage: str, steps: int) -> int:
+        done = self.position.steps.get(stage, 0)
+        if stage in self._stages_run:
+            raise InputError(f"The recipe has two stages named {stage!r}. Give each a name of its own.")
+        if done > steps:
+            raise InputError(
+                f"This run has already done {done} steps of {stage}; it cannot go back to {steps}."
+            )
+        if done < steps and self.is_past(stage):
+            raise InputError(
+                f"This run has gone on from {stage}, which cannot grow from {done} steps to {steps}."
+            )
+        self._stages_run.add(stage)
+        return done
 
     def _record(self, line: Mapping[str, Any], episodes: Sequence[Episode]) -> None:
         def write() -> None:
@@ -258,11 +269,17 @@ class Loop:
                 write_report(self.folder.path)
             self._next_report = started + max(_SECONDS_BETWEEN_REPORTS, 50 * (time.monotonic() - started))
 
-    def _call_back(self, line: Mapping[str, Any], episodes: Sequence[Episode]) -> None:
+    def _call_back(
+        self, line: Mapping[str, Any], episodes: Sequence[Episode], learner: Optimising | None
+    ) -> None:
         offered = {"episodes": episodes, "training": self}
-        for callback in self._callbacks if self.world.is_leader else ():
-            wanted = list(inspect.signature(callback).parameters)[1:]
-            callback(dict(line), **{name: value for name, value in offered.items() if name in wanted})
+        try:
+            for callback, wanted in self._callbacks if self.world.is_leader else ():
+                callback(dict(line), **{name: offered[name] for name in wanted})
+        except Exception:
+            if self._unsaved and self.world.size == 1:  # Other processes would have to take part.
+                self._save(learner)
+            raise
 
 
 class Training(Loop):
@@ -279,7 +296,6 @@ class Training(Loop):
         super().__init__(folder, model, config, model.world)
         validates = self.settings.validates_every
         self.validation = ValidationTasks(self.train_env, self.settings) if validates else None
-        self._withheld = set(self.validation.keys if self.validation else ())
 
     def stage(
         self,
@@ -303,7 +319,7 @@ class Training(Loop):
         """
         trains_policy = learner is not None and learner.model is self.model
         is_main, is_rl = trains_policy and not preparatory, isinstance(learner, GRPO)
-        every = self.settings.validates_every if is_main else 0
+        every = self.settings.validates_every if is_main and self.validation else 0
         rounds = getattr(self.settings, "resample_rounds", 0) if is_rl else 0
         play = functools.partial(self._play_step, collect, rounds)
         # Imitation never waits on the learner's own samples, so only RL plays ahead.
@@ -329,7 +345,10 @@ class Training(Loop):
             episodes = [episode for group in groups + spare for episode in group]
             if learner or logged:  # A later stage may learn from a rewritten copy, which names no task.
                 self.trained_on |= keys_of(episodes)
-            metrics = measure(episodes) | (describe(scored(episodes)) if describe and groups else {})
+            described = describe(scored(episodes)) if describe and groups else {}
+            metrics = measure(episodes) | {
+                k: v.item() if isinstance(v, Tensor) else v for k, v in described.items()
+            }
             if rounds:
                 metrics["resampled_groups"] = len(spare)
             if learner:
@@ -349,12 +368,18 @@ class Training(Loop):
         validating = self._validating(name, steps, every) if every and steps else contextlib.nullcontext(dict)
         with contextlib.closing(batches), validating as validate:
             self._loop(name, steps, learner, take_step, validate)
+        if learner:
+            learner.learning_rate = peak  # Another stage may use it.
 
     def _play_step(self, collect: Collect, rounds: int, step: int) -> tuple[list[Group], list[Group]]:
         """The groups to learn from, and those that resampling left over, as in DAPO (arXiv:2503.14476)."""
 
         def play(number: int) -> list[Group]:
-            return [g for g in collect(number) if not any(e.task_key in self._withheld for e in g)]
+            groups = list(collect(number))
+            if any(isinstance(group, Episode) for group in groups):
+                raise InputError("collect must return a list of groups, each of which is a list of episodes.")
+            withheld = self.validation
+            return [group for group in groups if not any(map(withheld.holds, group))] if withheld else groups
 
         groups = play(step)
         size = len(groups)
@@ -418,8 +443,10 @@ class Training(Loop):
         return self.folder.path / INITIAL_MODEL
 
     def evaluate(self, label: str, player: ModelSource | None = None, /, **env_args: Any) -> None:
-        """Measure the policy on the test split, once for each `label`. Validation takes `env_args` too."""
-        self._eval_args = env_args
+        """Measure the policy on the test split, once for each `label`."""
+        # Validation plays in the same way, but must never be pointed at other tasks.
+        if env_args.keys().isdisjoint(("split", *TASK_FILES)):
+            self._eval_args = env_args
         if self.test_env is None or label in self.position.evaluations:
             return
         if episodes := self.unseen(self.play_test(self.test_env, label, env_args, player)):
@@ -435,18 +462,18 @@ class Training(Loop):
 
     def _logged(self, episodes: list[Episode], stage: str) -> list[Episode]:
         where = {"step": self.steps_done, "stage": stage}
-        self.world.on_leader(self._cut_evaluations)
-        self.world.on_leader(lambda: self.folder.append_episodes(episodes, where, EVALUATIONS))
+        if self.world.is_leader:  # Not `on_leader`, as this may be the thread that plays ahead.
+            self._cut_evaluations()
+            self.folder.append_episodes(episodes, where, EVALUATIONS)
         return episodes
 
     @contextlib.contextmanager
     def _validating(self, stage: str, steps: int, every: int) -> Iterator[Callable[[], Metrics]]:
         """Gives what to call after each step. With keep=best, the stage ends on its best weights."""
         tasks, env = self.validation, self.train_env
-        tasks = tasks if tasks and tasks.env is env else ValidationTasks(env, self.settings)
-        self._withheld |= tasks.keys
+        assert tasks
         keeps_best = self.settings.keep == "best" and not self.is_past(stage)
-        bests = self.memory.setdefault(_BEST, {})
+        bests = self.position.memory.setdefault(_BEST, {})
 
         def validate() -> Metrics:
             done = self.position.steps.get(stage, 0)
@@ -454,7 +481,7 @@ class Training(Loop):
                 return {}
             with self.shared_runner(env, self.model, self._eval_args, seed=0, temperature=0.0) as runner:
                 episodes = self._logged(runner.play(tasks.work), "validation")
-            # The starting model, or a recording, may have met some of them.
+            # The starting model may have met some of them.
             seen = tasks.keys & self.trained_on
             means = _means([e for e in scored(episodes) if e.task_key not in seen] or scored(episodes))
             if keeps_best and means["mean_reward"] >= bests.get(stage, means)["mean_reward"]:
@@ -484,12 +511,12 @@ class Training(Loop):
     def _check_inputs(self) -> None:
         envs = [env for env in (self.train_env, self.test_env) if env]
         counts = [env.count_tasks() for env in envs]
-        if (before := self.memory.setdefault("task_counts", counts)) != counts:
+        if (before := self.position.memory.setdefault("task_counts", counts)) != counts:
             raise InputError(
                 f"This run's train and test splits had {before} tasks, and now have {counts}. "
                 "Put its files back as they were, or start a new run."
             )
-        check_unchanged(envs, self.memory, self.folder.path, self.settings.step_timeout)
+        check_unchanged(envs, self.position.memory, self.folder.path, self.settings.step_timeout)
 
 
 _Batch = tuple[list[Group], list[Group]]

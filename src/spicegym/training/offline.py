@@ -27,7 +27,7 @@ class EpisodeFile:
 
     def __init__(self, training: Training, name: str) -> None:
         self._training, self._name, self._path = training, name, training.folder.path / name
-        self._sizes = training.memory.setdefault("file_sizes", {})
+        self._sizes = training.position.memory.setdefault("file_sizes", {})
         training.world.on_leader(self._cut_to_checkpoint)
 
     def append(self, groups: Sequence[Group]) -> Sequence[Group]:
@@ -91,7 +91,7 @@ def record(
 
 def tasks_at_once(training: Training, replies: int) -> int:
     """How many tasks or turns a step takes. A resumed run keeps its steps, whatever its `concurrency`."""
-    concurrency: int = training.memory.setdefault("concurrency", training.settings.concurrency)
+    concurrency: int = training.position.memory.setdefault("concurrency", training.settings.concurrency)
     return max(1, concurrency // replies)
 
 

@@ -54,6 +54,16 @@ def keep(
     buffer.save(folder.path / RECORDED)
 
 
+def load(training: Training, name: str) -> ReplayBuffer:
+    """A recording in the run's folder, without any validation task."""
+    whole = ReplayBuffer.load(training.folder.path / name)
+    if not training.validation:
+        return whole
+    kept, withheld = ReplayBuffer(), training.validation.prompts
+    kept.extend([steps for steps in whole.trajectories() if steps[0].situation.task not in withheld])
+    return kept
+
+
 def holds_out(env: EnvFactory) -> bool:
     """Whether the run trains on one split and holds the other out."""
     return env.accepts("split") and env.arguments["split"] == "train"

@@ -1,5 +1,7 @@
 """What a training run does: the settings that recipes share, and the config that holds them."""
 
+import contextlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
@@ -7,7 +9,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from pydantic import BeforeValidator, Field, model_validator
 
 from spicegym.errors import InputError
-from spicegym.factory import EnvSource, env_name
+from spicegym.factory import EnvSource, env_name, open_function
 from spicegym.llm.settings import TrainableSettings
 from spicegym.runs.config import storable
 from spicegym.settings import PlaySettings, SamplingSettings
@@ -21,6 +23,22 @@ OF_VALIDATION = ("eval_every", "keep")
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) or callable(value) else value
+
+
+def _takes(function: Callable[..., Any], first: str, keyword: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(first, **{keyword: None})
+    except (TypeError, ValueError):  # A built-in may have no signature.
+        return False
+    return True
+
+
+def _check_call(what: str, function: Callable[..., Any], *names: str, **keywords: None) -> None:
+    try:
+        with contextlib.suppress(ValueError):
+            inspect.signature(function).bind(*names, **keywords)
+    except TypeError as error:
+        raise InputError(f"{what} is called with ({', '.join(names)}), which fails: {error}.") from None
 
 
 class TrainSettings(PlaySettings, TrainableSettings):
@@ -72,6 +90,19 @@ class TrainSettings(PlaySettings, TrainableSettings):
     @property
     def validates_every(self) -> int:
         return self.eval_every or (self.checkpoint_every if self.keep == "best" else 0)
+
+    def open_callbacks(self) -> list[tuple[Callable[..., Any], list[str]]]:
+        """Each, with those of `episodes` and `training` that it takes after the metrics."""
+        found = []
+        for function in map(open_function, self.callbacks):
+            wanted = [name for name in ("episodes", "training") if _takes(function, "metrics", name)]
+            _check_call("A callback", function, "metrics", **dict.fromkeys(wanted))
+            found.append((function, wanted))
+        return found
+
+    def check_functions(self) -> None:
+        """Now, and not minutes later at the first step."""
+        self.open_callbacks()
 
     def for_learner(self, **changes: Any) -> dict[str, Any]:
         """The part of a run's settings that every learner takes."""
@@ -157,7 +188,16 @@ class RLSettings(TrainSettings):
             self.refuse_unused(["normalise_advantages", "pass_k"], "advantage takes its place.")
         if self.loss:
             self.refuse_unused(["clip"], "loss takes its place.")
+        if self.step_weight and self.resample_rounds:
+            raise InputError("With step_weight, groups of equal rewards teach too. Drop resample_rounds.")
         return self
+
+    def check_functions(self) -> None:
+        super().check_functions()
+        if self.advantage:
+            _check_call("advantage", open_function(self.advantage), "rewards")
+        if self.loss:
+            _check_call("loss", open_function(self.loss), "logprobs", "old_logprobs", "advantage")
 
     @property
     def steps_ahead(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from spicegym.agents.rollout.play import have_changed, is_bundled, opened
 from spicegym.benchmarks.evaluation.plan import assignments
 from spicegym.env import split_of
-from spicegym.episode import refuse_held_out
+from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
 from spicegym.runs.fingerprints import changed
@@ -59,7 +59,7 @@ class ValidationTasks:
     """A sample of the training split that is not trained on. It does not depend on the run's seed."""
 
     def __init__(self, env: EnvFactory, settings: TrainSettings) -> None:
-        self.env, self.out_of = env, env.count_tasks()
+        self.out_of = env.count_tasks()
         if self.out_of == 1:
             raise InputError(f"{env.name} has one training task, so none is left to validate on.")
         size = settings.validation_episodes
@@ -69,11 +69,18 @@ class ValidationTasks:
         drawn = Random(0).sample(assignments(self.out_of, _VALIDATION_SEED, count, samples=1), count)
         self.work = drawn[:size]
         self.numbers = frozenset(each.task for each in self.work if each.task is not None)
-        keys = [e.task_key for e in opened(env, [(a.task, a.seed) for a in drawn], settings.step_timeout)]
+        episodes = opened(env, [(each.task, each.seed) for each in drawn], settings.step_timeout)
+        keys = [episode.task_key for episode in episodes]
+        prompts = [episode.turns[0].observation if episode.turns else None for episode in episodes]
+        # To withhold a task that keeps coming up, as in a guessing game, could leave none to train on.
         self.keys = set(keys[:size]) - {None, *keys[size:]}
-        """To withhold a task that keeps coming up, as in a guessing game, could leave none to train on."""
+        self.prompts = set(prompts[:size]) - {None, *prompts[size:]}
         if not self.out_of and not self.keys.issuperset(keys[:size]):
             _log.warning(f"The tasks of {env.name} repeat, so some validation tasks are also trained on.")
+
+    def holds(self, episode: Episode) -> bool:
+        """A dreamed or recorded episode is known only by its prompt."""
+        return episode.task_key in self.keys or any(t.observation in self.prompts for t in episode.turns[:1])
 
 
 def check_unchanged(envs: Sequence[EnvFactory], memory: dict[str, Any], run: Path, timeout: float) -> None:

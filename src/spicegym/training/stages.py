@@ -14,11 +14,13 @@ from spicegym.agents.learners.sft import SFT
 from spicegym.envs.composed.attempts import Recording
 from spicegym.envs.composed.inner import has_expert
 from spicegym.episode import Episode, Group
+from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, open_function
 from spicegym.llm.local.model import LocalModel
 from spicegym.runs.folder import INITIAL_MODEL
 from spicegym.training.loop import Collect, Describe, Training
 from spicegym.training.settings import ExpertWarmUpSettings, RLSettings, WarmUpSettings
+from spicegym.training.splits import ValidationTasks
 
 WARM_UP = "warm-up"
 _log = logging.getLogger("spicegym")
@@ -26,6 +28,8 @@ _log = logging.getLogger("spicegym")
 
 def grpo_learner(training: Training, settings: RLSettings, **changes: Any) -> GRPO:
     """GRPO on the policy as the settings describe it. `changes` are arguments of `GRPO`."""
+    if not isinstance(settings, RLSettings):
+        raise InputError("To train by GRPO, make the recipe's settings a subclass of RLSettings.")
     options: dict[str, Any] = {"model": training.model, "advantage": centred}
     if settings.advantage:
         options["advantage"] = open_function(settings.advantage)
@@ -106,13 +110,20 @@ def built_on(env: str, source: EnvFactory, groups: list[Group] | None = None, **
 
 @contextlib.contextmanager
 def playing(
-    training: Training, train_env: EnvFactory, test_env: EnvFactory | None = None, *, whole: bool = False
+    training: Training,
+    train_env: EnvFactory,
+    test_env: EnvFactory | None = None,
+    *,
+    whole: bool = False,
+    validated: bool = True,
 ) -> Iterator[None]:
-    """While this lasts, new runners and evaluations use these. `whole` evaluates on every test task."""
-    before = training.train_env, training.test_env, training.eval_episodes
+    """While this lasts, new runners, stages and evaluations use these. `whole` plays every test task."""
+    before = training.train_env, training.test_env, training.eval_episodes, training.validation
     training.eval_episodes = None if whole else training.eval_episodes
     training.train_env, training.test_env = train_env, test_env
+    validates = validated and training.validation
+    training.validation = ValidationTasks(train_env, training.settings) if validates else None
     try:
         yield
     finally:
-        training.train_env, training.test_env, training.eval_episodes = before
+        training.train_env, training.test_env, training.eval_episodes, training.validation = before

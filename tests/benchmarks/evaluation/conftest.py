@@ -19,7 +19,7 @@ def run(tmp_path):
 
 @pytest.fixture
 def old_run(tmp_path):
-    """As 0.1.0 first wrote them, with no replies.jsonl: 4 episodes of `Letters`, of which task 3's failed."""
+    """Of format 1, and without its replies.jsonl: 4 episodes of `Letters`, of which task 3's failed."""
     return shutil.copytree(Path(__file__).with_name("first_format"), tmp_path / "old")
 
 

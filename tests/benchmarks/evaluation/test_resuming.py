@@ -131,7 +131,7 @@ def test_an_environment_may_use_its_own_model_as_it_likes():
         ({"seed": 1}, "seed = 0"),
         ({"samples": 2}, "samples = 1"),
         ({"episodes": 3}, "episodes = 6"),
-        ({"system_prompt": "Hi"}, "system_prompt = unset"),
+        ({"system_prompt": "Hi"}, "system_prompt = None"),
         ({"env_args": {"max_turns": 1}}, "the argument max_turns = unset"),
         ({"out": None}, "needs --out"),
     ],
