@@ -33,7 +33,7 @@ class Outcome:
     """Where an episode stands after an action."""
 
     score: float
-    """The whole episode's score so far. A step pays the change, so no loop of actions farms reward."""
+    """The whole episode's score so far. A step earns the change, so no loop of actions farms reward."""
     observation: str = ""
     done: bool = True
     success: bool | None = None
@@ -48,7 +48,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Cheat:
-    """A way to play the current task that must not be paid. `spicegym check` tries it."""
+    """A way to play the current task that must not be rewarded. `spicegym check` tries it."""
 
     name: str
     """The same on every task."""
@@ -56,7 +56,7 @@ class Cheat:
     may_earn: float = 0.0
     """Partial credit that it may fairly get. It must still not succeed."""
     chance: float = 0.0
-    """The share of tasks on which it may be paid by luck."""
+    """The share of tasks on which it may succeed by luck."""
 
 
 class NotFiniteError(InfrastructureError):

@@ -117,7 +117,7 @@ class Settings(TrainSettings):
 def run(training: Training, settings: Settings) -> None:
     student, text = training.model, text_of(training, training.train_env)
     measure(training, "before", student.network.module)
-    pretrain(training, "student", settings.steps, student, text, lesson_for(training, settings, text))
+    pretrain(training, "student", settings.steps, student, text, teacher_loss_for(training, settings, text))
     measure(training, "after", student.network.module)
     training.add_result("parameters", student.network.module.num_parameters())
     if settings.has_concepts:
@@ -125,7 +125,7 @@ def run(training: Training, settings: Settings) -> None:
         training.folder.write_json(CONCEPTS, concept_examples(student.network.module, shown))
 
 
-def lesson_for(training: Training, settings: Settings, text: Text) -> TeacherLoss | None:
+def teacher_loss_for(training: Training, settings: Settings, text: Text) -> TeacherLoss | None:
     if settings.method == "next-token":
         return None
     teacher = open_teacher(training, settings, text)
@@ -177,13 +177,18 @@ def open_autoencoder(training: Training, settings: Settings, teacher: Any, text:
 
 
 def pretrain(
-    training: Training, stage: str, steps: int, model: LocalModel, text: Text, lesson: TeacherLoss | None
+    training: Training,
+    stage: str,
+    steps: int,
+    model: LocalModel,
+    text: Text,
+    teacher_loss: TeacherLoss | None,
 ) -> None:
     """A stage's passages follow from the seed alone, so every method sees the same tokens."""
     settings = training.settings
     assert isinstance(settings, Settings)
     rates = (settings.learning_rate, settings.max_grad_norm)
-    learner = Pretrainer(model, *rates, lesson, settings.teacher_weight)
+    learner = Pretrainer(model, *rates, teacher_loss, settings.teacher_weight)
 
     def learn(step: int) -> Metrics:
         drawn = step, settings.tasks_per_step, derive_seed(settings.seed, stage)
