@@ -6,7 +6,7 @@ OUT ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 ENGINES ?= sglang vllm
 PYTEST_BESIDE_ENGINES := .ci/with-engines "$(ENGINES)" env $(PYTEST)
-EXTRAS := train,data,frontend,reasoning-gym,sb3,trl,serve,ray,tensorboard,dev
+EXTRAS := train,data,frontend,reasoning-gym,sb3,trl,serve,agents,ray,tensorboard,dev
 # The sandbox's own tests, and those of every environment that runs model-written code.
 SANDBOXED := tests/containers tests/envs/tools tests/envs/speedrun tests/envs/test_reasoning.py \
   $(wildcard tests/envs/colbench/test_backend*.py)

@@ -45,7 +45,7 @@ def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
 
 @dataclass
 class _Row:
-    """One turn to train on."""
+    """One reply to train on."""
 
     tokens: Tokens
     advantage: float
@@ -114,8 +114,10 @@ class GRPO(Learner):
         """Episodes that failed, or that another model played, take no part, not even in a baseline."""
         own = [kept for group in groups if (kept := list(filter(self._played_by_model, scored(group))))]
         if not own and any(scored(group) for group in groups):
+            through_agent = any(episode.program for group in groups for episode in group)
             raise InputError(
-                "This learner's model played none of these episodes. Give the Runner that model."
+                "This learner's model played none of these episodes. Give the Runner that model"
+                + (", and have the agent call it at OPENAI_BASE_URL." if through_agent else ".")
             )
         rows_by_group = [self._rows(group) for group in own]
         rows = [row for group_rows in rows_by_group for row in group_rows]
@@ -175,17 +177,18 @@ class GRPO(Learner):
     @torch.no_grad()
     def _gap(self, groups: Sequence[Group]) -> float:
         """For a step with nothing to train on, from one reply."""
-        tokens = groups[0][0].turns[0].tokens if groups else None
+        tokens = groups[0][0].samples[0] if groups else None
         if tokens is None:
             return math.nan
         (logprobs,) = score(self.model.network, [tokens])
         return (logprobs - logprobs.new_tensor(tokens.logprobs)).abs().mean().item()
 
     def _played_by_model(self, episode: Episode) -> bool:
-        return {turn.tokens and turn.tokens.sampler for turn in episode.turns} == {self.model.identity}
+        samplers = {reply.tokens and reply.tokens.sampler for _, reply in episode.replies}
+        return samplers == {self.model.identity}
 
     def _rows(self, group: Group) -> list[_Row]:
-        """The turns whose loss has a gradient."""
+        """The replies whose loss has a gradient. Each has the advantage of the turn that it led to."""
         given = self._advantage(list(self._transform(group)))
         advantages = [float(value) for value in given] if isinstance(given, Iterable) else []
         if len(advantages) != len(group) or not all(map(math.isfinite, advantages)):
@@ -194,10 +197,10 @@ class GRPO(Learner):
             )
         by_turn = turn_advantages(advantages, self._step_rewards(group), self._step_weight)
         return [
-            _Row(turn.tokens, advantage, self._length_scale or episode.sampled_tokens)
+            _Row(reply.tokens, turn_values[turn], self._length_scale or episode.sampled_tokens)
             for episode, turn_values in zip(group, by_turn, strict=True)
-            for turn, advantage in zip(episode.turns, turn_values, strict=True)
-            if turn.tokens and (advantage or self._kl_weight or self._teacher)
+            for turn, reply in episode.replies
+            if reply.tokens and (turn_values[turn] or self._kl_weight or self._teacher)
         ]
 
     @functools.cached_property

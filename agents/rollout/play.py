@@ -4,7 +4,7 @@ import asyncio
 import functools
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
@@ -120,6 +120,36 @@ async def play(
     episode: Episode, env: Driver, model: Model, sampling: Sampling, seed: int, options: Mapping[str, Any]
 ) -> None:
     """Fill in `episode`, whose task and seed are set. `seed` fixes the model's samples."""
+    observation, opening = await begin(episode, env, model, sampling, seed, options)
+    messages: list[Message] = list(opening.messages)
+    reply: Reply | None = None
+    terminated = is_over = False
+    while not is_over:
+        messages += following(reply, observation, episode.turns[-1].tool_results if reply else ())
+        request = replace(
+            opening,
+            messages=tuple(messages),
+            seed=derive_seed(seed, len(episode.turns)),
+            previous=reply,
+            expert=env.optional("expert_action"),
+        )
+        try:
+            reply = await model.reply(request)
+        except ContextOverflowError:
+            if not episode.turns:
+                raise
+            # The policy filled its own context, so it keeps the score that it has.
+            episode.info["context_overflow"] = True
+            episode.turns[-1].reward += env.cut_short()
+            break
+        observation, terminated, is_over = await take_turn(episode, env, observation, reply)
+    finish(episode, observation, terminated)
+
+
+async def begin(
+    episode: Episode, env: Driver, model: Model, sampling: Sampling, seed: int, options: Mapping[str, Any]
+) -> tuple[str, Request]:
+    """The first observation, and what stays the same from request to request."""
     assert episode.seed is not None
     observation, info = await env.reset(episode.seed, episode.task, options)
     if episode.task is None and isinstance(info.get("task"), int):
@@ -129,51 +159,40 @@ async def play(
     episode.tool_manual = str(env.optional("tool_manual", ""))
     episode.split, episode.source = env.split, source_of(env.env)
     episode.task_key = task_key(env.env, observation)
-    messages: list[Message] = list(env.optional("conversation_so_far", ()))
-    # What stays the same from turn to turn.
-    group = f"{episode.role}/{episode.group}/{episode.task}"
-    opening = Request((), sampling, seed, episode.tools, group=group, tool_manual=episode.tool_manual)
-    reply: Reply | None = None
-    results: tuple[str, ...] = ()
-    terminated = truncated = False
-    for turn in range(turn_limit(env.env)):
-        messages += following(reply, observation, results)
-        request = replace(
-            opening,
-            messages=tuple(messages),
-            seed=derive_seed(seed, turn),
-            previous=reply,
-            expert=env.optional("expert_action"),
-        )
-        if model.reads_hidden:
-            request = replace(request, hidden=episode.hidden)
-        try:
-            reply = await model.reply(request)
-        except ContextOverflowError:
-            if turn == 0:
-                raise
-            # The policy filled its own context, so it keeps the score that it has.
-            episode.info["context_overflow"] = True
-            episode.turns[-1].reward += env.cut_short()
-            break
-        legal = legal_actions_of(env.env)
-        action = reply.with_thinking if env.optional("reads_thinking") else reply.action
-        answer, reward, terminated, truncated, episode.info = await env.step(action)
-        results = tuple(env.optional("tool_results", ())) if reply.tool_calls else ()
-        more = {"files": env.take_files(), "legal_actions": legal, "tool_results": results}
-        episode.turns.append(Turn.of(observation, reply, reward, action=action, **more))
-        for child in env.take_children():
-            child.group = f"{turn}/{child.group}"
-            child.split, child.source = child.split or episode.split, child.source or episode.source
-            child.task_key = child.task_key or episode.task_key
-            episode.children.append(child)
-        observation = answer
-        if terminated or truncated:
-            break
+    return observation, Request(
+        tuple(env.optional("conversation_so_far", ())),
+        sampling,
+        seed,
+        episode.tools,
+        hidden=episode.hidden if model.reads_hidden else "",
+        group=f"{episode.role}/{episode.group}/{episode.task}",
+        tool_manual=episode.tool_manual,
+    )
+
+
+async def take_turn(episode: Episode, env: Driver, observation: str, reply: Reply) -> tuple[str, bool, bool]:
+    """The next observation, whether the episode has terminated, and whether it is over in any way."""
+    turn, legal = len(episode.turns), legal_actions_of(env.env)
+    action = reply.with_thinking if env.optional("reads_thinking") else reply.action
+    answer, reward, terminated, truncated, episode.info = await env.step(action)
+    results = tuple(env.optional("tool_results", ())) if reply.tool_calls else ()
+    more = {"files": env.take_files(), "legal_actions": legal, "tool_results": results}
+    episode.turns.append(Turn.of(observation, reply, reward, action=action, **more))
+    for child in env.take_children():
+        child.group = f"{turn}/{child.group}"
+        child.split, child.source = child.split or episode.split, child.source or episode.source
+        child.task_key = child.task_key or episode.task_key
+        episode.children.append(child)
+    return answer, terminated, terminated or truncated or turn + 1 >= turn_limit(env.env)
+
+
+def finish(episode: Episode, observation: str, terminated: bool) -> None:
     episode.last_observation, episode.truncated = observation, not terminated
     episode.info.setdefault("success", terminated and episode.reward >= 1)
 
 
+Player = Callable[[Episode, Driver, Model, Sampling, int, Mapping[str, Any]], Awaitable[None]]
+"""`play`, or what takes its place."""
 Played = tuple[Episode, Exception | None]
 """An episode, and what made it fail."""
 
@@ -198,8 +217,9 @@ class Assignment:
 
 
 class Pool:
-    def __init__(self, factory: EnvFactory, settings: PlaySettings) -> None:
+    def __init__(self, factory: EnvFactory, settings: PlaySettings, player: Player = play) -> None:
         self._factory, self._settings, self._sampling = factory, settings, settings.sampling()
+        self._player = player
         self.idle: list[Driver] = []
 
     async def fill(self, count: int) -> None:
@@ -235,7 +255,7 @@ class Pool:
         env = self.idle.pop() if self.idle else await self._open()
         try:
             with playing(model, self._sampling):
-                await play(episode, env, model, self._sampling, seed, assignment.options)
+                await self._player(episode, env, model, self._sampling, seed, assignment.options)
         except BaseException:
             env.close()  # Its state is unknown, so it is not used again.
             raise

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from spicegym.agents.rollout.play import Assignment, Played, Pool, portable
+from spicegym.agents.rollout.play import Assignment, Played, Pool, play, portable
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
 from spicegym.env import task_count
@@ -16,7 +16,7 @@ from spicegym.errors import ContextOverflowError, InfrastructureError, require_e
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource, load, refuse_table
 from spicegym.seeds import short_seed
-from spicegym.settings import PlaySettings
+from spicegym.settings import AgentSettings
 
 if TYPE_CHECKING:
     from spicegym.llm.local.world import World
@@ -29,7 +29,10 @@ class TooManyErrors(InfrastructureError):
 
 
 class Runner:
-    """Plays `env` with `model`. `settings` are those of every run, such as `max_new_tokens` and `seed`."""
+    """Plays `env` with `model`. `settings` are those of every run, such as `max_new_tokens` and `seed`.
+
+    With `agent=`, that program plays, and `model` answers its calls.
+    """
 
     def __init__(
         self,
@@ -39,11 +42,17 @@ class Runner:
         env_args: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        self._settings = PlaySettings.parse(settings)
+        self._settings = AgentSettings.parse(settings)
+        self._settings.check_agent()
         self.seed = self._settings.seed
         refuse_table(model)
         factory = EnvFactory(env, env_args)
-        self._pool = Pool(factory, self._settings)
+        self._program = None
+        if self._settings.agent:
+            from spicegym.agents.programs.player import Program
+
+            self._program = Program(self._settings)
+        self._pool = Pool(factory, self._settings, self._program.play if self._program else play)
         # Opened before the model, so that a bad argument or file is reported at once.
         run_sync(self._pool.fill(1))
         self.num_tasks = task_count(self._pool.idle[0].env)
@@ -128,6 +137,8 @@ class Runner:
 
     def close(self) -> None:
         self._pool.close()
+        if self._program:
+            self._program.close()
         if self._cluster:
             self._cluster.close()
 

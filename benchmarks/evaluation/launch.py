@@ -13,6 +13,7 @@ from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource
 from spicegym.runs.folder import RunFolder
 from spicegym.runs.launch import keeping_format
+from spicegym.settings import AgentSource
 
 
 @keeping_format
@@ -20,6 +21,7 @@ def evaluate(
     env: EnvSource,
     model: ModelSource,
     *,
+    agent: AgentSource | None = None,
     env_args: Mapping[str, Any] | None = None,
     split: str | None = None,
     episodes: int | None = None,
@@ -32,13 +34,17 @@ def evaluate(
 
     `episodes` plays a seeded sample of the tasks, or goes round them again with new seeds. `samples` plays
     each of those several times, at temperature 1 unless that is set. `resume` goes on with the run in `out`.
+    `agent` is a command or an `async` function that plays each episode, and whose calls `model` answers.
     """
     if episodes is not None:
         episodes = check_whole("episodes", episodes, least=1)
     if (samples := check_whole("samples", samples, least=1)) > 1:
         settings = {"temperature": 1.0, **settings}
     check_resumable(out, resume)
+    if agent is not None:
+        settings["agent"] = agent
     parsed = EvalSettings.parse(settings)
+    parsed.check_agent()
     if (suite := find_suite(env)) is None:
         plan = Plan.checked(on_split(EnvFactory(env, env_args), split), episodes, samples, settings)
         return play_plan(plan, _cleared(model, parsed, [plan], out), out, resume, "evaluating")
@@ -49,16 +55,16 @@ def evaluate(
             "To change them, evaluate one of its environments."
         )
     plans = {entry.env: entry.plan(samples, settings) for entry in suite}
-    agent = _cleared(model, parsed, plans.values(), out)
+    player = _cleared(model, parsed, plans.values(), out)
     config = {
         "env": env,
-        "model": agent.name,
+        "model": player.name,
         "episodes": sum(entry.episodes for entry in suite),
         "samples": samples,
         "environments": weights(suite),
         "settings": parsed.model_dump(exclude_unset=True, exclude_none=True),
     }
-    return play_suite(config, lambda name, to: play_plan(plans[name], agent, to, resume, name), out, resume)
+    return play_suite(config, lambda name, to: play_plan(plans[name], player, to, resume, name), out, resume)
 
 
 def _cleared(model: ModelSource, settings: EvalSettings, plans: Iterable[Plan], out: Out) -> Agent:

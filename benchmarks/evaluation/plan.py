@@ -18,7 +18,7 @@ from spicegym.llm.settings import ModelSettings
 from spicegym.runs.config import anchored, with_anchors
 from spicegym.runs.held_out import was_trained_on
 from spicegym.seeds import short_seed
-from spicegym.settings import PlaySettings
+from spicegym.settings import AgentSettings
 from spicegym.tasks import Split
 
 EPISODES_IF_ENDLESS = 200
@@ -27,7 +27,7 @@ _BY_NAME = "To score them all the same, set allow_trained_tasks=true."
 _log = logging.getLogger("spicegym")
 
 
-class EvalSettings(PlaySettings, ModelSettings):
+class EvalSettings(AgentSettings, ModelSettings):
     temperature: float = Field(0.0, ge=0)
     critic: str | None = None
     best_of: int = Field(1, ge=1)

@@ -12,7 +12,7 @@ from spicegym.benchmarks.evaluation.replies import AGENT, Key, now_playing
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.benchmarks.evaluation.suites import play_suite
 from spicegym.benchmarks.evaluation.summary import Evaluation
-from spicegym.episode import Episode
+from spicegym.episode import AGENT_FAILED, Episode
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.model import Model, Reply, Request
@@ -20,6 +20,7 @@ from spicegym.runs.config import refuse_unstored
 from spicegym.runs.folder import CONFIG, in_format_of
 from spicegym.runs.launch import LOGISTICS
 from spicegym.runs.trust import not_given, refuse_foreign
+from spicegym.settings import OF_AGENT
 
 _log = logging.getLogger("spicegym")
 
@@ -74,11 +75,11 @@ def _rescore(
     if env is None and (config.env.startswith("__main__:") or "<" in config.env):
         raise InputError(f"This run's environment, {config.env}, cannot be imported. Pass it again, as env.")
     taken = {"env": None if env else config.env, "env_args": not_given(config.env_args, env_args)}
-    refuse_foreign(run.path / CONFIG, taken | {"settings": not_given(config.settings, {"ray": None})})
+    # An agent program's actions are played again, and the program is not run.
+    kept = not_given(config.settings, dict.fromkeys(("ray", *OF_AGENT)))
+    refuse_foreign(run.path / CONFIG, taken | {"settings": kept})
     factory = EnvFactory(env or config.env, arguments)
-    plan = Plan.checked(
-        factory, config.episodes, config.samples, {**config.settings, "ray": None, **settings}
-    )
+    plan = Plan.checked(factory, config.episodes, config.samples, {**kept, **settings})
     agent = _SavedAgent(run, replaced=env_args)
     result = play_plan(plan, agent, out, resume, f"rescoring {factory.name}")
     if agent.diverged:
@@ -108,6 +109,10 @@ class _SavedAgent(Agent):
     def amend(self, key: Key, episode: Episode) -> None:
         saved = self._episodes[key]
         pairs = zip(episode.turns, saved.turns, strict=False)
+        if saved.program and episode.error is None:
+            if saved.truncated and len(episode.turns) == len(saved.turns):  # It left before the end then too.
+                episode.info.pop("context_overflow", None)
+            episode.program, episode.info[AGENT_FAILED] = saved.program, saved.info.get(AGENT_FAILED, False)
         ran_out = episode.info.get("context_overflow") and not saved.info.get("context_overflow")
         if ran_out:
             episode.info["out_of_replies"] = episode.info.pop("context_overflow")

@@ -13,7 +13,7 @@ import math
 import os
 import re
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
@@ -129,9 +129,13 @@ def read_message(raw: str | bytes, last_task: int | None) -> Reset | Act | Liter
         return "state" if kind == "state" else "close"
     if kind not in ("reset", "step"):
         raise ClientError("UNKNOWN_TYPE", "A message is an object whose type is reset, step, state or close.")
+    return read_data(kind, message.get("data", {}), last_task)
+
+
+def read_data(kind: str, given: object, last_task: int | None) -> Reset | Act:
     shape = Reset if kind == "reset" else Act
     try:
-        data = shape.model_validate(message.get("data", {}))
+        data = shape.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{''.join(map(str, first['loc'])) or 'data':.80}: {first['msg']}."
@@ -243,19 +247,37 @@ def _public(env: Env, info: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-class Server:
+class Host:
+    """What a server of any protocol knows of its environment, and whom it lets in."""
+
     def __init__(self, factory: EnvFactory, limits: Limits, host: str, token: str | None) -> None:
         _check_token(host, token)
-        require_extra("serve", "Serving an environment", "websockets")
         self.name, self._factory, self._limits, self._token = factory.name, factory, limits, token
         self._host = "127.0.0.1" if host == "localhost" else host
-        self._sessions = 0
         # A bad argument or file is reported now, and any cache is filled before copies are made side by side.
         with factory() as env:
             text_start(env.reset(seed=0))
             self._num_tasks = task_count(env)
+            self._tools = list(env.unwrapped.tools) if isinstance(env.unwrapped, TextEnv) else []
             endless = _LAST_ENDLESS_TASK if isinstance(env.unwrapped, TextEnv) else None
         self._last_task = self._num_tasks - 1 if self._num_tasks else endless
+
+    def _refusal(
+        self, origins: Sequence[str], authorizations: Sequence[str]
+    ) -> tuple[HTTPStatus, str] | None:
+        if self._token is None:
+            if not all(map(_is_local_page, origins)):
+                return HTTPStatus.FORBIDDEN, "Another site's page needs a token.\n"
+        elif not any(_has_token(value, self._token) for value in authorizations):
+            return HTTPStatus.UNAUTHORIZED, "The token is missing or wrong.\n"
+        return None
+
+
+class Server(Host):
+    def __init__(self, factory: EnvFactory, limits: Limits, host: str, token: str | None) -> None:
+        require_extra("serve", "Serving an environment", "websockets")
+        super().__init__(factory, limits, host, token)
+        self._sessions = 0
 
     @contextlib.asynccontextmanager
     async def listening(self, port: int) -> AsyncIterator[str]:
@@ -292,12 +314,8 @@ class Server:
             return response
         if path != "/ws":
             return connection.respond(HTTPStatus.NOT_FOUND, "The routes are /ws and /health.\n")
-        if self._token is None:
-            if not all(map(_is_local_page, headers.get_all("Origin"))):
-                return connection.respond(HTTPStatus.FORBIDDEN, "Another site's page needs a token.\n")
-        elif not any(_has_token(value, self._token) for value in headers.get_all("Authorization")):
-            return connection.respond(HTTPStatus.UNAUTHORIZED, "The token is missing or wrong.\n")
-        return None
+        refusal = self._refusal(headers.get_all("Origin"), headers.get_all("Authorization"))
+        return connection.respond(*refusal) if refusal else None
 
     async def _converse(self, connection: "ServerConnection") -> None:
         import websockets

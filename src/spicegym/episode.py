@@ -11,12 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from spicegym.errors import InfrastructureError, InputError
-from spicegym.model import Reply, Sampling, Schema, Tokens, ToolCall, Usage
+from spicegym.model import Message, Reply, Sampling, Schema, Tokens, ToolCall, Usage
 from spicegym.seeds import text_key
 
 Files = dict[str, bytes | None]
 """Contents by name. None stands for a file that was past a limit."""
 MAX_FILES_A_TURN, MAX_BYTES_A_TURN = 16, 8 * 2**20
+AGENT_FAILED = "agent_failed"
+"""In `info`, whether an agent program crashed or passed a limit before its episode was over."""
 _OF_A_REPLY = ("text", "thinking", "tool_calls", "cut_off", "tokens", "usage")
 _log = logging.getLogger("spicegym")
 
@@ -79,6 +81,57 @@ class Turn:
 
 
 @dataclass
+class ModelCall:
+    """What an agent program asked of the model, and the reply."""
+
+    turn: int | None
+    """The place of the next action. None once the episode was over, when a reply can change nothing."""
+    follows: int | None
+    """The place of the call whose conversation this one goes on with."""
+    messages: list[Message]
+    """Those that it adds to that conversation."""
+    text: str
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    cut_off: bool = False
+    prompt_tokens: int | None = None
+    sampled_tokens: int | None = None
+    started: float = 0.0
+    """In seconds since the program's start."""
+    seconds: float = 0.0
+    tokens: Tokens | None = field(default=None, repr=False)
+    """They are not recorded."""
+
+    @property
+    def usage(self) -> Usage | None:
+        prompt, sampled = self.prompt_tokens, self.sampled_tokens
+        return None if prompt is None or sampled is None else Usage(prompt, sampled)
+
+    def record(self) -> dict[str, Any]:
+        entry = {key: value for key, value in vars(self).items() if key != "tokens"}
+        return entry | {"tool_calls": [vars(call) for call in self.tool_calls]}
+
+
+@dataclass
+class ProgramRun:
+    """What an agent program did in an episode, beside its actions."""
+
+    calls: list[ModelCall] = field(default_factory=list)
+    step_seconds: list[float] = field(default_factory=list)
+    """The environment's time for each turn."""
+    seconds: float = 0.0
+    failure: str | None = None
+    """How it crashed, or which limit it passed."""
+    stderr: str = ""
+    """The end of it."""
+    stdout: str = ""
+    """The end of it, unless it was the last action."""
+
+    def record(self) -> dict[str, Any]:
+        return vars(self) | {"calls": [call.record() for call in self.calls]}
+
+
+@dataclass
 class Episode:
     """One attempt at one task. Episodes with the same `group` share a baseline."""
 
@@ -105,6 +158,20 @@ class Episode:
     """Its task's document or template, if the environment names one."""
     task_key: int | None = field(default=None, repr=False)
     """A digest of its task's content."""
+    program: ProgramRun | None = field(default=None, repr=False)
+    """Set if an agent program played. The model's replies are then there, and not in the turns."""
+
+    @property
+    def replies(self) -> Sequence[tuple[int, Turn | ModelCall]]:
+        """The model's replies that bore on the reward, each with the place of the turn that it led to."""
+        if self.program is None:
+            return list(enumerate(self.turns))
+        return [(call.turn, call) for call in self.program.calls if call.turn is not None]
+
+    @property
+    def samples(self) -> list[Tokens]:
+        """The ids of those replies, where the model gave them."""
+        return [reply.tokens for _, reply in self.replies if reply.tokens]
 
     @property
     def reward(self) -> float:
@@ -119,22 +186,24 @@ class Episode:
     @property
     def cut_off(self) -> bool:
         """Whether any reply ran into the token limit."""
-        return any(turn.cut_off for turn in self.turns)
+        return any(reply.cut_off for _, reply in self.replies)
 
     @property
     def version(self) -> int | None:
         """The oldest weight version that played, if the model has weights."""
-        return min((turn.tokens.version for turn in self.turns if turn.tokens), default=None)
+        return min((tokens.version for tokens in self.samples), default=None)
 
     @property
     def sampled_tokens(self) -> int:
-        return sum(len(turn.tokens.reply) for turn in self.turns if turn.tokens)
+        return sum(len(tokens.reply) for tokens in self.samples)
 
     @property
     def usage(self) -> Usage | None:
-        """That of all turns, if each was counted."""
-        counts = [turn.usage for turn in self.turns if turn.usage]
-        if not counts or len(counts) < len(self.turns):
+        """That of all replies, if each was counted."""
+        replies = self.program.calls if self.program else self.turns
+        counts = [reply.usage for reply in replies if reply.usage]
+        # A program that crashed before its first call has a cost, which is 0.
+        if len(counts) < len(replies) or not (counts or self.program):
             return None
         return Usage(sum(count.prompt for count in counts), sum(count.sampled for count in counts))
 
@@ -156,6 +225,7 @@ class Episode:
             "turns": [turn.record() for turn in self.turns],
             "last_observation": self.last_observation,
             "info": self.info,
+            **({"program": self.program.record()} if self.program else {}),
         }
 
 

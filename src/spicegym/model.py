@@ -119,6 +119,11 @@ class Reply:
         return self._with_calls(self.text)
 
     @property
+    def counts(self) -> Usage | None:
+        """Of tokens, from its ids or from its server."""
+        return Usage(len(self.tokens.prompt), len(self.tokens.reply)) if self.tokens else self.usage
+
+    @property
     def with_thinking(self) -> str:
         """The action with its thoughts between `<think>` tags, for whatever keeps or counts them."""
         if self.written is not None:

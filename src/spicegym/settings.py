@@ -1,15 +1,31 @@
 """The settings of every run, and how they are checked. A setting's docstring is its line of `--help`."""
 
 import copy
-from collections.abc import Iterable, Mapping
+import inspect
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    model_validator,
+)
 
-from spicegym.errors import InputError, unknown_name
+from spicegym.errors import InputError, require_extra, unknown_name
 from spicegym.model import Sampling
 
+AgentSource = str | Callable[..., Any]
+"""A command, or an `async` function."""
+_AGENTS_AT_ONCE = 32
+_SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "2>/dev/null", ">/dev/null"}
 _Stops = Annotated[
     list[Annotated[str, Field(min_length=1)]],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
@@ -138,3 +154,55 @@ class PlaySettings(SamplingSettings):
     def for_runner(self, **changes: Any) -> dict[str, Any]:
         """The part of a run's settings that a `Runner` takes."""
         return self.part(PlaySettings) | changes
+
+
+class AgentSettings(PlaySettings):
+    """For a run that an agent program may play."""
+
+    agent: AgentSource | None = None
+    """A command that plays each episode, and calls the model through a gateway."""
+    agent_timeout: float = Field(600.0, gt=0)
+    """Seconds of an agent's own in an episode. Waiting for the model or the environment does not count."""
+    max_model_calls: int = Field(200, ge=1)
+    """By an agent in an episode."""
+
+    def for_runner(self, **changes: Any) -> dict[str, Any]:
+        return self.part(AgentSettings) | changes
+
+    def check_agent(self) -> None:
+        """Now, and not once a model has been loaded."""
+        if self.agent is None:
+            return
+        require_extra("agents", "An agent program", "mcp", "starlette", "uvicorn")
+        if callable(self.agent):
+            if not any(map(inspect.iscoroutinefunction, (self.agent, type(self.agent).__call__))):
+                raise InputError(
+                    "An agent is a command, or an async function: async def run(episode) -> str."
+                )
+            return
+        try:
+            words = shlex.split(self.agent) or [""]
+        except ValueError as error:
+            raise InputError(f"The agent's command cannot be read: {error}.") from None
+        if "=" in words[0] or _SHELL_WORDS.intersection(words):
+            raise InputError("No shell reads the agent's command. For one, write: sh -c '...'")
+        if not shutil.which(os.path.expanduser(words[0])):  # noqa: PTH111 - Path would drop a ./
+            raise InputError(
+                f'The agent cannot start: {words[0]!r} is no program. Give one, as in "python agent.py".'
+            )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _processes_are_heavy(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"concurrency": _AGENTS_AT_ONCE} | values if isinstance(values.get("agent"), str) else values
+
+    @model_validator(mode="after")
+    def _check_agents_limits(self) -> Self:
+        if self.agent is None:
+            self.refuse_unused(OF_AGENT, "it needs --agent.")
+        elif self.ray:
+            raise InputError("An agent program runs on this machine, so it cannot go with ray.")
+        return self
+
+
+OF_AGENT = tuple(name for name in AgentSettings.model_fields if name not in PlaySettings.model_fields)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from spicegym.cli.help import RecipeCommand
-from spicegym.cli.options import Args, Env, Json, Resume, Sets, advising_resume, parse_pairs
+from spicegym.cli.options import Agent, Args, Env, Json, Resume, Sets, advising_resume, parse_pairs
 from spicegym.cli.output import show, show_comparison, show_evaluation, show_run
 from spicegym.progress import is_follower
 
@@ -100,6 +100,7 @@ def evaluate(
     model: Annotated[
         str, typer.Option(help="A Hugging Face name, a folder, a server's spec, file.py:function, or expert.")
     ],
+    agent: Agent = None,
     split: Annotated[str | None, typer.Option(help="train, test or all.")] = None,
     episodes: Annotated[int | None, typer.Option(help="By default, one for each task.")] = None,
     samples: Annotated[int, typer.Option(help="Play each this often, for pass@k and pass^k.")] = 1,
@@ -113,6 +114,7 @@ def evaluate(
     from spicegym import benchmarks
 
     flags: dict[str, Any] = {
+        "agent": agent,
         "split": split,
         "episodes": episodes,
         "samples": samples,
@@ -165,6 +167,7 @@ def train(
     out: Annotated[str, typer.Option(help="The run's folder.")],
     env: Annotated[str | None, typer.Option(help="An id, file.py:Class or module:Class.")] = None,
     model: Annotated[str | None, typer.Option(help="A Hugging Face name or a folder.")] = None,
+    agent: Agent = None,
     arg: Args = None,
     set_: Sets = None,
     resume: Resume = False,
@@ -173,10 +176,12 @@ def train(
     from spicegym import recipes
 
     env_args = parse_pairs("--arg", arg)
-    settings = parse_pairs("--set", set_, reserved=("recipe", "out", "env", "model", "env_args", "resume"))
+    settings = parse_pairs(
+        "--set", set_, reserved=("recipe", "out", "env", "model", "agent", "env_args", "resume")
+    )
     with advising_resume(out):
         run = recipes.train(
-            recipe, out=out, env=env, model=model, env_args=env_args, resume=resume, **settings
+            recipe, out=out, env=env, model=model, agent=agent, env_args=env_args, resume=resume, **settings
         )
     if not is_follower():
         show_run(run)
@@ -230,14 +235,18 @@ def serve(
     env: Env,
     port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
     host: Annotated[str, typer.Option(help="Any but loopback needs SPICEGYM_SERVE_TOKEN.")] = "127.0.0.1",
+    mcp: Annotated[bool, typer.Option("--mcp", help="Speak MCP, and not OpenEnv's protocol.")] = False,
     arg: Args = None,
     set_: Sets = None,
 ) -> None:
-    """Offer an environment to OpenEnv clients."""
-    from spicegym.envs.adapters import openenv
+    """Offer an environment to OpenEnv clients, or to MCP clients."""
+    if mcp:
+        from spicegym.envs.adapters.mcp import serve
+    else:
+        from spicegym.envs.adapters.openenv import serve
 
     limits = parse_pairs("--set", set_, reserved=("env", "env_args", "host", "port"))
-    openenv.serve(env, env_args=parse_pairs("--arg", arg), host=host, port=port, **limits)
+    serve(env, env_args=parse_pairs("--arg", arg), host=host, port=port, **limits)
 
 
 @app.command()

@@ -29,6 +29,7 @@ def describe_machine() -> dict[str, str]:
         "stable-baselines3": functools.partial(_library, "sb3", "stable_baselines3"),
         "TRL": functools.partial(_library, "trl", "trl"),
         "serving": functools.partial(_library, "serve", "websockets"),
+        "agent programs": functools.partial(_library, "agents", "mcp"),
         "web pages": _web_pages,
     }
     for name, describe in abilities.items():

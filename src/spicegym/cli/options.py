@@ -18,6 +18,12 @@ Args = Annotated[
     list[str] | None, typer.Option("--arg", metavar="KEY=VALUE", help="An environment argument.")
 ]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting.")]
+Agent = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COMMAND", help='Your own agent program, as in "python agent.py". It calls --model.'
+    ),
+]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -12,6 +12,7 @@ from spicegym.factory import EnvSource, import_named
 from spicegym.llm.specs import ModelSource
 from spicegym.runs.config import LIVE_OBJECT, anchored, storable
 from spicegym.runs.launch import Launch, Table, keeping_format, read_recipe_file
+from spicegym.settings import AgentSource
 from spicegym.training.data import DATA_FILES, DataRecipe, DataRun, run_data_recipe
 from spicegym.training.launch import REPORT, Run, run_recipe
 from spicegym.training.recipe import Recipe, configure
@@ -57,6 +58,7 @@ def train(
     out: str | os.PathLike[str],
     env: EnvSource | None = None,
     model: str | os.PathLike[str] | None = None,
+    agent: AgentSource | None = None,
     env_args: Mapping[str, Any] | None = None,
     resume: bool = False,
     **settings: Any,
@@ -64,10 +66,15 @@ def train(
     """Run a recipe, and keep everything in the folder `out`.
 
     `recipe` is a bundled one's name, a preset, a TOML file, `file.py:recipe` or a `Recipe`. With `resume`, a
-    run in `out` goes on from its checkpoint, with the settings that it started with.
+    run in `out` goes on from its checkpoint, with the settings that it started with. `agent` is a command
+    or an `async` function that plays each episode, and inside which the model is trained.
     """
     require_extra("train", "Training", "torch", "transformers", "peft")
     found, file = open_recipe(recipe)
+    if agent is not None:
+        if "agent" not in found.settings.model_fields:
+            raise InputError("Of the recipes, only grpo trains through an agent program.")
+        settings["agent"] = agent
     launch = Launch(out, resume, (*found.writes, REPORT))
     given = {"env": env, "model": model, "env_args": env_args or {}, "settings": settings}
     return run_recipe(found, configure(found, file, given, launch), launch)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from spicegym.settings import AgentSettings
 from spicegym.training import stages
 from spicegym.training.loop import Training
 from spicegym.training.recipe import MATHS, Recipe, Setup
@@ -9,8 +10,12 @@ from spicegym.training.settings import ExpertWarmUpSettings, RLSettings
 from spicegym.training.stages import train_grpo
 
 
-class Settings(RLSettings, ExpertWarmUpSettings):
-    pass
+class Settings(RLSettings, ExpertWarmUpSettings, AgentSettings):
+    def check_functions(self) -> None:
+        super().check_functions()
+        self.check_agent()
+        if self.agent:
+            self.refuse_unused(["critic"], "it scores a model's turns, and not an agent program's calls.")
 
 
 def run(training: Training, settings: Settings) -> None:

@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from spicegym.episode import Episode, Group, Turn
+from spicegym.episode import Episode, Group, ProgramRun, Turn
 from spicegym.errors import InputError, check_format
 from spicegym.model import Tokens, ToolCall, Usage
 from spicegym.tasks.files import decode
@@ -56,6 +56,7 @@ class SavedEpisode(BaseModel):
     split: str | None = None
     source: str = ""
     task_key: int | None = None
+    program: ProgramRun | None = None
 
     def as_episode(self, split: str | None = None) -> Episode:
         """`split` is the run's, for a line that names none."""
@@ -66,7 +67,9 @@ class SavedEpisode(BaseModel):
             "source": self.source,
             "task_key": self.task_key,
         }
-        return Episode(self.group, self.role, self.task, self.seed, turns, *ending, **origin)
+        return Episode(
+            self.group, self.role, self.task, self.seed, turns, *ending, **origin, program=self.program
+        )
 
 
 def pack_group(group: Group) -> dict[str, Any]:

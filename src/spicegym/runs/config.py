@@ -1,5 +1,6 @@
 """A run's config.toml: reading it, and the form in which it holds values, paths and secrets."""
 
+import itertools
 import os
 import re
 import tomllib
@@ -98,6 +99,12 @@ def storable(value: Any) -> Any:
 def _is_secret(name: str, value: object) -> bool:
     if not value or isinstance(value, bool | Mapping) or str(value).startswith(LIVE_OBJECT):
         return False
+    if name == "agent" and isinstance(value, str):  # A command, as in `env TOKEN=... python agent.py`.
+        words = re.split(r"""[\s="']+""", value)
+        flagged = (
+            _is_secret(*pair) for pair in itertools.pairwise(words) if pair[0] != name and len(pair[1]) > 7
+        )
+        return any(map(_HOLDS_A_SECRET.search, words)) or any(flagged)
     # A short `sort_key` or `stop_token` is a word.
     is_random = bool(
         re.search("(?i)key$|token$", name) and re.fullmatch(r"(?=.*\d)[\w.=+/-]{16,}", str(value))

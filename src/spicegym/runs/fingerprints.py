@@ -1,7 +1,9 @@
 """The content of the files that a run reads, so that it is never resumed on others."""
 
+import contextlib
 import hashlib
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +17,7 @@ from spicegym.tasks.reader import HUB_PREFIX, TABLE_SUFFIXES, hub_dataset, parse
 
 # An environment's own code is left out, so that a run which it crashed can go on once it is mended.
 _INPUTS = {*PATH_ARGUMENTS, *PATH_SETTINGS, "model", "input", "traces", "aggregator", "autoencoder"} - {"env"}
+_SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
 _WEIGHTS = (".safetensors", ".bin")
 _BLOCK, _BLOCKS_OF_WEIGHTS = 1 << 16, 4096
 
@@ -24,6 +27,11 @@ def named_inputs(arguments: Mapping[str, Any], prefix: str = "") -> Iterator[tup
     for key, value in arguments.items():
         if isinstance(value, Mapping):
             yield from named_inputs(value, f"{prefix}{key}.")
+        elif key == "agent" and not prefix and isinstance(value, str):
+            with contextlib.suppress(ValueError):  # An environment's argument of that name is no command.
+                scripts = [word for word in shlex.split(value) if word.endswith(_SCRIPTS)]
+                for number, script in enumerate(filter(os.path.isfile, scripts)):
+                    yield f"agent.{number}", anchored(script)
         elif isinstance(value, str | os.PathLike):
             path = anchored(value)
             script = path.rpartition(":")[0]

@@ -32,7 +32,9 @@ def refuse_foreign(config: Path, taken: Mapping[str, Any]) -> None:
     if _mark(config).exists():
         return
     for key, value in _entries(taken):
-        if _reaches_out(key, value) and not _is_users_code(value, config.resolve().parent):
+        if _reaches_out(key, value) and (
+            key == "agent" or not _is_users_code(value, config.resolve().parent)
+        ):
             raise InputError(
                 f"{config} sets {key} to {value!r}, which can run code or send a key, and that file is not "
                 f"known to be yours. If you trust it, pass {key} again."
@@ -61,6 +63,8 @@ def _entries(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _reaches_out(key: str, value: str) -> bool:
+    if key == "agent":
+        return True
     if key in ("server_args", "ray") or value == "unsafe-local":
         return value != "local"
     if server := _SERVER.match(value):

@@ -42,6 +42,7 @@ from spicegym.progress import progress
 from spicegym.runs.folder import EPISODES, EVALUATIONS, INITIAL_MODEL, METRICS, PROGRESS, RunFolder
 from spicegym.runs.held_out import logged_keys, write_trained_on
 from spicegym.seeds import derive_seed
+from spicegym.settings import OF_AGENT
 from spicegym.training import checkpoint
 from spicegym.training.checkpoint import Optimising, Trainee
 from spicegym.training.settings import Config, TrainSettings
@@ -420,6 +421,8 @@ class Training(Loop):
     ) -> Runner:
         """A runner for all the learner's processes, with the run's settings but for `changes`."""
         settings = self.settings.for_runner(**changes) | ({} if self.world.is_leader else {"ray": None})
+        if player is not self.model:  # An expert plays the environment itself.
+            settings = {key: value for key, value in settings.items() if key not in OF_AGENT}
         runner = Runner(env.source, self.open(player), env_args=env.arguments | env_args, **settings)
         if self.world.size > 1:
             plays_elsewhere = self.model.sampler.is_remote or self.settings.ray
@@ -556,7 +559,7 @@ def measure(episodes: Sequence[Episode]) -> Metrics:
         metrics |= {f"{name}/{env}": value for name, value in _means(part).items()}
     labels = labels_of(own) if grouped_by(own, "figures_from") else ()
     metrics |= {f"reward/{name}": value for name, value in mean_parts(own, labels).items()}
-    if replies := [turn.tokens for episode in kept for turn in episode.turns if turn.tokens]:
+    if replies := [tokens for episode in kept for tokens in episode.samples]:
         metrics["reply_tokens"] = fmean(len(tokens.reply) for tokens in replies)
     # The mean surprise of sampled tokens estimates the entropy without bias, and needs no further pass.
     if logprobs := [logprob for tokens in replies if tokens.temperature for logprob in tokens.logprobs]:

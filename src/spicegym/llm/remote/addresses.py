@@ -12,6 +12,8 @@ SERVERS = (*ENGINES, "openai")
 _FORMS = "sglang:URL, vllm:URL or openai:MODEL@URL"
 _OPENAI = "https://api.openai.com"
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]{0,63}")
+KEY_VARIABLES = {f"{kind.upper()}_{key}" for kind in SERVERS for key in ("API_KEY", "ADMIN_API_KEY")}
+"""Those that may hold a server's key, which no agent program inherits. A spec that names one adds it."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Address:
         """The variable whose key `url` may be sent, if any. OpenAI's is often set, and is no other host's."""
         if self.variable and not os.environ.get(self.variable):
             raise InputError(f"The variable after # in the address of {url} is not set.")
+        KEY_VARIABLES.update(filter(None, [self.variable]))
         if self.variable or self.kind != "openai":
             return self.variable or f"{self.kind.upper()}_API_KEY"
         home = os.environ.get("OPENAI_BASE_URL") or _OPENAI

@@ -1,0 +1,5 @@
+"""A user's own agent program as the player. docs/agents.md says what such a program is given.
+
+`player` plays an episode: `launching` runs the program, whose requests reach the `gateway`, which reads them
+by `apis` and hands them to that episode's `session`.
+"""
