@@ -27,6 +27,7 @@ NAMES = {
     "spicegym.benchmarks": "Audit Comparison Evaluation check compare evaluate rescore write_report",
     "spicegym.containers": "Result Sandbox Session ToolError",
     "spicegym.corpus": "Corpus Passage open_corpus",
+    "spicegym.envs.adapters.mcp": "serve",
     "spicegym.envs.adapters.openenv": "serve",
     "spicegym.envs.adapters.sb3": "SB3Wrapper",
     "spicegym.envs.scaffold": "new_package",

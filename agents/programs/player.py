@@ -110,7 +110,7 @@ class Program:
             return
         if session.stopped.done() and isinstance(fault := session.stopped.result(), Exception):
             raise fault
-        if failure and session.excuse:
+        if session.excuse and (failure or not session.run.calls):
             raise session.excuse
 
 

@@ -63,7 +63,7 @@ class Session:
         self.was_reached = False
         """Whether the agent has made any request."""
         self.excuse: Exception | None = None
-        """Something that the agent was refused through no fault of its own. If it then fails, this is why."""
+        """What the agent was refused through no fault of its own, until it gets a reply after all."""
         self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
         self.stopped: asyncio.Future[Exception | str] = self._loop.create_future()
         """Why the agent must go no further: a fault of ours, or its own failure in words."""

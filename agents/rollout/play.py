@@ -217,9 +217,9 @@ class Assignment:
 
 
 class Pool:
-    def __init__(self, factory: EnvFactory, settings: PlaySettings, player: Player = play) -> None:
+    def __init__(self, factory: EnvFactory, settings: PlaySettings) -> None:
         self._factory, self._settings, self._sampling = factory, settings, settings.sampling()
-        self._player = player
+        self.player: Player = play
         self.idle: list[Driver] = []
 
     async def fill(self, count: int) -> None:
@@ -255,7 +255,7 @@ class Pool:
         env = self.idle.pop() if self.idle else await self._open()
         try:
             with playing(model, self._sampling):
-                await self._player(episode, env, model, self._sampling, seed, assignment.options)
+                await self.player(episode, env, model, self._sampling, seed, assignment.options)
         except BaseException:
             env.close()  # Its state is unknown, so it is not used again.
             raise

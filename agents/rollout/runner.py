@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from spicegym.agents.rollout.play import Assignment, Played, Pool, play, portable
+from spicegym.agents.rollout.play import Assignment, Played, Pool, portable
 from spicegym.arguments import check_whole
 from spicegym.concurrency import gather, run_sync
 from spicegym.env import task_count
@@ -47,12 +47,7 @@ class Runner:
         self.seed = self._settings.seed
         refuse_table(model)
         factory = EnvFactory(env, env_args)
-        self._program = None
-        if self._settings.agent:
-            from spicegym.agents.programs.player import Program
-
-            self._program = Program(self._settings)
-        self._pool = Pool(factory, self._settings, self._program.play if self._program else play)
+        self._pool = Pool(factory, self._settings)
         # Opened before the model, so that a bad argument or file is reported at once.
         run_sync(self._pool.fill(1))
         self.num_tasks = task_count(self._pool.idle[0].env)
@@ -63,6 +58,12 @@ class Runner:
 
             self._cluster = Cluster(factory, self._settings)
         self.model = load(model)
+        self._program = None
+        if self._settings.agent:
+            from spicegym.agents.programs.player import Program
+
+            self._program = Program(self._settings)
+            self._pool.player = self._program.play
         self.groups_drawn = 0
         """Tasks and seeds follow from this count alone, so setting it resumes a run."""
         self.skipped_tasks: frozenset[int] = frozenset()

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict, Field, FiniteFloat
 
 from spicegym.benchmarks.report.runs import Run
-from spicegym.episode import MAX_BYTES_A_TURN
+from spicegym.dialects.calls import call_of
+from spicegym.episode import MAX_BYTES_A_TURN, ModelCall, ProgramRun
+from spicegym.model import Message, Reply
 from spicegym.runs.attachments import FOLDER
 from spicegym.runs.codec import SavedEpisode, SavedTurn, read_records, validated
 from spicegym.runs.folder import EPISODES, EVALUATIONS
@@ -22,6 +24,10 @@ from spicegym.runs.folder import EPISODES, EVALUATIONS
 MAX_EPISODES, MAX_LOG_BYTES, MAX_IMAGE_BYTES = 50_000, 256 * 2**20, 32 * 2**20
 _CHUNK_CHARACTERS, _PREVIEW_CHARACTERS = 500_000, 90
 _SHOWN_OF_A_TURN = ("observation", "action", "thinking", "reward", "cut_off", "sampled_tokens", "files")
+_SHOWN_OF_A_CALL = (
+    *("turn", "follows", "thinking", "cut_off"),
+    *("prompt_tokens", "sampled_tokens", "started", "seconds"),
+)
 # The runner puts the parent's group, its place in that group and its turn before a child's group.
 _CHILD = re.compile(r"(.+?)/([0-9]{1,9})/([0-9]{1,9})/")
 _IMAGE_PATH = re.compile(rf"{FOLDER}/\w+\.\w+", re.ASCII)
@@ -199,7 +205,7 @@ class Transcripts:
             task_key=None,
             reward=episode.reward,
             success=bool(episode.success),
-            cut_off=any(turn.cut_off for turn in turns),
+            cut_off=any(reply.cut_off for reply in (episode.program.calls if episode.program else turns)),
             truncated=episode.truncated,
             turns=len(turns),
             files=any(turn.files for turn in turns),
@@ -235,6 +241,22 @@ def _texts(episode: _Episode) -> dict[str, Any]:
         "error": episode.error,
         "seed": _id_as_text(episode.seed),
         "info": [[key, _as_text(value)] for key, value in episode.info.items()],
+        **({"program": _program_texts(episode.program)} if episode.program else {}),
+    }
+
+
+def _program_texts(program: ProgramRun) -> dict[str, Any]:
+    return vars(program) | {"calls": list(map(_call_texts, program.calls))}
+
+
+def _call_texts(call: ModelCall) -> dict[str, Any]:
+    def said(message: Message) -> list[str]:
+        calls = (call_of(entry).as_line() for entry in message.get("tool_calls") or ())
+        return [str(message.get("role")), "\n".join(filter(None, (str(message.get("content")), *calls)))]
+
+    return {key: getattr(call, key) for key in _SHOWN_OF_A_CALL} | {
+        "messages": list(map(said, call.messages)),
+        "reply": Reply(call.text, tool_calls=call.tool_calls).action,
     }
 
 

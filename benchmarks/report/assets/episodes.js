@@ -37,7 +37,10 @@ function readEpisodes() {
 function mentions(texts, pattern) {
   const inTurn = (turn) => [turn.observation, turn.thinking, turn.action].some((text) => pattern.test(text));
   const others = [texts.last_observation, texts.error ?? "", ...texts.info.map(([, value]) => value)];
-  return texts.turns.some(inTurn) || others.some((text) => pattern.test(text));
+  const { calls = [], stderr = "", stdout = "", failure } = texts.program ?? {};
+  const ofCalls = calls.flatMap((call) => [call.thinking, call.reply, ...call.messages.map(([, text]) => text)]);
+  const ofProgram = [...ofCalls, stderr, stdout, failure ?? ""];
+  return texts.turns.some(inTurn) || [...others, ...ofProgram].some((text) => pattern.test(text));
 }
 
 class Viewer {

@@ -48,7 +48,47 @@ function attachment([name, path]) {
   return figure;
 }
 
-function turnView(turn, place, children, pattern, open) {
+const duration = (seconds) => `${number(seconds)} s`;
+
+function callView(call, place, pattern) {
+  const facts = [
+    call.prompt_tokens !== null && `${counted(call.prompt_tokens, "token")} in, ${number(call.sampled_tokens ?? 0)} out`,
+    `${duration(call.seconds)}, from ${duration(call.started)}`,
+    call.follows === null ? "a new conversation" : `follows call ${call.follows + 1}`,
+  ];
+  const sent = html(
+    "details",
+    pattern && call.messages.some(([, text]) => pattern.test(text)) ? { open: "" } : {},
+    html("summary", {}, counted(call.messages.length, "new message")),
+    call.messages.map(([role, text]) => message("observation", role, textBlock(text, pattern))),
+  );
+  const cutOff = call.cut_off && html("span", { class: "tag warning" }, "cut off");
+  return message(
+    "call",
+    [`Model call ${place + 1}`, html("small", {}, facts.filter(Boolean).join(" · ")), cutOff],
+    sent,
+    call.thinking !== "" && message("thinking", "Thinking", textBlock(call.thinking, pattern)),
+    textBlock(call.reply, pattern),
+  );
+}
+
+/** An agent program's calls to the model, of those whose turn `wanted` accepts. */
+const callViews = (program, wanted, pattern) =>
+  program?.calls.map((call, place) => wanted(call.turn) && callView(call, place, pattern));
+
+function programEnding(program, turns, pattern) {
+  const sampled = program.calls.reduce((sum, call) => sum + (call.sampled_tokens ?? 0), 0);
+  const totals = [counted(program.calls.length, "model call"), counted(sampled, "sampled token"), duration(program.seconds)];
+  return [
+    callViews(program, (turn) => turn === null || turn >= turns, pattern),
+    program.failure && message("failure", "The agent failed", textBlock(`It ${program.failure}.`, pattern)),
+    program.stdout && message("output", "The agent's standard output", textBlock(program.stdout, pattern)),
+    program.stderr && message("output", "The agent's standard error", textBlock(program.stderr, pattern)),
+    html("p", { class: "totals" }, html("small", {}, `The agent: ${totals.join(" · ")}`)),
+  ];
+}
+
+function turnView(turn, place, children, program, pattern, open) {
   const reward = html(
     "span",
     { class: `reward ${turn.reward > 0 ? "good" : turn.reward < 0 ? "bad" : ""}` },
@@ -56,14 +96,17 @@ function turnView(turn, place, children, pattern, open) {
   );
   const cutOff = turn.cut_off && html("span", { class: "tag warning" }, "cut off");
   const tokens = turn.sampled_tokens !== null && html("small", {}, counted(turn.sampled_tokens, "token"));
+  const seconds = program?.step_seconds[place];
+  const time = seconds !== undefined && html("small", {}, duration(seconds));
   const files = Object.entries(turn.files).map(attachment);
   const roles = distinct(children.map((child) => child.role)).join(", ");
   return html(
     "div",
     { class: "turn" },
     message("observation", "Observation", textBlock(turn.observation, pattern)),
+    callViews(program, (at) => at === place, pattern),
     turn.thinking !== "" && message("action thinking", "Thinking, which is not graded", textBlock(turn.thinking, pattern)),
-    message("action", [`Action ${place + 1}`, tokens, cutOff, reward], textBlock(turn.action, pattern)),
+    message("action", [`Action ${place + 1}`, tokens, time, cutOff, reward], textBlock(turn.action, pattern)),
     children.length > 0 && relatives(`Played inside this step (${roles})`, children, null, open),
     files.length > 0 && html("div", { class: "files" }, files),
   );
@@ -86,8 +129,9 @@ function transcriptView(episode, texts, group, pattern, open) {
     ),
     parent && relatives(`Played inside episode ${parent.id + 1} (${parent.role})`, [parent], null, open),
     group.length > 1 && relatives("Its group", group, episode, open),
-    texts.turns.map((turn, place) => turnView(turn, place, inside(place), pattern, open)),
+    texts.turns.map((turn, place) => turnView(turn, place, inside(place), texts.program, pattern, open)),
     texts.last_observation && message("observation", "Last observation", textBlock(texts.last_observation, pattern)),
+    texts.program && programEnding(texts.program, texts.turns.length, pattern),
     texts.error && message("failure", "Error, so no reward", textBlock(texts.error, pattern)),
     html(
       "dl",

@@ -21,6 +21,8 @@ from spicegym import Episode
 from spicegym.benchmarks import write_report
 from spicegym.benchmarks.report import transcripts
 from spicegym.envs.colbench.frontend.chromium import find_chromium
+from spicegym.episode import ModelCall, ProgramRun
+from spicegym.model import ToolCall
 
 PATIENCE_MS = 120_000
 NAME = "<b>odd & 'name\""
@@ -360,3 +362,30 @@ def test_csv_has_the_filtered_turns_and_no_text_that_a_spreadsheet_would_read_ot
         "success_rate_high": "0.75",
     }
     assert wanted.items() <= result.items()
+
+
+def test_an_agent_programs_calls_times_and_stderr_are_shown_as_text(tab, tmp_path):
+    calls = [
+        ModelCall(
+            0,
+            None,
+            [{"role": "user", "content": HOSTILE}],
+            "",
+            "",
+            (ToolCall("add", {"a": 1}),),
+            False,
+            12,
+            3,
+        ),
+        ModelCall(None, 0, [{"role": "tool", "content": "needle"}], "Bye.", started=1.5, seconds=0.25),
+    ]
+    program = ProgramRun(calls, [0.125], 2.0, "exited with status 3", stderr=HOSTILE)
+    record_step(start(tmp_path, recipe="grpo"), 1, "grpo", [episode("add", program=program)], mean_reward=0)
+    with opened(tab, write_report(tmp_path)) as page:
+        first, late = page.locator(".turn .call"), page.locator(".call").last
+        for text in ("12 tokens in, 3 out", HOSTILE, '{"name": "add", "arguments": {"a": 1}}'):
+            expect(first).to_contain_text(text)
+        expect(late).to_contain_text("0.25 s, from 1.5 s · follows call 1")
+        expect(page.locator(".turn .action .label")).to_contain_text("0.125 s")
+        expect(page.locator(".message.failure")).to_contain_text("It exited with status 3.")
+        expect(page.locator(".message.output")).to_contain_text(HOSTILE)
