@@ -184,12 +184,13 @@ class Responses(Api):
         }
 
     def _events(self, whole: Body) -> Iterator[Body]:
-        events: list[tuple[str, Body]] = []
-        opening = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
-        events += [(kind, {"response": whole | opening}) for kind in ("created", "in_progress")]
+        opening: Body = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+        events: list[tuple[str, Body]] = [
+            (kind, {"response": whole | opening}) for kind in ("created", "in_progress")
+        ]
         for index, item in enumerate(whole["output"]):
             place = {"output_index": index, "item_id": item["id"]}
-            blank = {"message": {"content": []}, "function_call": {"arguments": ""}}.get(item["type"], {})
+            blank = {key: empty for key, empty in (("content", []), ("arguments", "")) if key in item}
             events.append(("output_item.added", {"output_index": index, "item": {**item, **blank}}))
             for part in item.get("content", ()):
                 at = place | {"content_index": 0}

@@ -1,13 +1,11 @@
 """One server on loopback for all of a runner's agents. A key names an episode, for as long as that lasts."""
 
 import contextlib
+import functools
 import json
 import secrets
 from collections.abc import Iterator
 
-from mcp import types
-from mcp.server.lowlevel import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -15,8 +13,10 @@ from starlette.types import Receive, Scope, Send
 from spicegym.agents.programs.apis import Body, Unsupported
 from spicegym.agents.programs.launching import Access
 from spicegym.agents.programs.session import Refused, Session, ended
-from spicegym.envs.adapters.mcp import OVER, Listener, action_of, observed, tools_of
+from spicegym.envs.adapters.mcp import Listener, read_body, tool_app
+from spicegym.envs.adapters.openenv import ClientError
 from spicegym.errors import InfrastructureError
+from spicegym.model import ToolCall
 
 _MAX_BODY_BYTES = 32 * 2**20
 _MCP = "/mcp/"
@@ -50,12 +50,10 @@ class Gateway:
             return await _refusal(ended())(scope, receive, send)
         session.was_reached = True
         try:
-            if not path.startswith(_MCP):
-                response = await _call_model(session, request, path)
-            elif request.method == "POST":
-                return await _call_tools(session, scope, receive, send)
-            else:  # The server has nothing to announce, so it offers no stream.
-                response = Response(status_code=405, headers={"allow": "POST"})
+            if path.startswith(_MCP):
+                tools = tool_app(session.episode.tools, functools.partial(_act, session), _MAX_BODY_BYTES)
+                return await tools(scope, receive, send)
+            response = await _call_model(session, request, path)
         except ClientDisconnect:
             return None
         except Refused as refused:
@@ -74,11 +72,8 @@ async def _call_model(session: Session, request: Request, path: str) -> Response
         return _json(_MODELS)
     if not (api := session.apis.get(path)):
         raise Unsupported(f"the route {path:.80}")
-    content = bytearray()
-    async for block in request.stream():
-        content += block
-        if len(content) > _MAX_BODY_BYTES:
-            raise Refused(413, "request_too_large", f"A request has at most {_MAX_BODY_BYTES:,} bytes.")
+    if (content := await read_body(request, _MAX_BODY_BYTES)) is None:
+        raise Refused(413, "request_too_large", f"A request has at most {_MAX_BODY_BYTES:,} bytes.")
     try:
         asked = api.read(body := json.loads(content))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -92,23 +87,12 @@ async def _call_model(session: Session, request: Request, path: str) -> Response
     )
 
 
-async def _call_tools(session: Session, scope: Scope, receive: Receive, send: Send) -> None:
-    """A server for this request alone, which knows of no other episode."""
-    server, tools = Server("spicegym"), tools_of(session.episode.tools)
-
-    @server.list_tools()
-    async def list_tools() -> list[types.Tool]:
-        return tools
-
-    # The environment answers wrong arguments, as it does when a model plays it directly.
-    @server.call_tool(validate_input=False)
-    async def call_tool(name: str, arguments: Body) -> types.CallToolResult:
-        action = action_of(name, arguments, tools)
-        return observed(*await session.serve(lambda: session.act(action)) or (OVER, True))
-
-    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
-    async with manager.run():
-        await manager.handle_request(scope, receive, send)
+async def _act(session: Session, action: str | ToolCall) -> Body:
+    try:
+        observation, done = await session.serve(lambda: session.act(action))
+    except Refused as refused:
+        raise ClientError(refused.code, str(refused)) from None
+    return {"observation": observation, "done": done}
 
 
 def _refusal(refused: Refused) -> Response:

@@ -99,9 +99,9 @@ class Command:
 
             with keeper:
                 try:
-                    for pipe, *rest in pipes:
-                        os.set_blocking(pipe, False)
-                        loop.add_reader(pipe, read, pipe, *rest)
+                    for each in pipes:
+                        os.set_blocking(each[0], False)
+                        loop.add_reader(each[0], read, *each)
                     status = (await loop.sock_recv(line, 1024)).decode()
                 finally:
                     stop()

@@ -112,11 +112,11 @@ class Session:
         async with self._stepping:
             self.run.seconds = self.seconds
 
-    async def act(self, action: str | ToolCall) -> tuple[str, bool] | None:
-        """The next observation, and whether that ends the episode. None if it was over already."""
+    async def act(self, action: str | ToolCall) -> tuple[str, bool]:
+        """The next observation, and whether the episode is over."""
         async with self._stepping:
             if self.is_over or self._is_closed or self.stopped.done():
-                return None
+                return "", True
             with self._as_our_fault("The environment"):
                 await self.step(action)
             return self.observation, self.is_over

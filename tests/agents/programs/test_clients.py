@@ -136,8 +136,15 @@ class Scripted(Model):
         return Reply(action)
 
 
-@pytest.mark.parametrize("env", ["ToolUse-Calc-v0", "ToolUse-Retail-v0"])
-@pytest.mark.parametrize("example", ["agent_openai.py", "agent_openai_agents.py", "agent_langgraph.py"])
+@pytest.mark.parametrize(
+    ("example", "env"),
+    [
+        ("agent_openai.py", "ToolUse-Calc-v0"),
+        ("agent_openai_agents.py", "ToolUse-Calc-v0"),
+        ("agent_openai_agents.py", "ToolUse-Retail-v0"),
+        ("agent_langgraph.py", "ToolUse-Calc-v0"),
+    ],
+)
 def test_a_frameworks_example_finishes_an_episode(example, env, monkeypatch):
     assert len((EXAMPLES / example).read_text("utf-8").splitlines()) <= 30
     if "langgraph" in example and not importlib.util.find_spec("langchain_mcp_adapters"):

@@ -380,7 +380,9 @@ def test_an_agent_programs_calls_times_and_stderr_are_shown_as_text(tab, tmp_pat
         ModelCall(None, 0, [{"role": "tool", "content": "needle"}], "Bye.", started=1.5, seconds=0.25),
     ]
     program = ProgramRun(calls, [0.125], 2.0, "exited with status 3", stderr=HOSTILE)
-    record_step(start(tmp_path, recipe="grpo"), 1, "grpo", [episode("add", program=program)], mean_reward=0)
+    record_step(
+        start(tmp_path / "run", recipe="grpo"), 1, "grpo", [episode("add", program=program)], mean_reward=0
+    )
     with opened(tab, write_report(tmp_path)) as page:
         first, late = page.locator(".turn .call"), page.locator(".call").last
         for text in ("12 tokens in, 3 out", HOSTILE, '{"name": "add", "arguments": {"a": 1}}'):
