@@ -11,13 +11,13 @@ from langchain_openai import ChatOpenAI
 
 async def main():
     episode = {"url": os.environ["SPICEGYM_MCP_URL"], "transport": "streamable_http"}
-    graph = create_agent(
-        ChatOpenAI(model="any"),
-        await MultiServerMCPClient({"episode": episode}).get_tools(),
-        system_prompt="Do the task with the tools. To say something to a person, call act.",
-    )
-    state = await graph.ainvoke({"messages": [("user", sys.stdin.read())]}, {"recursion_limit": 200})
-    print(state["messages"][-1].text)
+    tools = {tool.name: tool for tool in await MultiServerMCPClient({"episode": episode}).get_tools()}
+    graph = create_agent(ChatOpenAI(model="any"), list(tools.values()), system_prompt="Use the tools.")
+    history, heard = [], sys.stdin.read()
+    while not heard.endswith("The episode is over."):
+        history = (await graph.ainvoke({"messages": [*history, ("user", heard)]}))["messages"]
+        # What it says in words goes to the environment, where a customer may answer.
+        heard = (await tools["act"].ainvoke({"action": history[-1].text}))[0]["text"]
 
 
 asyncio.run(main())

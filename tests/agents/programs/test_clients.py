@@ -131,8 +131,6 @@ class Scripted(Model):
         action, name = request.expert(), f"call{len(request.messages)}"
         if action.startswith("{"):
             return Reply("", tool_calls=(ToolCall(**json.loads(action), id=name),))
-        if any(tool["function"]["name"] == "act" for tool in request.tools):
-            return Reply("", tool_calls=(ToolCall("act", {"action": action}, name),))
         return Reply(action)
 
 
