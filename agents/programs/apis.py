@@ -190,7 +190,7 @@ class Responses(Api):
         ]
         for index, item in enumerate(whole["output"]):
             place = {"output_index": index, "item_id": item["id"]}
-            blank = {key: empty for key, empty in (("content", []), ("arguments", "")) if key in item}
+            blank: Body = {key: empty for key, empty in (("content", []), ("arguments", "")) if key in item}
             events.append(("output_item.added", {"output_index": index, "item": {**item, **blank}}))
             for part in item.get("content", ()):
                 at = place | {"content_index": 0}

@@ -17,7 +17,7 @@ from spicegym.model import Model, Sampling
 from spicegym.settings import AgentSettings
 
 _TICK_SECONDS = 0.1
-_SECONDS_AFTER_THE_END = 10.0
+_SECONDS_AFTER_THE_END, _SECONDS_OF_A_LONG_WAIT = 10.0, 0.5
 _log = logging.getLogger("spicegym")
 
 
@@ -87,15 +87,22 @@ class Program:
         Its time is counted in ticks, so that a loop which is busy sampling for others does not use it up.
         """
         left = limit = self._settings.agent_timeout
+        waited = 0.0
         while left > 0:
             ends: list[asyncio.Future[Any]] = [running, session.stopped]
             await asyncio.wait(ends, timeout=_TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             if session.stopped.done():
                 reason = session.stopped.result()
                 return reason if isinstance(reason, str) and not session.is_over else None
+            waited = waited + _TICK_SECONDS if session.keeps_agent_waiting else 0.0
             if running.done():
+                if waited > _SECONDS_OF_A_LONG_WAIT:
+                    session.excuse = InfrastructureError(
+                        "The agent gave up while waiting for the model or the environment. "
+                        "If they are only slow, raise its client's time limit or lower concurrency."
+                    )
                 return output.failure
-            left -= 0 if session.keeps_agent_waiting else _TICK_SECONDS
+            left -= 0 if waited else _TICK_SECONDS
             left = min(left, _SECONDS_AFTER_THE_END) if session.is_over else left
         return None if session.is_over else f"took over {limit:g} s, which agent_timeout sets"
 

@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import httpx
@@ -248,6 +249,21 @@ def test_waiting_for_the_model_does_not_use_an_agents_time():
         return parrot(messages)
 
     assert played(Plain, relay, slow, agent_timeout=1).reward == 1
+
+
+def test_an_agent_whose_client_gives_up_on_a_hung_model_gets_no_reward():
+    async def hung(messages):
+        asked.set()
+        await asyncio.Future()
+
+    async def impatient(episode):
+        call = asyncio.create_task(chat(episode, [user("Hello")]))
+        await asyncio.to_thread(asked.wait)
+        await asyncio.wait_for(call, 1.5)
+
+    asked = threading.Event()
+    with pytest.raises(InfrastructureError, match="gave up while waiting"):
+        played(Plain, impatient, hung, retries=0)
 
 
 def test_killing_the_run_ends_its_agents(tmp_path):
