@@ -53,3 +53,4 @@ def _has_children() -> bool:
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # Its owner is waiting, and there is nothing to flush.

@@ -16,7 +16,7 @@ from spicegym.errors import InfrastructureError, InputError
 from spicegym.model import Model, Sampling
 from spicegym.settings import AgentSettings
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
 _SECONDS_AFTER_THE_END, _SECONDS_OF_A_LONG_WAIT = 10.0, 0.5
 _log = logging.getLogger("spicegym")
 
