@@ -16,7 +16,7 @@ from spicegym.errors import ContextOverflowError, InfrastructureError, require_e
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.llm.specs import ModelSource, load, refuse_table
 from spicegym.seeds import short_seed
-from spicegym.settings import PlaySettings
+from spicegym.settings import AgentSettings
 
 if TYPE_CHECKING:
     from spicegym.llm.local.world import World
@@ -29,7 +29,10 @@ class TooManyErrors(InfrastructureError):
 
 
 class Runner:
-    """Plays `env` with `model`. `settings` are those of every run, such as `max_new_tokens` and `seed`."""
+    """Plays `env` with `model`. `settings` are those of every run, such as `max_new_tokens` and `seed`.
+
+    With `agent=`, that program plays, and `model` answers its calls.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,8 @@ class Runner:
         env_args: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        self._settings = PlaySettings.parse(settings)
+        self._settings = AgentSettings.parse(settings)
+        self._settings.check_agent()
         self.seed = self._settings.seed
         refuse_table(model)
         factory = EnvFactory(env, env_args)
@@ -54,6 +58,12 @@ class Runner:
 
             self._cluster = Cluster(factory, self._settings)
         self.model = load(model)
+        self._program = None
+        if self._settings.agent:
+            from spicegym.agents.programs.player import Program
+
+            self._program = Program(self._settings)
+            self._pool.player = self._program.play
         self.groups_drawn = 0
         """Tasks and seeds follow from this count alone, so setting it resumes a run."""
         self.skipped_tasks: frozenset[int] = frozenset()
@@ -128,6 +138,8 @@ class Runner:
 
     def close(self) -> None:
         self._pool.close()
+        if self._program:
+            self._program.close()
         if self._cluster:
             self._cluster.close()
 
