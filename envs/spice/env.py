@@ -106,7 +106,7 @@ class SpiceCorpusEnv(TextEnv):
             return _challenger_prompt(self._passage, self.open_book)
         self._passage = with_gap(self._passage, question)
         self.hidden = f"{question.label}: {question.answer}" if question.options else question.answer
-        return _reasoner_prompt(self._passage if self.open_book else "", question)
+        return reasoner_prompt(self._passage if self.open_book else "", question)
 
     async def respond(self, action: str) -> Outcome:
         if self.role == "challenger":
@@ -202,7 +202,7 @@ class SpiceCorpusEnv(TextEnv):
 
     async def _attempt(self, question: Question, passage: str) -> list[Episode]:
         """The reasoner's tries at a question, as one group of episodes."""
-        prompt = _reasoner_prompt(passage := with_gap(passage, question), question)
+        prompt = reasoner_prompt(passage := with_gap(passage, question), question)
         if self._reasoner is None:
             replies = [Reply(text) for text in reader.read(passage, question, self._attempts, self._rng)]
         else:
@@ -237,7 +237,7 @@ def _challenger_prompt(passage: str, open_book: bool) -> str:
     return f"Passage: {passage}\n\n{_CHALLENGE.format(rule=rule)}"
 
 
-def _reasoner_prompt(passage: str, question: Question) -> str:
+def reasoner_prompt(passage: str, question: Question) -> str:
     """Without a passage, the book is closed and there is more to work out."""
     if passage:
         return f'Passage: {passage}\n\nReply with "Answer:" and a short answer.\nQuestion: {question.shown()}'

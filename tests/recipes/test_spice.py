@@ -1,9 +1,13 @@
 import json
+import math
+from statistics import median
 
 import pytest
 
 from spicegym.agents import GRPO
+from spicegym.errors import InputError
 from spicegym.recipes import train
+from spicegym.training.loop import Training
 from support import same_tensors, weights_of
 
 
@@ -77,3 +81,58 @@ def test_self_play_resumes_to_the_same_weights(play):
     part, resumed = play("part", warmup_steps=2, resume=True)
     assert resumed == episodes and part.samples == whole.samples
     assert same_tensors(weights_of(part.model), weights_of(whole.model))
+
+
+@pytest.fixture
+def measured(warmed_up, tmp_path):
+    """A run on the bundled articles, which has held-out tasks."""
+
+    def measured(name, **changes):
+        settings = {"warmup_steps": 2, "steps": 1, "tasks_per_step": 1, "group_size": 2, "eval_episodes": 12}
+        arguments = {"guards": False, "passage_words": 30}
+        options = {"model": warmed_up.model, "env_args": arguments, "max_new_tokens": 8}
+        return train("spice", out=tmp_path / name, **options, **settings | changes)
+
+    return measured
+
+
+def test_the_control_goes_on_with_the_warm_up_for_as_long_as_self_play_and_leaves_the_policy_alone(measured):
+    plain, run = measured("plain"), measured("run", control=True)
+    assert list(run.evaluations) == ["before", "warm-up", "control", "after"]
+    assert list(plain.figures) == ["success gained by self-play"]
+    assert list(run.figures) == [*plain.figures, "success gained over the control"]
+    assert same_tensors(weights_of(run.model), weights_of(plain.model))
+
+    seconds = {stage: [] for stage in ("warm-up", "self-play", "control")}
+    for line in run.metrics:
+        seconds[line["stage"]].append(line["seconds"])
+    assert len(seconds["control"]) == math.ceil(sum(seconds["self-play"]) / median(seconds["warm-up"]))
+    # Its first step is the one that a longer warm-up takes next: the same weights on the same examples.
+    first = next(line for line in run.metrics if line["stage"] == "control")
+    assert first["loss"] == pytest.approx(measured("longer", warmup_steps=3, steps=0).metrics[-1]["loss"])
+
+    again = measured("run", control=True, resume=True)
+    assert (again.figures, again.evaluations, again.metrics) == (run.figures, run.evaluations, run.metrics)
+
+
+@pytest.mark.parametrize(("warmup_steps", "baseline"), [(2, "warm-up"), (0, "before")])
+def test_the_gain_of_self_play_is_paired_by_task_and_survives_a_resume(
+    measured, monkeypatch, warmup_steps, baseline
+):
+    evaluate = Training.evaluate
+
+    def expert_in_the_end(self, label, player=None):
+        evaluate(self, label, "expert" if label == "after" else player)
+
+    monkeypatch.setattr(Training, "evaluate", expert_in_the_end)
+    measured("run", warmup_steps=warmup_steps)
+    run = measured("run", warmup_steps=warmup_steps, steps=2, resume=True)
+    gain = run.figures["success gained by self-play"]
+    assert gain.mean == pytest.approx(1 - run.evaluations[baseline].success_rate)
+    assert 0 < gain.ci95[0] < gain.mean
+
+
+@pytest.mark.parametrize("lacking", ["warmup_steps", "steps", "eval_episodes"])
+def test_a_control_that_could_compare_nothing_is_refused(measured, lacking):
+    with pytest.raises(InputError, match="control needs"):
+        measured("run", control=True, **{lacking: 0})

@@ -3,21 +3,26 @@
 A small model cannot write a usable question at first, so it begins by imitating the rule-based players.
 """
 
+import math
 import random
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 from pydantic import Field
 
 from spicegym.envs.spice.flaws import repeat_key
 from spicegym.envs.spice.proposal import read_proposal
-from spicegym.episode import Episode, Group
+from spicegym.episode import Episode, Group, clusters_of, scored
+from spicegym.errors import InputError
+from spicegym.intervals import paired_difference
 from spicegym.rewards.answers.question import Question
+from spicegym.runs.codec import SavedEpisode, read_records, validated
+from spicegym.runs.folder import EVALUATIONS, METRICS
 from spicegym.training import stages
-from spicegym.training.loop import Training
+from spicegym.training.loop import Collect, Training
 from spicegym.training.recipe import Recipe
 from spicegym.training.settings import RLSettings, WarmUpSettings
-from spicegym.training.stages import grpo_learner
+from spicegym.training.stages import WARM_UP, grpo_learner, sft_learner
 
 _WARMUP_ANSWERS, _WARMUP_QUESTIONS = 8, 4
 _QUESTIONS_SHOWN = 5
@@ -33,19 +38,31 @@ class Settings(RLSettings, WarmUpSettings):
     """With false, a frozen copy from the start of self-play writes the questions."""
     questions_per_passage: int = Field(0, ge=0)
     """How many of a passage's valid questions train the reasoner. 0 is all."""
+    control: bool = False
+    """Also train a copy of the warmed-up model by more warm-up, for as long as self-play took."""
 
 
 def run(training: Training, settings: Settings) -> None:
+    if settings.control and not (settings.warmup_steps and settings.steps and training.test_env):
+        raise InputError("control needs warmup_steps, steps and held-out tasks, or it compares nothing.")
     if settings.steps:  # What self-play would refuse is told before the warm-up's minutes are spent.
         training.train_env.given(role="challenger").count_tasks()
     training.evaluate("before")
     if settings.warmup_steps:
-        imitate_rules(training, settings)
+        stages.warm_up(training, settings, rule_examples(training, settings))
+        if not training.has_begun("self-play"):
+            training.evaluate(WARM_UP)
     self_play(training, settings)
+    if settings.control:
+        train_control(training, settings)
     training.evaluate("after")
+    if settings.steps:
+        add_gain(training, "success gained by self-play", WARM_UP if settings.warmup_steps else "before")
+    if settings.control:
+        add_gain(training, "success gained over the control", "control")
 
 
-def imitate_rules(training: Training, settings: Settings) -> None:
+def rule_examples(training: Training, settings: Settings) -> Collect:
     # One purpose, so one order of passages: the roles share each passage's computation.
     answering = training.runner("warm-up", "expert")
     asking = training.runner(
@@ -53,11 +70,7 @@ def imitate_rules(training: Training, settings: Settings) -> None:
     )  # Only imitated, not scored.
     answers = training.batches(answering, group_size=_WARMUP_ANSWERS, same_seed=False)
     questions = training.batches(asking, group_size=_WARMUP_QUESTIONS, same_seed=False)
-    stages.warm_up(
-        training, settings, lambda step: [*answers(step), *questions(step)[: settings.tasks_per_step]]
-    )
-    if not training.has_begun("self-play"):
-        training.evaluate("warm-up")
+    return lambda step: [*answers(step), *questions(step)[: settings.tasks_per_step]]
 
 
 def self_play(training: Training, settings: Settings) -> None:
@@ -103,6 +116,39 @@ def self_play(training: Training, settings: Settings) -> None:
         select=lambda episode: episode.role in roles,
         describe=review,
     )
+
+
+def train_control(training: Training, settings: Settings) -> None:
+    """Compute is matched by the clock, which also counts self-play's sampling and its examiner."""
+    lines = training.world.on_leader(
+        lambda: [line for line, _ in read_records(training.folder.path / METRICS)]
+    )
+    usual = median(line["seconds"] for line in lines if line["stage"] == WARM_UP)
+    steps = math.ceil(sum(line["seconds"] for line in lines if line["stage"] == "self-play") / usual)
+    model, examples = training.second_model("control", training.warmed_up), rule_examples(training, settings)
+    learner = sft_learner(training, settings.warmup_learning_rate, model)
+    training.stage("control", steps, learner, lambda step: examples(settings.warmup_steps + step))
+    training.evaluate("control", model)
+
+
+def add_gain(training: Training, name: str, baseline: str) -> None:
+    """The paired difference in held-out success, from the result `baseline` to the result `after`."""
+    first, last = training.world.on_leader(
+        lambda: [_tested(training, label) for label in (baseline, "after")]
+    )
+    before = {(episode.task, episode.seed): episode.success for episode in first}
+    if paired := [episode for episode in training.unseen(last) if (episode.task, episode.seed) in before]:
+        was, now = [before[e.task, e.seed] for e in paired], [e.success for e in paired]
+        training.add_result(name, paired_difference(was, now, clusters_of(paired)))
+
+
+def _tested(training: Training, label: str) -> list[Episode]:
+    """From the log, since a resumed run does not play its earlier tests again."""
+    lines = read_records(training.folder.path / EVALUATIONS)
+    saved = (
+        validated(SavedEpisode, line, where) for line, where in lines if line["stage"] == f"test, {label}"
+    )
+    return scored([episode.as_episode() for episode in saved])
 
 
 def _questions(proposals: Iterable[Episode]) -> list[Question]:
