@@ -6,7 +6,8 @@
 
 SQUAD.json is in SQuAD's layout. A seeded rule gives a third of its articles each to training, tuning and the
 final test. Only the arm `people` reads the training articles' questions. Every arm is measured on one sample
-of the tuning articles, and only `measure --final` reads the final test.
+of the tuning articles, and only `measure --final` reads the final test. `corpus` writes the training
+articles' text to corpus.json, for `spicegym train spice`.
 """
 
 import argparse
@@ -279,10 +280,17 @@ def run_arm(options: argparse.Namespace, measured: Sequence[Passage], result: Pa
     result.write_text(json.dumps(record, default=str), "utf-8")
 
 
+def write_corpus(passages: Sequence[Passage], folder: Path) -> None:
+    articles = itertools.groupby(passages, key=lambda passage: passage.article)
+    documents = [{"title": title, "text": "\n\n".join(p.text for p in own)} for title, own in articles]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "corpus.json").write_text(json.dumps(documents), "utf-8")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", type=Path)
-    parser.add_argument("arm", choices=("measure", "people", "natural", "play", "compare"))
+    parser.add_argument("arm", choices=("measure", "people", "natural", "play", "compare", "corpus"))
     parser.add_argument("--out", type=Path, nargs="+", required=True, help="one folder, or those to compare")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=40, help=f"of {_PASSAGES_A_STEP} passages each")
@@ -296,6 +304,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if options.final and options.arm not in ("measure", "compare"):
         parser.error("--final goes with measure or compare")
+    if options.arm == "corpus":
+        write_corpus(read_part(options.file, "training"), options.out[0])
+        return
     part = "final" if options.final else "tuning"
     measured, files = read_part(options.file, part), [folder / f"{part}.json" for folder in options.out]
     if options.arm != "compare":

@@ -27,6 +27,11 @@ def test_the_parts_share_no_article_and_never_change(squad):
     assert parts == ["ec", "ba", "fd"]
 
 
+def test_the_corpus_is_the_training_articles_text_alone(squad, tmp_path):
+    main([str(squad), "corpus", "--out", str(tmp_path)])
+    assert json.loads((tmp_path / "corpus.json").read_text()) == [{"title": t, "text": PASSAGE} for t in "fd"]
+
+
 def test_each_natural_answer_is_quoted_from_its_passage():
     passages = natural_passages()
     assert len({passage.text for passage in passages}) == 160
