@@ -35,7 +35,7 @@ def test_a_run_on_two_nodes_survives_the_loss_of_one(isolated, tiny, tmp_path):
     with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets go in it.
         variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short_path, "OMP_NUM_THREADS": "1"}
         variables |= {
-            "PYTHONPATH": str(Path(support.__file__).parent),
+            "PYTHONPATH": os.pathsep.join(map(str, Path(support.__file__).parents[:2])),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
         done = subprocess.run(
