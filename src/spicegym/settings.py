@@ -79,7 +79,9 @@ class Settings(BaseModel):
             field = copy.copy(cls.model_fields[name])
             field.default, field.default_factory = default, None
             fields[name] = field.annotation, field
-        kind = create_model(cls.__name__, __base__=cls, **fields)
+        # It has no source to read docstrings from, and the search for one is slow.
+        undocumented = {"use_attribute_docstrings": False}
+        kind = create_model(cls.__name__, __base__=cls, __cls_kwargs__=undocumented, **fields)
         kind._replaced_defaults = {name: cls.default_of(name) for name in defaults}
         return kind
 

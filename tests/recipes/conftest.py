@@ -18,3 +18,12 @@ def only_declared_files():
         for method in ("append", "replacing"):
             patch.setattr(RunFolder, method, checked(getattr(RunFolder, method)))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def reports_without_charts(request):
+    """Drawing takes as long as a tiny run. test_tracking and the report's own tests keep it."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem != "test_tracking":
+            patch.setattr("spicegym.benchmarks.report.page.draw_charts", lambda runs: [])
+        yield
