@@ -17,13 +17,13 @@ from spicegym.benchmarks.report.runs import Metric, Run, find_runs, read_runs
 from spicegym.benchmarks.report.transcripts import Archive, Row, Transcripts
 from spicegym.disk import atomic_write, explaining_write_failure
 from spicegym.errors import InputError
+from spicegym.runs.folder import REPORT
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
     from spicegym.agents.search import Tree
 
-_NAME = "report.html"
 _MARK = b'<meta name="generator" content="spicegym">'
 # They share one scope, and each uses only those before it.
 _SCRIPTS = ("dom", "archive", "csv", "transcript", "episodes", "curves", "trees", "follow", "main")
@@ -45,7 +45,7 @@ def write_report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | No
 
 
 def _default_target(folders: list[Path]) -> Path:
-    target = folders[0] / _NAME if len(folders) == 1 else Path(_NAME)
+    target = folders[0] / REPORT if len(folders) == 1 else Path(REPORT)
     with explaining_write_failure(target):
         if target.exists():
             with target.open("rb") as file:
@@ -96,7 +96,7 @@ def _render(runs: Sequence[Run], target: Path) -> Iterator[str]:
         images=transcripts.images(),
         written=datetime.now(UTC),
         # A trainer rewrites only the report in its own folder.
-        is_rewritten=any(run.in_progress and run.folder / _NAME == target.resolve() for run in runs),
+        is_rewritten=any(run.in_progress and run.folder / REPORT == target.resolve() for run in runs),
     )
 
 

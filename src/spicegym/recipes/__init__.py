@@ -11,10 +11,11 @@ from spicegym.errors import InputError, on_first_use, require_extra, unknown_nam
 from spicegym.factory import EnvSource, import_named
 from spicegym.llm.specs import ModelSource
 from spicegym.runs.config import LIVE_OBJECT, anchored, storable
+from spicegym.runs.folder import REPORT
 from spicegym.runs.launch import Launch, Table, keeping_format, read_recipe_file
 from spicegym.settings import AgentSource
 from spicegym.training.data import DATA_FILES, DataRecipe, DataRun, run_data_recipe
-from spicegym.training.launch import REPORT, Run, run_recipe
+from spicegym.training.launch import Run, run_recipe
 from spicegym.training.recipe import Recipe, configure
 from spicegym.training.settings import RLSettings, TrainSettings
 

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from spicegym.llm.local.world import World
     from spicegym.training.loop import Training
 
-REPORT = "report.html"
 _log = logging.getLogger("spicegym")
 
 
@@ -58,7 +57,7 @@ class Run:
 def run_recipe(recipe: Recipe[S], config: Config[S], launch: Launch) -> Run:
     folder, settings = launch.folder, config.settings
     inputs = {"model": config.model, **settings.stored(), **config.env_args}
-    # Whatever is wrong with the arguments shows now, before torch is imported or anything is written.
+    # Whatever is wrong with the arguments shows now, before a model is opened or anything is written.
     check_installed(settings)
     refuse_held_out_files(inputs)
     settings.check_functions()
