@@ -89,6 +89,8 @@ class TrainSettings(PlaySettings, TrainableSettings):
     """With lora_rank, save the adapter alone."""
     allow_trained_tasks: bool = False
     """Count test tasks in the results though the model has trained on them."""
+    require_premises: bool = True
+    """Stop before training if what the method rests on, such as a judge above chance, does not hold."""
 
     @property
     def steps_ahead(self) -> int:
