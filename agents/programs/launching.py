@@ -22,8 +22,7 @@ from spicegym.llm.remote.addresses import KEY_VARIABLES
 from spicegym.model import as_utf8
 
 _KEEPER = Path(__file__).with_name("keeper.py")
-_AGENTS = Path(__file__).resolve().parents[1]
-_ROOT = _AGENTS.parent
+_HELPERS = Path(__file__).resolve().parents[2] / "containers" / "inside"
 MAX_STDOUT_BYTES, MAX_STDERR_BYTES, KEPT_BYTES = 2**20, 16 * 2**20, 16 * 2**10
 _SHORTEST_KEY = 8
 
@@ -55,20 +54,17 @@ class Command:
         self._words = shlex.split(command)
         self._words[0] = os.path.expanduser(self._words[0])  # noqa: PTH111 - Path would drop a ./
         self._folder = Path.cwd()
-        self._cleanup = contextlib.ExitStack()
-        self._search_path = self._search_path_without_our_agents()
 
     async def run(self, access: Access, output: Output) -> None:
         """However it returns, or is cancelled, no process is left."""
         loop = asyncio.get_running_loop()
         line, far_end = socket.socketpair()
         line.setblocking(False)
-        helpers = _ROOT / "containers" / "inside"
         with line, far_end, tempfile.TemporaryFile(buffering=0) as task:
             task.write(as_utf8(access.task).encode())
             task.seek(0)
             keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, str(far_end.fileno()), helpers, *self._words],
+                [sys.executable, "-I", "-S", _KEEPER, str(far_end.fileno()), _HELPERS, *self._words],
                 stdin=task,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -118,9 +114,6 @@ class Command:
             output.failure = f"exited with status {code}" if code > 0 else f"was ended by signal {-code}"
             output.crashed_unread = is_unread
 
-    def close(self) -> None:
-        self._cleanup.close()
-
     def _variables(self, access: Access) -> dict[str, str]:
         """Ours, without any key of a model's, under whatever name."""
         secret = {*KEY_VARIABLES, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", TOKEN_VARIABLE}
@@ -141,26 +134,7 @@ class Command:
             **dict.fromkeys(("NO_PROXY", "no_proxy"), direct if direct[:2] != "*," else "*"),
             # That SDK would send every conversation to OpenAI, whatever the base URL.
             "OPENAI_AGENTS_DISABLE_TRACING": "1",
-            **self._search_path,
         }
-
-    def _search_path_without_our_agents(self) -> dict[str, str]:
-        """A checkout's `agents` folder would hide the OpenAI Agents SDK from a Python that looks there.
-
-        Such a Python is pointed at a folder of links to everything else in the checkout.
-        """
-        looks_here = {"-c", "-m"} & set(self._words[1:3]) and self._folder.resolve() == _ROOT
-        scripts = (Path(word) for word in self._words if word.endswith(".py"))
-        is_first = looks_here or any(script.resolve().parent == _ROOT for script in scripts)
-        path = [str(_ROOT)] if is_first else []
-        path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        if not any(Path(entry).resolve() == _ROOT for entry in path):
-            return {}
-        links = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="spicegym-"))
-        for entry in set(_ROOT.iterdir()) - {_AGENTS}:
-            Path(links, entry.name).symlink_to(entry)
-        path = [links if Path(entry).resolve() == _ROOT else entry for entry in path]
-        return {"PYTHONPATH": os.pathsep.join(path)} | ({"PYTHONSAFEPATH": "1"} if is_first else {})
 
 
 class Function:
@@ -172,9 +146,6 @@ class Function:
         if not isinstance(said := await asyncio.wrap_future(call), str | None):
             raise InputError(f"An agent returns its last action, a string, and not {said!r:.60}.")
         output.stdout += as_utf8(f"{said or ''}\n").encode()
-
-    def close(self) -> None:
-        """It holds nothing."""
 
     async def _call(self, access: Access, output: Output) -> object:
         try:

@@ -79,7 +79,6 @@ class Program:
 
     def close(self) -> None:
         self._gateway.close()
-        self._agent.close()
 
     async def _watch(self, session: Session, running: asyncio.Task[None], output: Output) -> str | None:
         """Wait until the agent ends or must be stopped, and return how it failed, if it did.
