@@ -11,8 +11,9 @@ import support
 from spicegym import InputError, llm
 from spicegym.agents import GRPO
 from spicegym.agents.learners.learner import Learner
+from spicegym.concurrency import Worker
 from spicegym.recipes import Recipe, RLSettings, grpo_learner, train
-from spicegym.training.loop import _Ahead
+from spicegym.training.ahead import playing_ahead
 from support import same_tensors, save_tiny_model, weights_of
 
 SMALL = {"tasks_per_step": 2, "group_size": 4, "max_new_tokens": 5, "eval_episodes": 0, "learning_rate": 0.01}
@@ -233,13 +234,13 @@ def test_training_that_only_harms_keeps_the_starting_weights(run):
     assert same_tensors(weights_of(done.model), weights_of(start))
 
 
-def test_playing_ahead_pauses_for_validation():
-    played = []
-    ahead = _Ahead(played.append, ahead=2, stop=7, pause_every=3)
-    furthest = []
-    for step in range(7):
-        ahead(step)
-        furthest.append(step + len(ahead._started))
+def test_playing_ahead_pauses_for_validation(monkeypatch):
+    played, started, furthest, submit = [], [], [], Worker.submit
+    monkeypatch.setattr(Worker, "submit", lambda self, job: started.append(job) or submit(self, job))
+    with playing_ahead(played.append, ahead=2, stop=7, pause_every=3) as play:
+        for step in range(7):
+            play(step)
+            furthest.append(len(started) - 1)
     assert played == list(range(7)) and furthest == [2, 2, 2, 5, 5, 5, 6]
 
 

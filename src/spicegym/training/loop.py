@@ -3,20 +3,16 @@
 `Training` is what a recipe is given. `Loop` is the part of it that needs no environment.
 """
 
-import collections
 import contextlib
 import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from spicegym.agents.learners.advantages import centred
@@ -25,29 +21,28 @@ from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.rollout.runner import Runner
 from spicegym.benchmarks.evaluation.plan import TASK_FILES, Plan, without_trained_tasks
 from spicegym.benchmarks.evaluation.playing import draw, play_tasks
-from spicegym.benchmarks.evaluation.summary import Evaluation, in_json_types, labels_of, summarise
+from spicegym.benchmarks.evaluation.summary import labels_of, summarise
 from spicegym.benchmarks.report import write_report
-from spicegym.concurrency import Worker
 from spicegym.envs.composed.judged import TRUE_REWARD
 from spicegym.episode import Episode, Group, grouped_by, keys_of, mean_parts, scored, warn_if_cut_off
 from spicegym.errors import ContextOverflowError, InputError, SpicegymError
 from spicegym.factory import EnvFactory
-from spicegym.intervals import Estimate
 from spicegym.llm.local.model import LocalModel
 from spicegym.llm.local.world import World
 from spicegym.llm.settings import ModelSettings, TrainableSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model
 from spicegym.progress import progress
-from spicegym.runs.folder import EPISODES, EVALUATIONS, INITIAL_MODEL, METRICS, PROGRESS, RunFolder
-from spicegym.runs.held_out import logged_keys, write_trained_on
+from spicegym.runs.folder import EVALUATIONS, INITIAL_MODEL, METRICS, PROGRESS, RunFolder
 from spicegym.seeds import derive_seed
 from spicegym.settings import OF_AGENT
 from spicegym.training import checkpoint
+from spicegym.training.ahead import playing_ahead
 from spicegym.training.checkpoint import Optimising, Trainee
-from spicegym.training.settings import Config, TrainSettings
+from spicegym.training.settings import Config
 from spicegym.training.splits import Splits, ValidationTasks, check_unchanged
-from spicegym.training.tracking import Trackers
+from spicegym.training.state import RunState
+from spicegym.training.validation import validating
 
 Collect = Callable[[int], Sequence[Group]]
 """From a step's number to its groups, which must be the same whether or not the run was resumed."""
@@ -59,7 +54,6 @@ SCHEDULES: dict[str, Schedule] = {
     "linear": lambda step, steps: 1 - step / steps,
     "cosine": lambda step, steps: (1 + math.cos(math.pi * step / steps)) / 2,
 }
-_TRAINED_ON, _BEST = "trained-on", "best"
 _SECONDS_BETWEEN_REPORTS = 60
 _IDLE_STEPS_BEFORE_WARNING = 5
 _STEPS_BETWEEN_ROUNDS = 1_000_003  # A resampling round takes the tasks of a step that no run reaches.
@@ -70,35 +64,14 @@ _SHARED_WITH_SECOND_MODELS = (
 _log = logging.getLogger("spicegym")
 
 
-class Loop:
+class Loop(RunState):
     """Running a recipe again on the same folder skips whatever its checkpoint already holds."""
 
     def __init__(self, folder: RunFolder, model: Trainee, config: Config[Any], world: World) -> None:
-        self.folder, self.model, self.config, self.world = folder, model, config, world
-        self.settings: TrainSettings = config.settings
-        self.position = checkpoint.load_position(folder)
-        self.memory: dict[str, Any] = self.position.memory.setdefault("own", {})
-        """What a user's recipe must remember between steps, in JSON's types. It is in each checkpoint."""
-        self._check_inputs()
-        if not self.position.steps and (folder.path / "model").exists() and folder.has_steps():
-            raise InputError(
-                f"{folder.path} has lost its checkpoint. Start a new run from its model/ folder."
-            )
-        self._trackers = Trackers()
+        super().__init__(folder, model, config, world)
         self._callbacks = self.settings.open_callbacks()
-        self._models: dict[str, Trainee] = {}
-        self._best: dict[str, Tensor] = {}
         self._stages_run: set[str] = set()
-        self._unsaved, self._next_report = False, 0.0
-        self.add_model("weights", model)
-        world.on_leader(lambda: folder.cut_logs(self.position.log_sizes, METRICS, EPISODES))
-        # A finished run's last test is past its checkpoint, and must outlast a resume that is refused.
-        self._cut_evaluations = functools.cache(lambda: folder.cut_logs(self.position.log_sizes, EVALUATIONS))
-        self.trained_on: set[int] = model.trained_on if isinstance(model, LocalModel) else set()
-        """The keys of the tasks that any of the run's models has learned from, in this run or before it."""
-        if self.position.steps:
-            saved = checkpoint.load_part(folder, _TRAINED_ON)
-            self.trained_on.update(saved["keys"].tolist() if saved else logged_keys(folder.path))
+        self._next_report = 0.0
 
     def fit(self, name: str, steps: int, learner: Optimising, learn: Callable[[int], Metrics]) -> None:
         """A stage without episodes. `learn(step)` updates the weights, by nothing but them and `step`."""
@@ -116,6 +89,7 @@ class Loop:
         """`take_step(step)` gives its metrics and the episodes to log."""
         done = self._steps_done_of(name, steps)
         if done < steps:
+            earlier = self.steps_done - done
             if done and learner:
                 learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
             self.world.on_leader(self._cut_evaluations)
@@ -125,7 +99,8 @@ class Loop:
                     started = time.perf_counter()
                     metrics, episodes = take_step(step)
                     self.position.steps[name] = step + 1
-                    line = {"step": self.steps_done, "stage": name, "seconds": time.perf_counter() - started}
+                    seconds = time.perf_counter() - started
+                    line = {"step": earlier + step + 1, "stage": name, "seconds": seconds}
                     line |= metrics | validate()
                     self._record(line, episodes)
                     if step + 1 == steps or (step + 1) % self.settings.checkpoint_every == 0:
@@ -143,85 +118,10 @@ class Loop:
             return (step + 1) / rising
         return (SCHEDULES[chosen] if chosen else usual)(step - rising, steps - rising)
 
-    @property
-    def steps_done(self) -> int:
-        return sum(self.position.steps.values())
-
-    def has_begun(self, *stages: str) -> bool:
-        """Whether any of these has taken a step."""
-        return not self.position.steps.keys().isdisjoint(stages)
-
-    def is_past(self, stage: str) -> bool:
-        """Whether a later stage has begun."""
-        return stage in list(self.position.steps)[:-1]
-
-    def add_model(self, part: str, model: Trainee) -> None:
-        """Put a model in the checkpoints, and give it the weights that the last one holds."""
-        self._models[part] = model
-        if part in self.position.versions:
-            model.restore(checkpoint.load_part(self.folder, part), self.position.versions[part])
-
-    def release(self, model: Trainee) -> None:
-        """Leave a second model out of later checkpoints, once it has been exported."""
-        self._models = {part: kept for part, kept in self._models.items() if kept is not model}
-
-    def save_model(self, name: str, model: Trainee | None = None, *, adapter_only: bool = False) -> Path:
-        """Export the policy, or a second model, to a folder of the run."""
-        model = model or self.model
-        masters = model.weights.state()
-        export = model.export_adapter if adapter_only and isinstance(model, LocalModel) else model.export
-
-        def write() -> None:
-            with self.folder.replacing(name) as draft:
-                export(masters, draft)
-                write_trained_on(draft, self.trained_on)
-
-        self.world.on_leader(write)
-        return self.folder.path / name
-
-    def add_evaluation(self, label: str, result: Evaluation) -> None:
-        self.position.evaluations[label] = result.as_dict()
-        self.position.memory.setdefault("evaluated_at", {})[label] = self.steps_done
-        self._trackers.log_held_out(self.steps_done, self.position.evaluations[label])
-        _log.info(f"held-out success, {label}: {result.success_rate:.1%}")
-
-    def add_result(self, name: str, value: Estimate | int) -> None:
-        """A result that is no rate of success, for the summary and the report."""
-        estimate = value if isinstance(value, Estimate) else Estimate(value, (value, value))
-        self.position.memory.setdefault("figures", {})[name] = in_json_types(asdict(estimate))
-        _log.info(f"{name}: {value.written('.3f') if isinstance(value, Estimate) else f'{value:,}'}")
-
     def unseen(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Those that a held-out result may count."""
         allowed = self.settings.allow_trained_tasks
         return without_trained_tasks(episodes, frozenset() if allowed else self.trained_on)
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "evaluations": self.position.evaluations,
-            "samples": self.position.memory.get("samples", []),
-            "steps": self.steps_done,
-            **{key: self.position.memory[key] for key in ("figures", _BEST) if self.position.memory.get(key)},
-        }
-
-    @contextlib.contextmanager
-    def tracked(self) -> Iterator[None]:
-        """While this lasts, metrics also go to the services that the settings name."""
-        steps, results = self.position.memory.get("evaluated_at", {}), self.position.evaluations
-        held_out = [(step, results[label]) for label, step in steps.items()]
-        finished = False
-        try:
-            self.world.on_leader(lambda: self._trackers.start(self.folder, self.config, held_out))
-            yield
-            finished = True
-        finally:
-            self._trackers.close(finished)
-
-    def hand_over(self) -> None:
-        """The run has ended well."""
-
-    def _check_inputs(self) -> None:
-        """Refuse to go on with other data than the run started with."""
 
     def _steps_done_of(self, stage: str, steps: int) -> int:
         done = self.position.steps.get(stage, 0)
@@ -247,20 +147,6 @@ class Loop:
 
         self.world.on_leader(write)
         self._unsaved = True
-
-    def _save(self, learner: Optimising | None) -> None:
-        parts = {part: model.weights.state() for part, model in self._models.items()}
-        parts["optimizer"], parts[_BEST] = learner.optimizer_state() if learner else {}, self._best
-        parts[_TRAINED_ON] = {"keys": torch.tensor(sorted(self.trained_on), dtype=torch.int64)}
-
-        def write() -> None:
-            self.folder.write_config(self.config.as_table())  # A resumed run may have been given more steps.
-            self.position.versions = {part: model.version for part, model in self._models.items()}
-            self.position.log_sizes = self.folder.log_sizes()
-            checkpoint.save(self.folder, self.position, parts)
-
-        self.world.on_leader(write)
-        self._unsaved = False
 
     def _report_progress(self) -> None:
         """About once a minute, but never for more than a fiftieth of the run's time."""
@@ -324,7 +210,7 @@ class Training(Loop):
         rounds = getattr(self.settings, "resample_rounds", 0) if is_rl else 0
         play = functools.partial(self._play_step, collect, rounds)
         # Imitation never waits on the learner's own samples, so only RL plays ahead.
-        batches = _Ahead(play, self.settings.steps_ahead if is_rl and trains_policy else 0, steps, every)
+        ahead = self.settings.steps_ahead if is_rl and trains_policy else 0
         peak = learner.learning_rate if learner else 0.0
         left = steps - self.position.steps.get(name, 0)
         idle_steps, overflows, warned = 0, 0, open_ended or not logged
@@ -366,8 +252,10 @@ class Training(Loop):
                 )
             return metrics, episodes if logged else []
 
-        validating = self._validating(name, steps, every) if every and steps else contextlib.nullcontext(dict)
-        with contextlib.closing(batches), validating as validate:
+        with (
+            playing_ahead(play, ahead, steps, every) as batches,
+            validating(self, name, steps, every, self._validation_means) as validate,
+        ):
             self._loop(name, steps, learner, take_step, validate)
         if learner:
             learner.learning_rate = peak  # Another stage may use it.
@@ -478,40 +366,13 @@ class Training(Loop):
             self.folder.append_episodes(episodes, where, EVALUATIONS)
         return episodes
 
-    @contextlib.contextmanager
-    def _validating(self, stage: str, steps: int, every: int) -> Iterator[Callable[[], Metrics]]:
-        """Gives what to call after each step. With keep=best, the stage ends on its best weights."""
+    def _validation_means(self) -> Metrics:
         tasks, env = self.validation, self.train_env
         assert tasks
-        keeps_best = self.settings.keep == "best" and not self.is_past(stage)
-        bests = self.position.memory.setdefault(_BEST, {})
-
-        def validate() -> Metrics:
-            done = self.position.steps.get(stage, 0)
-            if done % every and done < steps:
-                return {}
-            with self.shared_runner(env, self.model, self._eval_args, seed=0, temperature=0.0) as runner:
-                episodes = self._logged(runner.play(tasks.work), "validation")
-            # The starting model may have met some of them.
-            seen = tasks.keys & self.trained_on
-            means = _means([e for e in scored(episodes) if e.task_key not in seen] or scored(episodes))
-            if keeps_best and means["mean_reward"] >= bests.get(stage, means)["mean_reward"]:
-                bests[stage] = {"step": self.steps_done, "mean_reward": means["mean_reward"]}
-                self._best = {
-                    key: t.detach().to("cpu", copy=True) for key, t in self.model.weights.state().items()
-                }
-            return {f"validation/{name}": value for name, value in means.items()}
-
-        if keeps_best and stage in bests:
-            self._best = checkpoint.load_part(self.folder, _BEST)
-        elif keeps_best:
-            validate()  # Training may only make it worse.
-        yield validate
-        if keeps_best:
-            # The checkpoint keeps the last weights, from which more steps would go on.
-            self.model.restore(self._best, self.model.version + 1)
-            self._best = {}
-            _log.info("Keeping step {step}, of validation reward {mean_reward:.3f}".format(**bests[stage]))
+        with self.shared_runner(env, self.model, self._eval_args, seed=0, temperature=0.0) as runner:
+            episodes = scored(self._logged(runner.play(tasks.work), "validation"))
+        seen = tasks.keys & self.trained_on  # The starting model may have met some of them.
+        return _means([episode for episode in episodes if episode.task_key not in seen] or episodes)
 
     def hand_over(self) -> None:
         self.model.sampler.hand_over(self.model.weights)
@@ -528,33 +389,6 @@ class Training(Loop):
                 "Put its files back as they were, or start a new run."
             )
         check_unchanged(envs, self.position.memory, self.folder.path, self.settings.step_timeout)
-
-
-_Batch = tuple[list[Group], list[Group]]
-
-
-class _Ahead:
-    """`play`, with the next `ahead` steps played on a thread while the caller trains.
-
-    It never plays past `stop`, nor past a multiple of `pause_every`, when validation needs the sampler.
-    """
-
-    def __init__(self, play: Callable[[int], _Batch], ahead: int, stop: int, pause_every: int) -> None:
-        self._play, self._ahead, self._stop, self._pause_every = play, ahead, stop, pause_every or stop
-        self._started = collections.deque[Future[_Batch]]()
-        self._worker = Worker() if ahead else None
-
-    def __call__(self, step: int) -> _Batch:
-        if self._worker is None:
-            return self._play(step)
-        pause = (step // self._pause_every + 1) * self._pause_every
-        for later in range(step + len(self._started), min(step + self._ahead + 1, pause, self._stop)):
-            self._started.append(self._worker.submit(functools.partial(self._play, later)))
-        return self._started.popleft().result()
-
-    def close(self) -> None:
-        for future in self._started:
-            future.cancel()
 
 
 def measure(episodes: Sequence[Episode]) -> Metrics:
