@@ -1,6 +1,5 @@
 """The experience model that is a language model, prompted or trained."""
 
-import asyncio
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
+from spicegym.concurrency import shared_call
 from spicegym.disk import atomic_write, explaining_write_failure
 from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError, InfrastructureError, InputError
@@ -29,9 +29,6 @@ _RETRY_TEMPERATURE = 0.7
 _CANDIDATES_AN_EXAMPLE = 16
 _REMEMBERED = 100_000
 _TOO_LONG = Result("Your actions are too long.", 0.0, True, False)
-
-# The members of a group often take the same step at the same time. One answer serves them all.
-_under_way: dict[tuple[object, ...], asyncio.Task[Result]] = {}
 
 
 class ExperienceSettings(Settings):
@@ -62,11 +59,9 @@ class LanguageExperience(ExperienceModel):
         grounds = self._grounds()
         if (known := self._memory.get((grounds, situation))) is not None:
             return known
-        key = (asyncio.get_running_loop(), self.model, self.buffer, self.settings, situation)
-        if key not in _under_way:
-            _under_way[key] = asyncio.ensure_future(self._ask(situation))
-            _under_way[key].add_done_callback(lambda _: _forget(key))
-        result = await asyncio.shield(_under_way[key])
+        # The members of a group often take the same step at the same time. One answer serves them all.
+        key = self.model, self.buffer, self.settings, situation
+        result = await shared_call(key, lambda: self._ask(situation))
         if len(self._memory) >= _REMEMBERED:
             self._memory.clear()
         self._memory[grounds, situation] = result
@@ -169,11 +164,6 @@ class LanguageExperience(ExperienceModel):
 def _sources(situation: Situation, examples: Sequence[Transition]) -> tuple[str, str]:
     """What a compact reply may take lines from: the page, and what followed in the nearest example."""
     return situation.page, examples[-1].result.observation if examples else ""
-
-
-def _forget(key: tuple[object, ...]) -> None:
-    if not (task := _under_way.pop(key)).cancelled():
-        task.exception()  # Its askers may all have been cancelled, and asyncio would log it as lost.
 
 
 def _saved_settings(model: ModelSource) -> dict[str, Any]:

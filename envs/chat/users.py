@@ -1,11 +1,11 @@
 """What a user is like, and whether a message is feedback: by rules about English, or by a model."""
 
-import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from spicegym.concurrency import shared_call
 from spicegym.envs.chat.exchanges import Exchange, masked
 from spicegym.model import Model
 from spicegym.rewards.answers.finding import yes_or_no
@@ -50,16 +50,13 @@ class Notes:
     """What was wrong with a reply of the writer's."""
 
 
-_being_written: dict[Hashable, "asyncio.Future[Notes]"] = {}
-
-
 async def notes_on(exchange: Exchange, writer: Model | None, classify: bool) -> Notes:
     """The persona comes from `exchange.earlier` alone."""
     follow_up = exchange.follow_up if classify else ""
     if writer is None:
         return Notes(quoted_wishes(exchange.earlier), bool(_COMPLAINT.search(follow_up[:_CHARACTERS_SHOWN])))
-    key = repr(exchange), writer.name, classify
-    return await _shared(key, lambda: _written(exchange, follow_up, writer))
+    key = repr(exchange), writer.name, classify  # A group's episodes begin together, and ask once.
+    return await shared_call(key, lambda: _written(exchange, follow_up, writer))
 
 
 def quoted_wishes(conversations: Sequence[Conversation]) -> str:
@@ -91,15 +88,6 @@ async def _written(exchange: Exchange, follow_up: str, writer: Model) -> Notes:
 
 def _one_line(reply: str) -> str:
     return " ".join(without_thinking(reply).split())
-
-
-async def _shared(key: Hashable, write: Callable[[], Awaitable[Notes]]) -> Notes:
-    """A group's episodes begin together, and ask the writer once between them."""
-    key = key, asyncio.get_running_loop()
-    if key not in _being_written:
-        _being_written[key] = asyncio.ensure_future(write())
-        _being_written[key].add_done_callback(lambda _: _being_written.pop(key))
-    return await asyncio.shield(_being_written[key])
 
 
 def _said(conversation: Conversation) -> list[str]:

@@ -17,7 +17,7 @@ import signal
 import threading
 import time
 import weakref
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
@@ -103,6 +103,25 @@ async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+_under_way: dict[Hashable, asyncio.Task[Any]] = {}
+
+
+async def shared_call(key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Callers that wait at the same time with one key get one call's result, whichever of them gives up."""
+    key = asyncio.get_running_loop(), key
+
+    def forget(task: asyncio.Task[T]) -> None:
+        del _under_way[key]
+        if not task.cancelled():
+            task.exception()  # Its callers may all have been cancelled, and asyncio would log it as lost.
+
+    if key not in _under_way:
+        _under_way[key] = asyncio.create_task(start())
+        _under_way[key].add_done_callback(forget)
+    result: T = await asyncio.shield(_under_way[key])
+    return result
 
 
 async def settle(count_arrivals: Callable[[], int]) -> None:

@@ -15,7 +15,7 @@ from typing import Any, TypeGuard
 from spicegym.concurrency import Worker
 from spicegym.dialects.reading import read_message, split_thoughts, with_call_ids
 from spicegym.errors import InfrastructureError, InputError, SpicegymError, require_extra, unknown_name
-from spicegym.factory import import_source
+from spicegym.factory import import_named
 from spicegym.llm.remote.addresses import SERVERS, Address
 from spicegym.llm.settings import TrainableSettings
 from spicegym.model import Model, Reply, Request, Sampling
@@ -220,11 +220,7 @@ def function_or_spec(spec: str) -> ModelSource:
             "A model is a Hugging Face name, a folder, sglang:URL, vllm:URL, openai:MODEL@URL, "
             "file.py:function or expert."
         )
-    module = import_source(where)
-    found: ModelSource | None = getattr(module, name, None)
+    found: ModelSource = import_named(spec, "function", lambda it: callable(it) or isinstance(it, Model))
     if isinstance(found, type):
         raise InputError(f"{spec} is a class. Name a function from chat messages to a string.")
-    if not (callable(found) or isinstance(found, Model)):
-        functions = (key for key, value in vars(module).items() if callable(value) and key[0] != "_")
-        raise unknown_name(f"function in {where}", name, functions)
     return found
