@@ -8,7 +8,7 @@ from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.task_files import Entry, read_entries
 from spicegym.errors import InputError
 from spicegym.rewards.answers.question import Question
-from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed, tables_with
 from spicegym.tasks.splits import pick_documents
 from spicegym.text import words
 
@@ -61,9 +61,12 @@ def held_out_questions(corpus: Source, train: Iterable[Passage], test: Iterable[
     def marks(item: Passage | ReadyTask) -> set[str]:
         return {item.document, " ".join(words(item.text)[:_OPENING_WORDS])}
 
+    tables = tables_with(corpus, ("question", "answer", "passage"))
     try:
-        tasks = [task for task in ready_tasks(corpus, None, "all") if task.text]
-    except InputError:
-        return []
+        tasks = [task for table in tables for task in ready_tasks(table, None, "all") if task.text]
+    except InputError as error:
+        raise InputError(
+            f"The corpus's own questions are the run's test, and one is faulty. {error}"
+        ) from None
     trained, held_out = ({mark for passage in split for mark in marks(passage)} for split in (train, test))
     return [task for task in tasks if marks(task) & held_out and not marks(task) & trained]

@@ -38,7 +38,7 @@ from spicegym.llm.small_models import ENTAILMENT_MODEL, LANGUAGE_MODEL, Entailme
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.model import Message, Model, Reply, Request, following
 from spicegym.seeds import derive_seed
-from spicegym.tasks import pick_split
+from spicegym.tasks import NoSplitError, pick_split
 from spicegym.tasks.reader import Source, source_name
 
 _BRIEFS = 10_000
@@ -248,7 +248,7 @@ def _is_a_copy(env: ToolEnv, task: ToolTask, reference: Reference) -> bool:
 def _held_out_outcomes(factory: EnvFactory, env: ToolEnv) -> frozenset[str]:
     """None unless tasks are being written for training, and there is a test split."""
     if env.split == "train" and env.task_list:
-        with contextlib.suppress(InputError), factory.given(split="test")() as made:
+        with contextlib.suppress(NoSplitError), factory.given(split="test")() as made:
             test: ToolEnv = made.unwrapped  # type: ignore[assignment]
             return _outcomes(test.world, tuple(test.task_list), test.sandbox)
     return frozenset()

@@ -1,13 +1,14 @@
 """Reading tasks from a file, a folder or a Hugging Face data set."""
 
+import contextlib
 import functools
 import io
 import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -152,6 +153,7 @@ TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".parque
 
 _METADATA_FILES = ("dataset_info.json", "dataset_infos.json")
 _BATCH = 64
+_ROWS_LOOKED_AT = 1000
 
 
 def source_name(source: object) -> str:
@@ -167,6 +169,25 @@ def source_rows(source: str, columns: Columns) -> Rows:
     else:
         rows = (entry for file in _task_files(source) for entry in file_rows(file, columns))
     return ((row, where) for row, where in rows if not all(map(is_blank, row.values())))
+
+
+def tables_with(source: Source, names: Sequence[str]) -> list[str]:
+    """The files of a source, or its data set, in which an early row has a value for each of `names`."""
+    name, columns = source_name(source), Columns(names[:1], names[1:], None)
+
+    def is_filled(row: dict[str, Any]) -> bool:
+        found = columns.find(cells := with_fields(row))
+        return all(wanted in found and not is_blank(cells[found[wanted]]) for wanted in names)
+
+    def has_them(rows: Rows) -> bool:
+        with contextlib.suppress(UnreadableError):  # As a table with other columns is.
+            return any(is_filled(row) for row, _ in islice(rows, _ROWS_LOOKED_AT))
+        return False
+
+    if name.startswith(HUB_PREFIX):
+        return [name] if has_them(hub_rows(name)) else []
+    tables = (file for file in find_files(name, Counter()) if file.suffix in TABLE_SUFFIXES)
+    return [file.path for file in tables if has_them(file_rows(file, columns))]
 
 
 def _task_files(source: str) -> list[File]:
@@ -277,7 +298,7 @@ def _load(source: str, *, streaming: bool) -> Any:
     return loaded[split]
 
 
-@contextmanager
+@contextlib.contextmanager
 def _named_errors(source: str) -> Iterator[None]:
     try:
         yield

@@ -175,6 +175,17 @@ def test_a_test_task_in_other_words_cannot_be_written_for_training():
     assert propose(twin)[4]["flaw"] == "held_out"
 
 
+def test_a_faulty_test_task_is_named_and_does_not_leave_the_others_unguarded(tmp_path):
+    rows = [{"instruction": f"What is {n} twice?", "solution": f"submit({n} * 2)"} for n in range(5)]
+    arguments = {"tasks": tmp_path / "tasks.json", "split": "train"}
+    arguments["tasks"].write_text(json.dumps(rows))
+    faulty = gym.make("ToolUse-Calc-v0", **arguments | {"split": "test"}).unwrapped.task_list[0].instruction
+    rows = [row | {"solution": "absent()"} if row["instruction"] == faulty else row for row in rows]
+    arguments["tasks"].write_text(json.dumps(rows))
+    with pytest.raises(spicegym.InputError, match="its solution fails"):
+        gym.make("SelfChallenge-v0", **arguments)
+
+
 def test_a_task_that_was_written_before_is_rejected():
     assert propose(DUTY, written={"what is the tariff on 120 at 5%?"})[4]["flaw"] == "repeated"
 
