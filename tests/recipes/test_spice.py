@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 import pytest
 
-from spicegym.agents import GRPO, SFT
+from spicegym.agents import GRPO, SFT, Runner
 from spicegym.envs.spice import sources
 from spicegym.envs.spice.env import SpiceCorpusEnv
 from spicegym.errors import InputError
@@ -251,6 +251,57 @@ def test_a_corpuss_own_questions_are_the_test_on_documents_that_are_not_trained_
         for each in prompts
     }
     assert asked == {passage.text for passage in sources.passages(corpus, None, "test", 120)}
+
+
+MILLS = [
+    {
+        "title": f"Mill {n}",
+        "context": f"Mill {n} dates from {1800 + n}.",
+        "question": "When?",
+        "answer": 1800 + n,
+    }
+    for n in range(20)
+]
+
+
+def own_questions(corpus):
+    return sources.held_out_questions(
+        corpus, *(sources.passages(corpus, None, s, 120) for s in ("train", "test"))
+    )
+
+
+@pytest.mark.parametrize("place", [0, 7])
+@pytest.mark.parametrize(
+    "fault", [{"answer": ""}, {"question": None}, {"options": ["a", "b"], "answer": "z"}]
+)
+def test_a_faulty_question_of_a_corpus_is_named(tmp_path, place, fault):
+    rows = [row | fault if number == place else row for number, row in enumerate(MILLS)]
+    (corpus := tmp_path / "mills.json").write_text(json.dumps(rows))
+    with pytest.raises(InputError, match=f"own questions.*item {place + 1}:"):
+        own_questions(corpus)
+
+
+def test_a_corpuss_questions_are_found_beside_files_that_have_none(tmp_path):
+    (tmp_path / "a.csv").write_text("text\nA barn holds hay.\nA well holds water.\n")
+    (tmp_path / "b.json").write_text(json.dumps(["A silo holds grain.", "A pen holds sheep."]))
+    (tmp_path / "c.jsonl").write_text(
+        json.dumps({"context": "A pond has fish.", "question": "", "answer": ""})
+    )
+    (tmp_path / "d.txt").write_text('"A hive holds bees.')
+    assert own_questions(tmp_path) == own_questions(tmp_path / "a.csv") == []
+    (tmp_path / "mills.json").write_text(json.dumps(MILLS))
+    mills = {each.text for each in sources.passages(tmp_path, None, "test", 120) if "Mill" in each.text}
+    assert {task.text for task in own_questions(tmp_path)} == mills != set()
+
+
+def test_every_runner_is_closed(play, monkeypatch):
+    opened, closed, open_runner, close = [], [], Runner.__init__, Runner.close
+    monkeypatch.setattr(
+        Runner, "__init__", lambda self, *a, **k: opened.append(self) or open_runner(self, *a, **k)
+    )
+    monkeypatch.setattr(Runner, "close", lambda self: closed.append(self) or close(self))
+    play(warmup_steps=1, steps=0)
+    assert set(opened) == set(closed) != set()
 
 
 @pytest.mark.parametrize("lacking", ["warmup_steps", "steps"])

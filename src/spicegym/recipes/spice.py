@@ -3,11 +3,12 @@
 A small model cannot write a usable question at first, so it begins by imitating labelled ones.
 """
 
+import contextlib
 import functools
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 from typing import Any, Literal, Self
@@ -40,6 +41,8 @@ TEST_QUESTIONS, CONTROL_MODEL = "test_questions.jsonl", "control_model"
 _WARMUP_SENTENCES, _QUESTIONS_SHOWN = 2, 5
 _ATTEMPTS_IF_IMITATING = 4
 _MEASURES: dict[str, Measure] = {"success": lambda e: e.success, "F1": lambda e: e.info.get("f1")}
+Examples = Callable[[int], list[Group]]
+"""From a number to the labelled passage drawn then: a group of its answers, and one of its questions."""
 
 
 class Settings(RLSettings, WarmUpSettings):
@@ -89,16 +92,17 @@ def run(training: Training, settings: Settings) -> None:
         raise InputError("control needs warmup_steps and steps, or it compares nothing.")
     if settings.steps:  # What self-play would refuse is told before the warm-up's minutes are spent.
         training.train_env.given(role="challenger").count_tasks()
-    examples = labelled_examples(training, settings) if settings.warmup_steps else None
-    choose_test(training)
-    training.evaluate("before")
-    if examples:
-        stages.warm_up(training, settings, examples, schedule=SCHEDULES["linear"])
-        if not training.has_begun(SELF_PLAY):
-            training.evaluate(WARM_UP)
-    self_play(training, settings, examples)
-    if examples and settings.control:
-        train_control(training, settings, examples)
+    labelled = labelled_examples(training, settings) if settings.warmup_steps else contextlib.nullcontext()
+    with labelled as examples:
+        choose_test(training)
+        training.evaluate("before")
+        if examples:
+            stages.warm_up(training, settings, _in_steps(examples, settings), schedule=SCHEDULES["linear"])
+            if not training.has_begun(SELF_PLAY):
+                training.evaluate(WARM_UP)
+        self_play(training, settings, examples)
+        if examples and settings.control:
+            train_control(training, settings, _in_steps(examples, settings))
     training.evaluate("after")
     add_means(training, "F1", _MEASURES["F1"])
     add_gains(training, "by the warm-up", "before", WARM_UP, _MEASURES)
@@ -123,8 +127,8 @@ def choose_test(training: Training) -> None:
         training.test_env = _on_questions(training, training.folder.path / TEST_QUESTIONS)
 
 
-def labelled_examples(training: Training, settings: Settings) -> Collect:
-    """Each step, for each of `tasks_per_step` labelled passages, a group of answers and one of questions."""
+@contextlib.contextmanager
+def labelled_examples(training: Training, settings: Settings) -> Iterator[Examples]:
     file = settings.warmup_questions or sources.QUESTIONS["train"]
     tasks, by_passage = sources.ready_tasks(file, None, "all"), defaultdict[str, list[int]](list)
     for number, task in enumerate(tasks):
@@ -132,7 +136,6 @@ def labelled_examples(training: Training, settings: Settings) -> Collect:
     env, passages = _on_questions(training, file), list(by_passage.values())
     # Only imitated, so nothing need examine them.
     asking = {"role": "challenger", "guards": False, "by_sentence": settings.learner == "imitation"}
-    reasoner, challenger = (training.shared_runner(env, "expert", role) for role in ({}, asking))
 
     def asked_about(numbers: list[int]) -> list[int]:
         """The questions on a few sentences, since each sentence is a prompt to compute."""
@@ -140,18 +143,26 @@ def labelled_examples(training: Training, settings: Settings) -> Collect:
         richest = dict(Counter(source.values()).most_common(_WARMUP_SENTENCES))
         return [number for number in numbers if source[number] in richest]
 
-    def collect(step: int) -> list[Group]:
-        groups: list[Group] = []
-        for drawn in range(step * settings.tasks_per_step, (step + 1) * settings.tasks_per_step):
-            epoch, place = divmod(drawn, len(passages))
-            order = random.Random(derive_seed(settings.seed, WARM_UP, epoch))
-            numbers = order.sample(passages, len(passages))[place]
-            for runner, own in ((reasoner, numbers), (challenger, asked_about(numbers))):
-                work = [Assignment(f"{len(groups)}", task, drawn, member) for member, task in enumerate(own)]
-                groups.append(runner.play(work))
-        return groups
+    def examples(drawn: int) -> list[Group]:
+        epoch, place = divmod(drawn, len(passages))
+        order = random.Random(derive_seed(settings.seed, WARM_UP, epoch))
+        numbers = order.sample(passages, len(passages))[place]
+        roles = (reasoner, numbers), (challenger, asked_about(numbers))
+        return [
+            runner.play([Assignment(f"{group}", task, drawn, member) for member, task in enumerate(own)])
+            for group, (runner, own) in enumerate(roles, 2 * (drawn % settings.tasks_per_step))
+        ]
 
-    return collect
+    with (
+        training.shared_runner(env, "expert", {}) as reasoner,
+        training.shared_runner(env, "expert", asking) as challenger,
+    ):
+        yield examples
+
+
+def _in_steps(examples: Examples, settings: Settings) -> Collect:
+    size = settings.tasks_per_step
+    return lambda step: [group for place in range(size) for group in examples(step * size + place)]
 
 
 def _on_questions(training: Training, file: Source) -> EnvFactory:
@@ -159,7 +170,7 @@ def _on_questions(training: Training, file: Source) -> EnvFactory:
     return EnvFactory(training.train_env.source, {"tasks": file, "open_book": open_book})
 
 
-def self_play(training: Training, settings: Settings, examples: Collect | None) -> None:
+def self_play(training: Training, settings: Settings, examples: Examples | None) -> None:
     memory, imitates = training.position.memory, settings.learner == "imitation"
     asked = set(memory.setdefault("asked", []))
     challenger = None
@@ -187,8 +198,7 @@ def self_play(training: Training, settings: Settings, examples: Collect | None) 
             answers += [episode.children for episode in random.Random(group[0].seed).sample(valid, count)]
             asked.update(map(repeat_key, _questions(valid)))
         if imitates and examples:  # Its own questions are few and alike, and alone would narrow both roles.
-            epoch, place = divmod(step, settings.tasks_per_step)
-            labelled = examples(settings.warmup_steps + epoch)[2 * place : 2 * place + 2]
+            labelled = examples(settings.warmup_steps * settings.tasks_per_step + step)
             answers += [[replace(episode, role=REFERENCE) for episode in group] for group in labelled]
         return proposals + answers
 
