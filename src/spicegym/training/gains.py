@@ -5,8 +5,6 @@ from statistics import fmean
 
 from spicegym.episode import Episode, clusters_of, scored
 from spicegym.intervals import Estimate, interval, paired_difference
-from spicegym.runs.codec import SavedEpisode, read_records, validated
-from spicegym.runs.folder import EVALUATIONS
 from spicegym.training.loop import Training
 
 Measure = Callable[[Episode], float | None]
@@ -16,7 +14,7 @@ Measure = Callable[[Episode], float | None]
 def add_means(training: Training, name: str, measure: Measure) -> None:
     """A result for each of the run's held-out measurements."""
     for label in training.position.evaluations:
-        if episodes := [episode for episode in _tested(training, label) if measure(episode) is not None]:
+        if episodes := [episode for episode in _counted(training, label) if measure(episode) is not None]:
             values = [measure(episode) or 0.0 for episode in episodes]
             training.add_result(
                 f"{name}, {label}", Estimate(fmean(values), interval(values, clusters_of(episodes)))
@@ -25,8 +23,8 @@ def add_means(training: Training, name: str, measure: Measure) -> None:
 
 def add_gains(training: Training, how: str, first: str, last: str, measures: Mapping[str, Measure]) -> None:
     """Each measure's paired difference between two measurements, as in "success gained by self-play"."""
-    before = {(episode.task, episode.seed): episode for episode in _tested(training, first)}
-    pairs = [(was, now) for now in _tested(training, last) if (was := before.get((now.task, now.seed)))]
+    before = {(episode.task, episode.seed): episode for episode in _counted(training, first)}
+    pairs = [(was, now) for now in _counted(training, last) if (was := before.get((now.task, now.seed)))]
     for name, measure in measures.items():
         if own := [pair for pair in pairs if None not in map(measure, pair)]:
             earlier, later = ([measure(pair[side]) or 0.0 for pair in own] for side in (0, 1))
@@ -34,12 +32,5 @@ def add_gains(training: Training, how: str, first: str, last: str, measures: Map
             training.add_result(f"{name} gained {how}", paired_difference(earlier, later, clusters))
 
 
-def _tested(training: Training, label: str) -> list[Episode]:
-    """From the log, since a resumed run does not play its earlier tests again."""
-
-    def read() -> list[Episode]:
-        lines = read_records(training.folder.path / EVALUATIONS)
-        own = (line for line in lines if line[0]["stage"] == f"test, {label}")
-        return [validated(SavedEpisode, *line).as_episode() for line in own]
-
-    return training.unseen(scored(training.world.on_leader(read)))
+def _counted(training: Training, label: str) -> list[Episode]:
+    return training.unseen(scored(training.tested(label)))

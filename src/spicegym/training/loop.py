@@ -33,6 +33,7 @@ from spicegym.llm.settings import ModelSettings, TrainableSettings
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model
 from spicegym.progress import progress
+from spicegym.runs.codec import SavedEpisode, read_records, validated
 from spicegym.runs.folder import EVALUATIONS, INITIAL_MODEL, METRICS, PROGRESS, RunFolder
 from spicegym.seeds import derive_seed
 from spicegym.settings import OF_AGENT
@@ -180,6 +181,7 @@ class Training(Loop):
         """None plays each test task once."""
         self._runners = contextlib.ExitStack()
         self._eval_args: dict[str, Any] = {}
+        self._read_tests = functools.cache(lambda: self.world.on_leader(lambda: _tests_in(folder)))
         super().__init__(folder, model, config, model.world)
         validates = self.settings.validates_every
         self.validation = ValidationTasks(self.train_env, self.settings) if validates else None
@@ -359,7 +361,12 @@ class Training(Loop):
             with progress(label, len(work)) as advance:
                 return self._logged(runner.play(work, advance), f"test, {label}")
 
+    def tested(self, label: str) -> list[Episode]:
+        """The episodes of a test, from the log, since a resumed run does not play its earlier tests again."""
+        return self._read_tests().get(f"test, {label}", [])
+
     def _logged(self, episodes: list[Episode], stage: str) -> list[Episode]:
+        self._read_tests.cache_clear()
         where = {"step": self.steps_done, "stage": stage}
         if self.world.is_leader:  # Not `on_leader`, as this may be the thread that plays ahead.
             self._cut_evaluations()
@@ -389,6 +396,14 @@ class Training(Loop):
                 "Put its files back as they were, or start a new run."
             )
         check_unchanged(envs, self.position.memory, self.folder.path, self.settings.step_timeout)
+
+
+def _tests_in(folder: RunFolder) -> dict[str, list[Episode]]:
+    stages: dict[str, list[Episode]] = {}
+    for line, where in read_records(folder.path / EVALUATIONS):
+        if line["stage"].startswith("test"):
+            stages.setdefault(line["stage"], []).append(validated(SavedEpisode, line, where).as_episode())
+    return stages
 
 
 def measure(episodes: Sequence[Episode]) -> Metrics:

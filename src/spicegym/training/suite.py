@@ -7,8 +7,6 @@ from spicegym.benchmarks.evaluation.comparison import Comparison, compare_parts
 from spicegym.benchmarks.evaluation.suites import Suite, open_suite
 from spicegym.benchmarks.evaluation.summary import problem_of, summarise, summarise_suite
 from spicegym.episode import Episode, scored
-from spicegym.runs.codec import SavedEpisode, read_records, validated
-from spicegym.runs.folder import EVALUATIONS
 from spicegym.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -40,7 +38,7 @@ def measure_before(training: "Training", suite: Suite) -> None:
 def measure_after(training: "Training", suite: Suite) -> Comparison | None:
     """Tasks that the run trained on leave the first result too, so that both are of the same tasks."""
     after = {name: training.unseen(own) for name, own in _play(training, suite, _AFTER).items()}
-    logged = training.world.on_leader(lambda: _logged_before(training, suite))
+    logged = {name: training.tested(f"{_BEFORE}, {name}") for name in after}
     before, weights = {}, {}
     for name, own in after.items():
         problems = set(map(problem_of, own))
@@ -64,12 +62,3 @@ def _add_result(training: "Training", label: str, played: Played, weights: dict[
     """Not by `add_evaluation`, which would put it on the trackers' curve of the test split."""
     results = {name: summarise(played[name]) for name in weights}
     training.position.evaluations[label] = summarise_suite(results, weights).as_dict()
-
-
-def _logged_before(training: "Training", suite: Suite) -> Played:
-    """From the log, since a resumed run does not play them again."""
-    stages: Played = {f"test, {_BEFORE}, {name}": [] for name in suite.plans}
-    for line, where in read_records(training.folder.path / EVALUATIONS):
-        if line["stage"] in stages:
-            stages[line["stage"]].append(validated(SavedEpisode, line, where).as_episode())
-    return dict(zip(suite.plans, stages.values(), strict=True))

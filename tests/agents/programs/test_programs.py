@@ -382,6 +382,13 @@ def test_the_command_in_someone_elses_run_is_not_run_unasked(tmp_path):
 
 def test_the_checkouts_agents_folder_does_not_hide_the_sdk(monkeypatch):
     monkeypatch.chdir(ROOT)
-    code = "from importlib.util import find_spec as f; print(f('agents').origin, f('experiments').name)"
+    code = "import agents.mcp, experiments; print(agents.__file__, experiments.__name__)"
     origin, neighbour = played(Plain, shlex.join([sys.executable, "-c", code])).turns[0].action.rsplit(" ", 1)
     assert "site-packages" in origin and neighbour == "experiments"
+
+
+def test_without_the_sdk_the_checkouts_agents_folder_does_not_stand_in_for_it():
+    ran = subprocess.run(
+        [sys.executable, "-S", "-c", "import agents"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert ran.stderr.endswith("ModuleNotFoundError: No module named 'agents'\n")
