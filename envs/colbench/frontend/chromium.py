@@ -9,6 +9,7 @@ import collections
 import contextlib
 import functools
 import os
+import random
 import re
 import shutil
 import sys
@@ -73,13 +74,24 @@ def find_chromium() -> str:
 
 
 def _playwrights_own() -> str | None:
-    from playwright.async_api import async_playwright
-
     async def ask() -> str:
-        async with async_playwright() as playwright:
+        playwright = await _start_playwright()
+        try:
             return playwright.chromium.executable_path
+        finally:
+            await playwright.stop()
 
     return shutil.which(wait_for(ask()))
+
+
+async def _start_playwright() -> "Playwright":
+    """Before its first wait it draws from the global generator, which a user may have seeded."""
+    from playwright.async_api import async_playwright
+
+    state, starting = random.getstate(), asyncio.create_task(async_playwright().start())
+    await asyncio.sleep(0)
+    random.setstate(state)
+    return await starting
 
 
 class Chromium:
@@ -92,10 +104,10 @@ class Chromium:
 
     @classmethod
     async def start(cls, program: str) -> Self:
-        from playwright.async_api import Error, async_playwright
+        from playwright.async_api import Error
 
         async with _as_our_fault(f"Chromium ({program}) did not start"):
-            playwright = await async_playwright().start()
+            playwright = await _start_playwright()
             launch = functools.partial(
                 playwright.chromium.launch, executable_path=program, args=_FLAGS, handle_sigint=False
             )

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import signal
 import socketserver
 import sys
@@ -156,9 +157,11 @@ def test_a_page_that_exhausts_its_memory_crashes_only_its_tab(monkeypatch):
 @pytest.mark.parametrize("kind", ["renderer", "browser"])
 def test_a_killed_process_is_not_blamed_on_the_next_page(renderer, draw, kind):
     draw(f"Before the {kind}")
+    state = random.getstate()
     for process in wait_for(renderer.browser.process_ids(kind)):
         os.kill(process, signal.SIGKILL)
     assert all(isinstance(draw(f"After the {kind} {n}"), Page) for n in range(2))
+    assert random.getstate() == state, "starting a browser drew from the global generator"
 
 
 def test_a_machine_too_slow_for_any_page_is_an_error_and_no_verdict(draw):
