@@ -1,17 +1,42 @@
 import functools
+import gc
 import os
 import re
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import verdicts
 from support import DOCKER, save_tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure(config):
+    if verdicts.FOLDER not in os.environ:  # Workers inherit it.
+        folder = tempfile.TemporaryDirectory(prefix="verdicts-")
+        os.environ[verdicts.FOLDER] = folder.name
+        config.add_cleanup(folder.cleanup)
+    verdicts.share_verdicts()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Each worker of each stage imports everything. Compiling and collecting garbage took 40% of that."""
+    gc.disable()
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sys, "dont_write_bytecode", False)
+            return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,6 +54,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["SPICEGYM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """A tiny run syncs dozens of times, and only a power cut could tell. The descriptor is still checked."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

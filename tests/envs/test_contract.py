@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -139,14 +140,34 @@ def test_one_seed_gives_one_episode_in_any_thread_and_touches_no_global_generato
     assert states == (random.getstate(), np.random.get_state()[1].tolist())
 
 
-def test_one_seed_gives_one_episode_in_another_process(case, make):
-    code = (
-        f"import gymnasium; env = gymnasium.make('spicegym:{case[0]}', **{case[1]}); "
-        "print(ascii([(env.reset(seed=s), env.unwrapped.hidden) for s in range(30)]))"
-    )
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+IN_ANOTHER_PROCESS = """
+import gc, sys, gymnasium
+gc.set_threshold(100_000)
+gymnasium.make("spicegym:Shop-v0")  # Naming the package imports it.
+import verdicts
+verdicts.share_verdicts()
+for line in sys.stdin:
+    env_id, arguments = eval(line)
+    with gymnasium.make(env_id, **arguments) as env:
+        print(ascii([(env.reset(seed=s), env.unwrapped.hidden) for s in range(30)]), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def other_process():
+    """One for all ids, as starting takes longer than most of them do."""
+    command = [sys.executable, "-c", IN_ANOTHER_PROCESS]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as process:
+        yield process
+        process.kill()  # A forked child may hold its input open.
+
+
+def test_one_seed_gives_one_episode_in_another_process(case, make, other_process):
     env = make()
-    assert printed.strip() == ascii([(env.reset(seed=s), env.unwrapped.hidden) for s in range(30)])
+    expected = ascii([(env.reset(seed=s), env.unwrapped.hidden) for s in range(30)])
+    print(ascii(case), file=other_process.stdin, flush=True)
+    assert other_process.stdout.readline().strip() == expected
 
 
 def test_the_sides_share_no_task(make):
