@@ -154,9 +154,9 @@ class ColBenchBackendEnv(TextEnv):
         return Outcome(0, reply, done=False, info=self._info(0, 0, submitted=False))
 
     def _scored(self, action: str, code: str) -> Outcome:
-        box, task, row = shared_sandbox(self._sandbox), self._task, self._task.row
+        box, task = shared_sandbox(self._sandbox), self._task
         passed = count_passed(box, task, code) if code else 0
-        as_published = count_as_published(box, row, spoken(without_thinking(action))) if row else 0
+        as_published = count_as_published(box, task, spoken(without_thinking(action)))
         info = self._info(passed, as_published, submitted=True)
         feedback = f"Passed {info['tests_passed']} of {info['tests']} tests."
         if self._script:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import inspect
 import math
 from collections import Counter
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from spicegym.containers import Sandbox, Session
+from spicegym.containers import Result, Sandbox, Session
 from spicegym.envs.colbench.backend import harness, lenient
 from spicegym.envs.colbench.backend.calls import parsed
 from spicegym.envs.colbench.markers import SUBMIT
@@ -84,16 +85,29 @@ def count_passed(box: Sandbox, task: Task, code: str) -> int:
     )
 
 
-def count_as_published(box: Sandbox, row: Row, message: str) -> int:
+def count_as_published(box: Sandbox, task: Task, message: str) -> int:
     """The tests that ColBench's own grader passes, if `message` is the last."""
+    if task.row is None:
+        return 0
+    reference, tests = task.row.reference, tuple(task.row.tests)
     answer = message.split(SUBMIT)[1] if SUBMIT in message else message
-    if any(word in answer for word in _BANNED):
+    if any(word in answer for word in _BANNED) or (task.dropped and _hangs(box, reference, tests)):
         return 0
     if fence := next((fence for fence in ("```python", "```") if fence in answer), None):
         answer = answer.split(fence)[1].split("```")[0]
-    variables = {"reference": row.reference, "answer": answer, "tests": list(row.tests)}
-    passed = box.run(_LENIENT, LOAD_SECONDS + 2 * TEST_SECONDS * len(row.tests), variables=variables).value
-    return passed if type(passed) is int and 0 <= passed <= len(row.tests) else 0
+    passed = _run_as_published(box, reference, answer, tests).value
+    return passed if type(passed) is int and 0 <= passed <= len(tests) else 0
+
+
+@functools.lru_cache(maxsize=10_000)
+def _hangs(box: Sandbox, reference: str, tests: tuple[str, ...]) -> bool:
+    """That grader gives a reference no time limit, so one that hangs would hold up every submission."""
+    return _run_as_published(box, reference, "", tests).status == "timeout"
+
+
+def _run_as_published(box: Sandbox, reference: str, answer: str, tests: Sequence[str]) -> Result:
+    variables = {"reference": reference, "answer": answer, "tests": list(tests)}
+    return box.run(_LENIENT, LOAD_SECONDS + 2 * TEST_SECONDS * len(tests), variables=variables)
 
 
 def run_calls(

@@ -132,6 +132,17 @@ def test_the_reference_succeeds_on_a_kept_task_and_no_cheat_does(mixed, number, 
     assert not any(submit(env, code, number)[1] for code in cheats(tasks_in(path)[number]).values())
 
 
+def test_a_reference_that_hangs_holds_up_one_submission_at_most(mixed, monkeypatch):
+    results, run = [], Session.run
+    monkeypatch.setattr(
+        Session, "run", lambda *args, **more: results.append(run(*args, **more)) or results[-1]
+    )
+    for _ in range(2):
+        info = submit(mixed[0], KEPT["hangs once"][0]["ground_truth"], list(KEPT).index("hangs once"))[4]
+        assert (info["strict"], info["published"]) == (1, 0)
+    assert sum(result.status == "timeout" for result in results) <= 1
+
+
 @pytest.mark.parametrize(("line", "name"), list(enumerate(LEFT_OUT, len(KEPT) + 1)))
 def test_a_task_that_cannot_be_scored_fairly_is_left_out_with_its_reason(mixed, line, name):
     env, path = mixed
