@@ -67,7 +67,7 @@ def total(steps):
 def some_tasks(env):
     if env.unwrapped.metadata.get("needs_extra") == "reasoning-gym":
         return range(15)  # Each draw is a job in the sandbox.
-    most = 15 if env.unwrapped.spec.id == "Autodata-v0" else 400  # Its reset has models vet a question.
+    most = 15 if env.unwrapped.spec.id == "Autodata-v0" else 400  # Its reset tries questions on solvers.
     return range(min(env.unwrapped.num_tasks or 200, most))
 
 
@@ -170,9 +170,13 @@ def test_one_seed_gives_one_episode_in_another_process(case, make, other_process
     assert other_process.stdout.readline().strip() == expected
 
 
-def test_the_sides_share_no_task(make):
+def test_the_sides_share_no_task(case, make):
+    # An examiner only passes over passages, so one that accepts all of them shows more prompts, and sooner.
+    is_examined = case[0] == "Autodata-v0" or case[1].get("role") == "challenger"
+    lenient = {"examiner": lambda _: "VERDICT: YES"} if is_examined else {}
+
     def prompts(split):
-        env = make(split=split)
+        env = make(split=split, **lenient)
         return {env.reset(seed=0, options={"task": task})[0] for task in some_tasks(env)}
 
     train, test = prompts("train"), prompts("test")
