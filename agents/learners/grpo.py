@@ -162,7 +162,7 @@ class GRPO(Learner):
             row.old_logprobs, sampled = logprobs.detach(), logprobs.new_tensor(row.tokens.logprobs)
             sums["gap"] += (row.old_logprobs - sampled).abs().sum().item()
             # With the same weights and code, a difference is only rounding.
-            if row.tokens.version != version or self.model.sampler.is_remote:
+            if row.tokens.version != version or not self.model.sampler.is_exact:
                 row.importance = importance_weights(row.old_logprobs, sampled, self._importance_cap)
             if row.teacher_logprobs is not None:
                 sums["teacher_kl"] += (row.old_logprobs - row.teacher_logprobs).sum().item()

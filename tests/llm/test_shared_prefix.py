@@ -138,6 +138,38 @@ def test_the_sampler_reports_the_models_own_logprobs_at_any_temperature(tiny, ar
     assert run_sync(model.reply(requests[4])).tokens.reply == replies[4].tokens.reply
 
 
+@pytest.mark.parametrize("shape", [(576, 1536), (64, 8192), (8192, 3)])
+def test_dithering_keeps_published_weights_and_on_average_their_small_updates(shape):
+    published = (0.25 + torch.rand(shape, generator=torch.manual_seed(0)) / 5).bfloat16().float()
+    published[::2] *= -1
+    assert torch.equal(layers.dithered_to_fp16(published), published)
+    trained, spacing = published + 2e-5, 2**-12
+    dithered = layers.dithered_to_fp16(trained)
+    assert torch.equal(trained.half().float(), published) and torch.equal(dithered.half().float(), dithered)
+    assert (dithered - trained).abs().max() < spacing
+    assert (dithered - published).mean().item() == pytest.approx(2e-5, rel=0.02)
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="Only x86 has the kernel")
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
+def test_the_loss_corrects_for_a_sampler_whose_weights_are_rounded(tiny, architecture, monkeypatch):
+    monkeypatch.setattr("spicegym.llm.local.model.choose_precision", lambda *_: "fp32")
+    monkeypatch.setattr(layers, "_PACKED_AT_ONCE", 3000)
+    assert llm.load(tiny(architecture), precision="fp32", device="cpu").sampler.is_exact
+    model = llm.load(tiny(architecture), device="cpu")
+    (group,) = Runner(Letters, model, max_new_tokens=8).collect(1, 4)
+    drawn = [tokens for episode in group for tokens in episode.samples]
+    gaps = torch.cat([scoring.score_plainly(model.network, t) - torch.tensor(t.logprobs) for t in drawn])
+    assert 1e-5 < gaps.abs().max() < 0.05
+
+    def unit_loss(logprobs, old_logprobs, advantage):
+        return 1 + 0 * logprobs
+
+    learner = GRPO(model, advantage=lambda rewards: [1] * 4, loss=unit_loss, length_scale=1)
+    loss = learner.step([group])["loss"]
+    assert 4 * loss - len(gaps) == pytest.approx(gaps.expm1().sum().item(), rel=0.1)
+
+
 def test_tokens_are_drawn_in_proportion_to_their_probability(tiny):
     model = llm.load(tiny(), precision="fp32")
     model.sampling = Sampling(max_new_tokens=1, temperature=0.4)
@@ -199,7 +231,7 @@ def test_on_a_cpu_only_a_large_pass_recomputes_its_first_layers(tiny, monkeypatc
     samples = [Tokens((1, 2, 3), (4, 5), (), 1.0, 0, "")]
     config, found = llm.load(tiny()).network.config, []
     for layers_kept in (config.num_hidden_layers, 1):
-        monkeypatch.setattr(layers, "_KEPT_ON_CPU", 4 * config.hidden_size * layers_kept)
+        monkeypatch.setattr(layers, "_KEPT_ON_CPU", {torch.float32: 4 * config.hidden_size * layers_kept})
         network, runs = llm.load(tiny(), precision="fp32", device="cpu").network, []
         for index, layer in enumerate(network.module.model.layers):
             layer.mlp.register_forward_pre_hook(lambda *_, index=index, runs=runs: runs.append(index))

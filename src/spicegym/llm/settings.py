@@ -30,7 +30,7 @@ class ModelSettings(Settings):
     """For any model: where it runs in process, or how long its server is waited for."""
 
     precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """Of a model in process. `auto` is bf16 where the hardware has instructions for it, or else fp32."""
+    """In process. `auto` is bf16 where the hardware has it, or else fp32, sampling from fp16 on x86."""
     device: str = "auto"
     """Where a model runs in process: a torch device, or `auto` for CUDA, then MPS, then the CPU."""
     kv_cache_gb: float | None = Field(None, gt=0)

@@ -1,4 +1,4 @@
-"""Changes to a model's layers that save time or memory, and leave its results alone.
+"""Changes to a model's layers that save time or memory.
 
 In order: faster layers for a CPU, less kept for the backward pass, and weights spread over processes.
 """
@@ -16,11 +16,14 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from spicegym.errors import InputError
 
 # Numbers in the inputs of the layers that keep their activations, which are about 15 times as many.
-_KEPT_ON_CPU = 6_000_000
+# In fp32, computing them again takes several times as long.
+_KEPT_ON_CPU = {torch.bfloat16: 6_000_000, torch.float32: 10_000_000}
 
 _TYPICAL_ROWS = 16
 _MAX_PACKED_BYTES = 2**30
-_GRADIENTS_AT_ONCE = 2**21
+_GRADIENTS_AT_ONCE, _PACKED_AT_ONCE = 2**21, 2**22
+_BITS_PAST_FP16 = 2**13 - 1
+_DITHER_STRIDES = 6185, 4669  # Those of the R2 sequence, which covers a matrix evenly.
 # What oneDNN needs of the processor, for each type of weight.
 _INSTRUCTIONS = {torch.float32: "avx2", torch.bfloat16: "avx512_bf16"}
 
@@ -37,14 +40,14 @@ def speed_up_on_cpu(module: Any) -> None:
 
 
 class _Linear(torch.nn.Linear):
-    packed: Tensor | None = None
+    packed: Callable[[Tensor], Tensor] | None = None
 
     def forward(self, input: Tensor) -> Tensor:
         output: Tensor
         if _has_room_for_gradient(self.weight):
             output = _Product.apply(input, self.weight)  # type: ignore[no-untyped-call]
-        elif torch.is_inference_mode_enabled() and (packed := self.packed) is not None:
-            output = torch.ops.mkldnn._linear_pointwise(input, packed, None, "none", [], "")
+        elif torch.is_inference_mode_enabled() and self.packed:
+            output = self.packed(input)
         else:
             return super().forward(input)
         return output if self.bias is None else output + self.bias
@@ -89,29 +92,61 @@ def _has_room_for_gradient(weight: Tensor) -> bool:
 
 
 class PackedWeights:
-    """Copies in oneDNN's own layout, for sampling. Without them it repacks the weights for every token."""
+    """Copies in a kernel's own layout, for sampling. Without them it repacks the weights for every token.
 
-    def __init__(self, module: Any) -> None:
+    A token's time goes mostly to reading them, so where it `may_round`, fp32 is stored as fp16.
+    The arithmetic stays fp32.
+    """
+
+    def __init__(self, module: Any, may_round: bool) -> None:
         can_pack = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(
             _INSTRUCTIONS.get(module.dtype, "")
         )
+        halves = may_round and module.dtype == torch.float32
+        self._pack = _packed_in_fp16 if halves else _packed
         self._layers: list[_Linear] = []
-        if not can_pack:
-            return
-        room = _MAX_PACKED_BYTES
-        for layer in module.modules():
+        room = _MAX_PACKED_BYTES * (2 if halves else 1)
+        for layer in module.modules() if can_pack else ():
             if isinstance(layer, _Linear) and (room := room - layer.weight.nbytes) >= 0:
                 self._layers.append(layer)
+        self.are_rounded = halves and bool(self._layers)
 
     @torch.no_grad()
     def make(self) -> None:
         for layer in self._layers:
             if layer.packed is None:
-                layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS)
+                layer.packed = self._pack(layer.weight)
 
     def drop(self) -> None:
         for layer in self._layers:
             layer.packed = None
+
+
+def _packed(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    copy = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+    return lambda input: torch.ops.mkldnn._linear_pointwise(input, copy, None, "none", [], "")
+
+
+def _packed_in_fp16(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    # A head goes in parts, which fit the memory that the learner's pass has freed.
+    parts = weight.split(max(1, _PACKED_AT_ONCE // weight.shape[1]))
+    copies = [torch.ops.quantized.linear_prepack_fp16(dithered_to_fp16(part)) for part in parts]
+
+    def product(input: Tensor) -> Tensor:
+        outputs: list[Tensor] = [torch.ops.quantized.linear_dynamic_fp16(input, copy) for copy in copies]
+        return torch.cat(outputs, -1) if len(outputs) > 1 else outputs[0]
+
+    return product
+
+
+def dithered_to_fp16(weight: Tensor) -> Tensor:
+    """An fp32 matrix with fp16's digits, rounded up or down so that it is right on average.
+
+    A published weight has few digits, so rounding to the nearest would undo every small update of it.
+    """
+    rows, columns = (torch.arange(size, dtype=torch.int32) for size in weight.shape)
+    dither = (rows[:, None] * _DITHER_STRIDES[0] + columns * _DITHER_STRIDES[1]).bitwise_and_(_BITS_PAST_FP16)
+    return dither.add_(weight.view(torch.int32)).bitwise_and_(~_BITS_PAST_FP16).view(torch.float32)
 
 
 def recomputing_cheap_results() -> torch.autograd.graph.saved_tensors_hooks:
@@ -150,7 +185,7 @@ class Checkpointing:
 
     def __init__(self, module: Any, *, always: bool) -> None:
         layers = _layers(module, "gradient_checkpointing") if always else _marked_layers(module)
-        self._kept_numbers = _KEPT_ON_CPU if module.device.type == "cpu" else math.inf
+        self._kept_numbers = _KEPT_ON_CPU[module.dtype] if module.device.type == "cpu" else math.inf
         self._most_tokens = [0 if always else math.inf] * len(layers)
         for from_last, layer in enumerate(reversed(layers), 1):
             layer.forward = functools.partial(self._run, layer.forward, from_last)

@@ -70,9 +70,10 @@ def choose_precision(precision: str, device: torch.device) -> str:
 def keep_freed_memory() -> None:
     """Have glibc keep what a step frees, or the next one faults in all its activations' pages again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, largest_fastbin = -1, -3, 1
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(largest_fastbin, 0)  # Scraps in those keep freed tensors from merging.
 
 
 def return_freed_memory() -> None:

@@ -150,9 +150,9 @@ class LocalModel(Model):
             from spicegym.llm.local.serving import OnServers
 
             return OnServers(self.network, self.chat, self.source, self.memory, self.world)
-        if self.world.shards_weights:
-            return InProcess(self._open_network(settings), self.chat, self.kv_budget, is_copy=True)
-        return InProcess(self.network, self.chat, self.kv_budget)
+        is_copy, may_round = self.world.shards_weights, settings.precision == "auto"
+        network = self._open_network(settings) if is_copy else self.network
+        return InProcess(network, self.chat, self.kv_budget, is_copy=is_copy, may_round=may_round)
 
     def __reduce__(self) -> Any:
         raise TypeError("An in-process model cannot be sent to another process. Pass its name or folder.")

@@ -44,6 +44,8 @@ class Drawn:
 
 class Sampler(ABC):
     is_remote = False
+    is_exact = False
+    """Whether it computes as the learner does. If not, a loss must correct for its probabilities."""
     holds_other_weights = False
     """Whether it needs an `update` before its first reply."""
 
@@ -101,12 +103,15 @@ class Draft:
 class InProcess(Sampler):
     """`network` is the learner's own, or if `is_copy`, a whole copy of one that FSDP has spread out."""
 
-    def __init__(self, network: Network, chat: ChatFormat, budget: KVBudget, is_copy: bool = False) -> None:
+    def __init__(
+        self, network: Network, chat: ChatFormat, budget: KVBudget, *, is_copy: bool, may_round: bool
+    ) -> None:
         self._network, self._chat, self._budget, self._is_copy = network, chat, budget, is_copy
         self._longest = budget.tokens - budget.for_earlier_turns if budget.is_given else math.inf
         self._batcher = Batcher(self._sample)
         self._turns = EarlierTurns(budget)
-        self._packed = PackedWeights(network.module)
+        self._packed = PackedWeights(network.module, may_round)
+        self.is_exact = not self._packed.are_rounded
         self._version = 0
 
     async def draw(self, request: Request, prompt: Ids) -> Drawn:
