@@ -64,6 +64,10 @@ class Records:
             stage, reason = self._rejected[record["id"]]
             yield {"id": record["id"], "stage": stage, "reason": reason} | record
 
+    def stages(self, ids: Iterable[int]) -> Counter[str]:
+        """How many of these were rejected at each stage."""
+        return Counter(self._rejected[number][0] for number in ids if number in self._rejected)
+
     def reject(self, number: int, stage: str, reason: str) -> None:
         self._rejected[number] = stage, reason
 
@@ -113,6 +117,7 @@ ERROR = "error"
 """The stage of a record that the machinery failed. It is not logged, so resuming tries it again."""
 # A question that was written from a document or a seed with a test question in it may well be its paraphrase.
 _SEARCHED = ("question", "passage", "response", "worst_response", "trace", "text", "source_text", "original")
+_INPUT, _PILOT = "input", 200
 _log = logging.getLogger("spicegym")
 
 
@@ -130,7 +135,7 @@ class Pipeline:
     def read(self, inputs: Iterable[Record]) -> Records:
         """The first `limit` inputs, each `per_input` times. All are read before any model is asked."""
         chosen = itertools.islice(inputs, self._settings.limit)
-        return self.pool("input", (record for record in chosen for _ in range(self._settings.per_input)))
+        return self.pool(_INPUT, (record for record in chosen for _ in range(self._settings.per_input)))
 
     def pool(self, name: str, records: Iterable[Record]) -> Records:
         """The run keeps its own copy, so `records` is not read again on resuming."""
@@ -147,6 +152,13 @@ class Pipeline:
         log = self._logs.path / f"{records.name}.{name}.jsonl"
         if not (waiting := records.take_results(log, ids)):
             return
+        # Spread over the input, whose start may be all prefaces.
+        is_large = records.name == _INPUT and len(ids) >= 2 * _PILOT
+        pilot = set(ids[:: len(ids) // _PILOT]) if is_large else set()
+        waiting.sort(key=lambda number: number not in pilot)
+        unfinished = pilot.intersection(waiting)
+        if pilot and not unfinished:
+            self._check_yield(records, log, pilot)
         arguments = {"step": step, "settings": self._settings, **self._roles}
         with (
             Runner(record_env, "expert", env_args=arguments, **self._settings.for_runner()) as runner,
@@ -161,6 +173,10 @@ class Pipeline:
                     self._logs.append(log.name, [episode.info["record"]])
                     self.has_results |= episode.info["asked"]
                 advance()
+                if waiting[place] in unfinished:
+                    unfinished.remove(waiting[place])
+                    if not unfinished:
+                        self._check_yield(records, log, pilot)
 
             work = (
                 Assignment(name, 0, runner.seed_for(log.name, record["id"]), options={"record": record})
@@ -202,10 +218,27 @@ class Pipeline:
         """Write the run's result. `shape` gives a kept record its final form."""
         write_results(self._folder, map(shape, records), records.rejected())
 
+    def _check_yield(self, records: Records, log: Path, pilot: set[int]) -> None:
+        """Every recipe's premise is that these models can make some good records from this input."""
+        records.take_results(log, pilot)
+        stages = records.stages(pilot)
+        passed = len(pilot) - stages.total()
+        _log.info(f"{passed} of a sample of {len(pilot)} records pass.")
+        if not passed and stages[ERROR] < len(pilot) and self._settings.require_premises:
+            raise InputError(
+                f"None of a sample of {len(pilot)} records passed: {_written(stages)}. Their reasons are in "
+                f"{log}. Use a stronger model, or raise max_new_tokens if replies were cut off. "
+                "To go on anyway, add --resume --set require_premises=false."
+            )
+
     @functools.cached_property
     def _roles(self) -> dict[str, Model]:
         """Weights are loaded only when there is something left to ask."""
         return open_roles(self._sources, self._settings)
+
+
+def _written(stages: Counter[str]) -> str:
+    return ", ".join(f"{number} at {stage}" for stage, number in stages.most_common())
 
 
 def write_results(folder: RunFolder, kept: Iterable[Record], rejected: Iterable[Record]) -> None:
@@ -222,7 +255,6 @@ def write_results(folder: RunFolder, kept: Iterable[Record], rejected: Iterable[
     folder.write_json(FUNNEL, funnel)
     reasons = f"The reasons are in {folder.path / REJECTED}."
     if not count:
-        falls = ", ".join(f"{number} at {stage}" for stage, number in stages.most_common())
-        _log.warning(f"No record was kept: {falls}. {reasons}")
+        _log.warning(f"No record was kept: {_written(stages)}. {reasons}")
     if stages[ERROR]:
         _log.warning(f"{stages[ERROR]} record(s) failed, and resuming tries them again. {reasons}")

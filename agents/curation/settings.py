@@ -45,6 +45,8 @@ class DataSettings(PlaySettings, ModelSettings):
         tuple[Annotated[str, BeforeValidator(anchored)], ...], BeforeValidator(listed)
     ] = ()
     """Test sets (files, folders or hf:NAME). A record that overlaps one of their questions is rejected."""
+    require_premises: bool = True
+    """Stop a large run if no record passes in a first sample of its input."""
     max_error_rate: float = Field(0.0, ge=0, lt=1)
     # A record's step is many model calls, which wait behind those of all the others.
     step_timeout: float = Field(86_400.0, gt=0)

@@ -71,6 +71,23 @@ def except_for(whole, number, misbehave):
     )
 
 
+def test_a_large_run_stops_once_a_sample_from_all_over_its_input_yields_nothing(
+    make, whole, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("spicegym.agents.curation.pipeline._PILOT", 6)
+    for resume in (False, True):
+        with pytest.raises(spicegym.InputError, match="None of a sample of 6 records passed: 6 at malformed"):
+            make(lambda messages: "No.", concurrency=1, resume=resume)
+    log = (tmp_path / "run/steps/input.write.jsonl").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in log] == [0, 4, 8, 12, 16, 20]
+    run = make(lambda messages: "No.", resume=True, require_premises=False)
+    assert run.funnel["rejected"] == {"malformed": ROWS}
+
+    with caplog.at_level("INFO", "spicegym"):
+        assert results(make(out=tmp_path / "sound")) == results(whole)
+    assert "of a sample of 6 records pass" in caplog.text
+
+
 def test_a_run_that_is_killed_resumes_with_no_record_lost_or_doubled(source, whole, tmp_path, monkeypatch):
     (tmp_path / "hangs.py").write_text(HANGS)
     out, sign, model = tmp_path / "run", tmp_path / "hung", f"{tmp_path}/hangs.py:reply"

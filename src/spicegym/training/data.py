@@ -51,7 +51,7 @@ def run_data_recipe(recipe: DataRecipe[D], file: Table, given: Table, launch: La
     settings = kind.parse(values | {role: _name(role, player) for role, player in cast.items()})
     roles = dict.fromkeys(kind.roles(MODEL), table["model"]) | cast
     config = table | {"model": _name("model", table["model"]), "input": source, "settings": settings.stored()}
-    free = {*LOGISTICS, "decontaminate", "similarity", *kind.SELECTION}
+    free = {*LOGISTICS, "decontaminate", "similarity", "require_premises", *kind.SELECTION}
     launch.refuse_changes(config, kind, free, compared_as=_without_address)
     refuse_held_out_files({"input": source})
     if settings.similarity < 1:
