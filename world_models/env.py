@@ -12,6 +12,7 @@ from spicegym.env import (
     Env,
     Outcome,
     TextEnv,
+    has_unseen_split,
     legal_actions_of,
     lists_actions,
     source_of,
@@ -76,6 +77,7 @@ class DreamGymEnv(TextEnv):
         }
         factory = EnvFactory(env, {**(env_args or {}), **own_tasks})
         self._real = real = (factory if split is None else factory.given(split=split))()
+        self.has_unseen_split = has_unseen_split(real)
         super().__init__(
             split=getattr(real.unwrapped, "split", "train") if split is None else split,
             max_turns=turn_limit(real) if max_turns is None else max_turns,

@@ -105,6 +105,7 @@ class _HeldOut(_Saved):
 
 
 class _Summary(_HeldOut):
+    unseen: dict[str, Result] = {}
     steps: int | None = None
     figures: dict[str, Metric] = {}
     best: dict[str, _Best] = {}
@@ -252,7 +253,8 @@ def _add_training(run: Run) -> None:
         summary = None  # The run was extended past it.
     run.in_progress, run.finished = bool(progress), bool(summary and not progress)
     summary = summary or _Summary(evaluations=_results_in_checkpoint(run.folder / CHECKPOINT))
-    for label, result in summary.evaluations.items():
+    unseen = {f"{label}, unseen kinds": result for label, result in summary.unseen.items()}
+    for label, result in (summary.evaluations | unseen).items():
         run.results |= {label: result} | {f"{label} · {env}": own for env, own in result.environments.items()}
     run.metrics, run.best, run.suite = summary.figures, summary.best, summary.suite
     for stage, steps in stages.items():

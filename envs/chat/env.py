@@ -50,6 +50,7 @@ class ChatEnv(TextEnv):
         mask: bool = True,
         **base: Any,
     ) -> None:
+        self.has_unseen_split = tasks is None
         super().__init__(split=default_split(split, tasks), **base)
         check_columns(columns, tasks)
         self._shows_persona = check_flag("persona", persona)
@@ -77,6 +78,8 @@ class ChatEnv(TextEnv):
     async def begin(self, task: int) -> str:
         logged = self.exchanges[task]
         self.task_source, self.task_text = f"user {logged.user}", f"{logged.context('')} {logged.reply}"
+        if self.split == "unseen":
+            self.task_source = logged.conversation.user
         self._exchange = exchange = await self.exchange_at(task)
         rewrites = bool(self._options.get("rewrite"))
         self._notes = await notes_on(exchange, self._writer, classify=rewrites)

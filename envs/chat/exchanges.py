@@ -15,6 +15,7 @@ from spicegym.model import Message
 from spicegym.tasks import pick_split
 from spicegym.tasks.chats import Conversation, read_conversations
 from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.splits import HELD_OUT
 
 _log = logging.getLogger("spicegym")
 _REMEMBERED = 10
@@ -53,7 +54,7 @@ class Exchange:
 @shared_until_changed
 def read_exchanges(source: Source, columns: ColumnNames, split: str) -> Sequence[Exchange]:
     conversations = read_conversations(source, columns)
-    if split != "test" and not any(conversation.user for conversation in conversations):
+    if split not in HELD_OUT and not any(conversation.user for conversation in conversations):
         _log.warning(
             f'{source} names no users, so there are no personas. Name them with columns="user=NAME".'
         )

@@ -33,6 +33,18 @@ _COMPLAINTS = {
         "Give me one paragraph instead.",
     ),
 }
+# Each unseen user has words of their own for asking and for complaining. They like lists and prose in turn.
+_UNSEEN_USERS = (
+    ("Brief me on {}.", "Too dense. Break such things into bullets."),
+    ("I am curious about {}.", "Too choppy. I only read connected prose."),
+    ("Fill me in on {}, would you?", "Too hard to skim. A list suits me better."),
+    ("Explain {} to a newcomer.", "No bullets, ever. Running text, please."),
+    ("Topic for today: {}.", "No paragraphs for me. One dash for each point."),
+    ("Sum up {} for me.", "Too much like a slide. I cannot stand a list."),
+    ("Why does anyone care about {}?", "Rewrite it point by point, as a list."),
+    ("Introduce me to {}.", "Rewrite it so that it flows, without a list."),
+)
+_UNSEEN_CONVERSATIONS = 11
 _THANKS = ("Thanks.", "Good, thank you.", "That helps.")
 _ITEM = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +\S", re.MULTILINE)
 
@@ -42,17 +54,20 @@ def simulated_exchanges(split: str) -> Sequence[Exchange]:
     """The splits share no user and no article. A user's first conversation is only history."""
     if split == "all":
         return [*simulated_exchanges("train"), *simulated_exchanges("test")]
-    rng, log = Random(split), []
-    for user in range(_USERS[split]):
+    rng, log, is_unseen = Random(split), [], split == "unseen"
+    articles = _articles("test" if is_unseen else split)
+    for user in range(len(_UNSEEN_USERS) if is_unseen else _USERS[split]):
         liked = ("list", "prose")[user % 2]
-        for number, topic in enumerate(rng.sample(sorted(_articles(split)), _CONVERSATIONS)):
+        requests, complaints = zip(_UNSEEN_USERS[user]) if is_unseen else (_REQUESTS, _COMPLAINTS[liked])
+        topics = rng.sample(sorted(articles), _UNSEEN_CONVERSATIONS if is_unseen else _CONVERSATIONS)
+        for number, topic in enumerate(topics):
             pleases = number > 0 and rng.random() < 0.5
             marker = "- " if (liked == "list") == pleases else ""
-            facts = [marker + fact for fact in sentences(_articles(split)[topic])[:2]]
+            facts = [marker + fact for fact in sentences(articles[topic])[:2]]
             said = (
-                rng.choice(_REQUESTS).format(topic),
+                rng.choice(requests).format(topic),
                 ("\n" if marker else " ").join(facts),
-                rng.choice(_THANKS if pleases else _COMPLAINTS[liked]),
+                rng.choice(_THANKS if pleases else complaints),
             )
             log.append(Conversation(tuple(in_turns(*said)), f"{liked} {split} {user}", None, topic))
     return [exchange for exchange in exchanges_of(log, "all") if exchange.earlier]

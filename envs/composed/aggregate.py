@@ -22,7 +22,7 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.seeds import derive_seed
 from spicegym.tasks.reader import ColumnNames, Source
-from spicegym.tasks.splits import run_format
+from spicegym.tasks.splits import HELD_OUT, run_format
 
 _ANSWERS = 3
 """In a scripted pool. With one easy pool for two hard ones, the commonest is as often right as any other."""
@@ -67,6 +67,7 @@ class AggregateEnv(Relay):
         if episodes is not None:
             recording = open_recording(episodes)
             self._pools, self.task_split = self._recorded_pools(recording), recording.held_out
+            self.has_unseen_split = False
         self.num_tasks = len(self._pools) or inner.num_tasks
         self.metadata = {**inner.env.metadata, **self.metadata, "answer_in_prompt": True}
 
@@ -75,8 +76,8 @@ class AggregateEnv(Relay):
         problem = self._pool.problem
         check_reopened(self._inner, problem, self._enter(self._inner, problem.task, problem.seed))
         self.task_source = self.task_source or problem.prompt  # A problem may have several pools.
-        if problem.split == "test":
-            self.task_split = "test"
+        if problem.split in HELD_OUT:
+            self.task_split = problem.split
         shown = 0 if self._is_masked else len(problem.attempts)
         shuffled = Random(self._seed()).sample(problem.attempts, shown)
         self._listed = listing([attempt.exchange[::2] for attempt in shuffled])

@@ -17,7 +17,7 @@ from spicegym.runs.folder import CONFIG, EPISODES, in_format_of
 from spicegym.runs.held_out import logged_split
 from spicegym.runs.trust import refuse_foreign
 from spicegym.tasks import pick_split
-from spicegym.tasks.splits import as_in_format
+from spicegym.tasks.splits import as_in_format, held_out_among
 
 RECORD = "spicegym eval ENV --arg split=train --samples 8 --out RUN"
 
@@ -69,7 +69,7 @@ class Recording:
     @property
     def held_out(self) -> str | None:
         """The `task_split` of an environment that plays all of them."""
-        return "test" if any(problem.split == "test" for problem in self.problems) else None
+        return held_out_among(problem.split for problem in self.problems)
 
     def in_split(self, split: str) -> list[Problem]:
         if split == "train":

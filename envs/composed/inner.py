@@ -11,6 +11,7 @@ from spicegym.env import (
     Env,
     Outcome,
     TextEnv,
+    has_unseen_split,
     legal_actions_of,
     lists_actions,
     source_of,
@@ -24,6 +25,7 @@ from spicegym.envs.task_files import in_split, read_entries
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
+from spicegym.tasks.splits import held_out_among
 
 DEFAULT_ENV = "Principia-Math-v0"
 Arguments = Mapping[str, Any] | None
@@ -112,6 +114,7 @@ class Relay(TextEnv):
 
     def __init__(self, inners: Sequence[Inner], *, split: str | None, **base: Any) -> None:
         base.setdefault("max_turns", max(inner.max_turns for inner in inners))
+        self.has_unseen_split = all(has_unseen_split(inner.env) for inner in inners)
         super().__init__(split=split or "all", **base)
         self._inners, self._inner = inners, inners[0]
         self.task_split = self._split_of(inners)
@@ -140,10 +143,10 @@ class Relay(TextEnv):
         return list(legal_actions_of(self._inner.env))
 
     def _split_of(self, inners: Sequence[Inner]) -> str | None:
-        """A test task stays one, whatever plays it. With no split given, the inner environment chooses."""
+        """A held-out task stays one, whatever plays it. With no split given, the inner one chooses."""
         splits = {inner.split for inner in inners}
-        if "test" in splits:
-            return "test"
+        if held_out := held_out_among(splits):
+            return held_out
         return "train" if self.split == "all" and splits <= {"train", None} else None
 
     def _seed(self) -> int:

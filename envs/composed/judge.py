@@ -7,7 +7,7 @@ from random import Random
 from typing import Any, get_args
 
 from spicegym.arguments import check_choice, check_columns, check_flag, check_whole
-from spicegym.env import Cheat, Outcome, TextEnv, default_split, source_of
+from spicegym.env import Cheat, Outcome, TextEnv, default_split, has_unseen_split, source_of
 from spicegym.envs.composed.attempts import Episodes, Recording, check_reopened, inner_of, open_recording
 from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner, Questions
 from spicegym.envs.composed.judgments import Item
@@ -19,9 +19,9 @@ from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.judges.prompts import Mode
 from spicegym.seeds import derive_seed, short_seed
 from spicegym.tasks.reader import ColumnNames, Source
-from spicegym.tasks.splits import run_format
+from spicegym.tasks.splits import held_out_among, run_format
 
-_PAIRS_IF_ENDLESS = {"test": 100, "train": 2**20, "all": 2**20}
+_PAIRS_IF_ENDLESS = {"test": 100, "unseen": 100, "train": 2**20, "all": 2**20}
 
 
 class NoPairError(InputError):
@@ -52,6 +52,7 @@ class JudgeEnv(TextEnv):
         split: str | None = None,
         **base: Any,
     ) -> None:
+        self.has_unseen_split = episodes is None and tasks is None
         super().__init__(split=default_split(split, episodes, tasks), **base)
         if (episodes is not None and (tasks or writer)) or (tasks is not None and (env or env_args)):
             raise InputError(
@@ -68,7 +69,8 @@ class JudgeEnv(TextEnv):
             self._inner = inner_of(episodes, env, env_args) if reference else None
         elif tasks is None:
             self._inner = Inner(env or DEFAULT_ENV, env_args, split)
-            self.task_split = "test" if self._inner.split == "test" else None
+            self.task_split = held_out_among([self._inner.split])
+            self.has_unseen_split = has_unseen_split(self._inner.env)
         elif writer is None:
             self._pairs = read_pairs(tasks, columns, self.split)
         else:

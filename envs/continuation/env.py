@@ -63,7 +63,7 @@ class ContinuationEnv(TextEnv):
         instruct: bool = True,
         **base: Any,
     ) -> None:
-        is_bundled = corpus is None and tasks is None
+        self.has_unseen_split = plays_stories = corpus is None and tasks is None and criterion == "prediction"
         super().__init__(split=default_split(split, corpus, tasks), **base)
         if corpus is not None and tasks is not None:
             raise InputError("Give corpus= for texts to cut, or tasks= for ones that are cut, but not both.")
@@ -76,7 +76,6 @@ class ContinuationEnv(TextEnv):
             check_whole("suffix_words", suffix_words, least=1, most=_MOST_WORDS),
         )
         check_columns(columns, corpus, tasks)
-        plays_stories = is_bundled and criterion == "prediction"
         if self._words != _WORDS and (tasks is not None or plays_stories):
             raise InputError("These tasks are cut already, so leave prefix_words and suffix_words out.")
         self._cut_for: Callable[[int], Cut]

@@ -71,11 +71,22 @@ def read_cuts(source: Source, columns: ColumnNames, split: str) -> Sequence[Cut]
     return pick_split(cuts, split, key=lambda cut: cut.document)
 
 
-COUNTS = {"train": 32_000, "test": 2_000, "all": 34_000}
+COUNTS = {"train": 32_000, "test": 2_000, "unseen": 2_000, "all": 34_000}
 _NAMES = ("Ada", "Ben", "Cai", "Dev", "Eva", "Femi", "Gus", "Hana")
 _THINGS = ("pens", "eggs", "coins", "shells", "stamps", "keys")
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
 _VERBS = {"+": ("found", "bought"), "-": ("lost", "sold")}
+# The opening | a gain | a loss
+_UNSEEN_STORIES = (
+    "{name} began with {n} {things}.|Next {name} won {n}.|Next {name} dropped {n}.",
+    "{name} owned {n} {things}.|A friend added {n}.|A thief took {n}.",
+    "There were {n} {things} in {name}'s bag.|In went {n}.|Out came {n}.",
+    "{name} counted {n} {things}.|Later {n} more arrived.|Later {n} vanished.",
+    "At first {name} kept {n} {things}.|The heap rose by {n}.|The heap fell by {n}.",
+    "{name} started a list of {things} at {n}.|Plus {n}.|Minus {n}.",
+    "{name} came to a fair with {n} {things}.|One stall gave {name} {n}.|One stall cost {name} {n}.",
+    "{name} stored {n} {things}.|The post brought {n}.|{name} mailed off {n}.",
+)
 _AMOUNTS, _HELD = range(1, 8), range(2, 16)
 _START = re.compile(r"had (\d+)")
 _CHANGE = re.compile(r"On (\w+) \w+ (\w+) (\d+)\.")
@@ -86,15 +97,23 @@ def story(split: str, number: int) -> Cut:
     if split == "all":
         return story("train", number) if number < COUNTS["train"] else story("test", number - COUNTS["train"])
     rng = Random(derive_seed("story", split, number))
-    counts = next(own for own in iter(lambda: _counts(rng), None) if _split_of(own) == split)
+    side = "test" if split == "unseen" else split
+    counts = next(own for own in iter(lambda: _counts(rng), None) if _split_of(own) == side)
     name, things = rng.choice(_NAMES), rng.choice(_THINGS)
     prefix = f"{name} had {counts[0]} {things}."
     for day, (before, after) in zip(_DAYS, itertools.pairwise(counts), strict=False):
         verb = rng.choice(_VERBS["+" if after > before else "-"])
         prefix += f" On {day} {name} {verb} {abs(after - before)}."
+    kind = _UNSEEN_STORIES[number % len(_UNSEEN_STORIES)] if split == "unseen" else ""
+    if kind:
+        opening, gain, loss = kind.split("|")
+        events = [(gain if b > a else loss, abs(b - a)) for a, b in itertools.pairwise(counts)]
+        prefix = " ".join(
+            text.format(name=name, things=things, n=n) for text, n in [(opening, counts[0]), *events]
+        )
     prefix += " That was all."
     suffix = f" Now {name} has {counts[-1]} {things}."
-    return Cut(prefix, suffix, prefix + suffix)
+    return Cut(prefix, suffix, prefix + suffix, kind.partition("|")[0])
 
 
 def running_counts(prefix: str) -> str:

@@ -43,6 +43,7 @@ class PrincipiaMathEnv(TextEnv):
         judge: ModelSource | None = None,
         **base: Any,
     ) -> None:
+        self.has_unseen_split = tasks is None
         super().__init__(split=default_split(split, tasks), **base)
         if tasks is not None and (level is not None or types is not None):
             raise InputError("level and types choose among generated problems. Leave them out with tasks=.")

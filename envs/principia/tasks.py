@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, product
 
+from spicegym.envs.principia import unseen
 from spicegym.envs.principia.generators import KINDS, LETTERED, STARTERS
 from spicegym.envs.principia.problem import Dice, Kind, Problem
 from spicegym.envs.task_files import Entry, in_split, read_entries
@@ -24,14 +25,15 @@ _LETTER = re.compile(r"(?<![A-Za-z\\])[a-z](?![A-Za-z])")
 
 def generate(task: int, level: int, types: Sequence[str], split: str, keeps_twins: bool = False) -> Problem:
     """Problem number `task` of one split. Only runs of format 1 train on twins of test problems."""
-    kinds = [(name, kind) for name in types for kind in (STARTERS if level == 1 else KINDS)[name]]
+    starters, later = (unseen.STARTERS, unseen.KINDS) if split == "unseen" else (STARTERS, KINDS)
+    kinds = [(name, kind) for name in types for kind in (starters if level == 1 else later)[name]]
     name, kind = kinds[derive_seed("principia", task) % len(kinds)]
 
     def draws(dice: type[Dice]) -> Iterator[Problem]:
         for attempt in count():
             problem = kind(dice(derive_seed("principia", level, task, attempt), level))
             own_split = "test" if _is_test(problem.question) else "train"
-            if split in (own_split, "all") and problem.answer not in problem.question:
+            if split in (own_split, "all", "unseen") and problem.answer not in problem.question:
                 yield problem
 
     problem = next(draws(Dice))

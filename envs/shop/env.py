@@ -49,13 +49,14 @@ class ShopEnv(TextEnv):
             raise InputError("level chooses among generated shops. Leave it out with tasks=.")
         level = check_whole("level", 1 if level is None else level, least=1, most=generated.LEVELS[-1])
         self._brief = tasks is None and level == 1
+        self.has_unseen_split = tasks is None
         super().__init__(
             split=default_split(split, tasks),
             max_turns=(8 if self._brief else 15) if max_turns is None else max_turns,
             **base,
         )
         if tasks is None:
-            self._catalogue = generated.catalogue(level)
+            self._catalogue = generated.catalogue(level, self.split)
             self._goals = generated.goals(level, self.split, keeps_twins=run_format.get() == 1)
         else:
             rows = read_goal_rows(tasks, columns, "all")

@@ -6,6 +6,7 @@ Changing one of the words that they are made of changes the tasks, and so needs 
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
@@ -80,6 +81,29 @@ DEPARTMENTS = (
         "pack of 1, pack of 2, pack of 6, pack of 12",
     ),
 )
+_UNSEEN_DEPARTMENTS = (
+    Department(
+        "workshop",
+        "hammer wrench chisel clamp mallet ruler funnel spade",
+        "titanium chrome alloy carbon bronze zinc",
+        "rustproof, ergonomic, magnetic, insulated, forged, low glare",
+        "mini, short, regular, jumbo",
+    ),
+    Department(
+        "footwear",
+        "boot sandal slipper sneaker loafer clog moccasin glove",
+        "suede felt mesh satin tweed vinyl",
+        "cushioned, slip proof, vegan, thermal, reflective, stretchy",
+        "junior, narrow, regular, roomy",
+    ),
+    Department(
+        "music",
+        "flute guitar violin banjo harp whistle rattle cello",
+        "walnut rosewood birch spruce resin beech",
+        "lacquered, left handed, pre tuned, carved, portable, inlaid",
+        "child, student, travel, full",
+    ),
+)
 COLORS = ("red", "blue", "green", "black", "white", "yellow", "pink", "brown")
 SHADES = ("dark red", "dark green", "dark blue", "light blue")
 BRANDS = ("Alderon", "Brimley", "Corvane", "Dunmore", "Elstow", "Farrowby", "Glenrock", "Harlin", "Ivesta")
@@ -90,12 +114,22 @@ _SHELF = 4
 _PRODUCTS_OF_A_KIND = {2: 12, 3: 48}
 _GOALS_FOR_A_PRODUCT = {2: 4, 3: 2}
 _OPENINGS = ("Buy", "I need", "I am looking for", "Find me")
+_UNSEEN_WORDINGS = (
+    "Order one {} that is {}.",
+    "Any {} will do, if it is {}.",
+    "Wanted: one {}, which must be {}.",
+)
+
+
+def catalogue(level: int, split: str = "all") -> Catalogue:
+    return _catalogue(level, split == "unseen")
 
 
 @functools.cache
-def catalogue(level: int) -> Catalogue:
+def _catalogue(level: int, is_unseen: bool) -> Catalogue:
     rng = Random(derive_seed("shop", level))
-    kinds = [(department, kind) for department in DEPARTMENTS for kind in department.kinds.split()]
+    departments = _UNSEEN_DEPARTMENTS if is_unseen else DEPARTMENTS
+    kinds = [(department, kind) for department in departments for kind in department.kinds.split()]
     if level == 1:
         return Shelves([product for pair in kinds for product in _shelf(rng, *pair)])
     kinds *= _PRODUCTS_OF_A_KIND[level]
@@ -105,16 +139,31 @@ def catalogue(level: int) -> Catalogue:
 
 @functools.cache
 def goals(level: int, split: str, keeps_twins: bool = False) -> Sequence[Goal]:
+    if split == "unseen":
+        rng = Random(derive_seed("wordings", level))
+        return [_reworded(goal, rng) for goal in _goals_in(catalogue(level, split), level)]
     if split != "all":
         chosen = pick_split(goals(level, "all"), split, key=lambda goal: goal.key)
         # Requests that name other features may want the very same purchase.
         trained = set(map(_purchase, goals(level, "train"))) if split == "test" and not keeps_twins else ()
         return [goal for goal in chosen if _purchase(goal) not in trained]
-    rng, products = Random(derive_seed("goals", level)), catalogue(level).products
+    return _goals_in(catalogue(level), level)
+
+
+def _goals_in(shop: Catalogue, level: int) -> list[Goal]:
+    rng, products = Random(derive_seed("goals", level)), shop.products
     if level == 1:
         return [_plain_goal(product, color) for product in products for color in product.options["color"]]
     drawn = [_goal(rng, level, product) for product in products for _ in range(_GOALS_FOR_A_PRODUCT[level])]
     return list({goal.key: goal for goal in drawn}.values())
+
+
+def _reworded(goal: Goal, rng: Random) -> Goal:
+    options = (f"size {value}" if name == "size" else value for name, value in goal.options.items())
+    *others, last = *goal.attributes, *options
+    asked = rng.choice(_UNSEEN_WORDINGS).format(goal.product.kind, f"{', '.join(others)} and {last}")
+    limit = "" if goal.budget == math.inf else f" Spend ${goal.budget} or less."
+    return replace(goal, instruction=asked + limit)
 
 
 def _purchase(goal: Goal) -> tuple[str, ...]:

@@ -55,6 +55,7 @@ class OptimalThinkingEnv(TextEnv):
         image: str | None = None,
         **base: Any,
     ) -> None:
+        self.has_unseen_split = tasks is None
         super().__init__(split=default_split(split, tasks), **base)
         if tasks is not None and level is not None:
             raise InputError("level is for the bundled questions. Leave it out with tasks=.")

@@ -6,7 +6,7 @@ import random
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import chain, count, cycle, islice
 from typing import Any
 
 from spicegym.errors import InputError
@@ -101,6 +101,11 @@ def bundled(split: str, level: int, keeps_twins: bool = False) -> Sequence[Quest
 
 
 def _half(half: str, steps: int, split: str, keeps_twins: bool) -> list[Question]:
+    if split == "unseen":
+        trained = set(map(_content, _half(half, steps, "train", keeps_twins)))
+        return list(
+            islice((q for q in _retold(half, steps) if _content(q) not in trained), _IN_EACH_HALF["test"])
+        )
     drawn = _drawn(half, steps, split)
     questions = list(islice(drawn, _IN_EACH_HALF[split]))
     if split == "test" or keeps_twins:
@@ -125,6 +130,17 @@ def _drawn(half: str, steps: int, split: str) -> Iterator[Question]:
         if (rank(text) < _TEST_RANKS_END) == (split == "test") and text not in seen:
             seen.add(text)
             yield Question(text, str(result), half, template=half + form.__name__)
+
+
+def _retold(half: str, steps: int) -> Iterator[Question]:
+    seen = set[str]()
+    for number, (name, telling) in enumerate(cycle(_UNSEEN_FORMS.items())):
+        start, chosen, result = _chain(random.Random(derive_seed("unseen thinking", steps, number)), steps)
+        opening, *events, question = telling.split("|")
+        told = (events["+-*".index(sign)].format(amount) for sign, amount in chosen)
+        if (text := " ".join([opening.format(start), *told, question])) not in seen:
+            seen.add(text)
+            yield Question(text, str(result), half, template=f"{half}_{name}")
 
 
 def _content(question: Question) -> tuple[str, ...]:
@@ -168,3 +184,14 @@ def _story(rng: random.Random, start: int, steps: Sequence[Step]) -> str:
 
 
 _FORMS: Sequence[Callable[[random.Random, int, Sequence[Step]], str]] = (_expression, _orders, _story)
+# The opening | adding | subtracting | multiplying | the question
+_UNSEEN_FORMS = {
+    "code": "Run this: n = {};|n += {};|n -= {};|n *= {};|print(n). Which number is printed?",
+    "bus": "A bus has {} riders.|{} get on.|{} get off.|Their number goes up {}-fold.|Count the riders.",
+    "tank": "A tank holds {} litres.|{} flow in.|{} leak out.|It fills to {} times that.|Give its litres.",
+    "lift": "A lift is on floor {}.|It rises {}.|It sinks {}.|It goes to {} times that floor.|Where is it?",
+    "game": "Your score is {}.|You win {}.|You forfeit {}.|A joker multiplies it by {}.|State your score.",
+    "keys": "A calculator shows {}. Key in:|+ {} =|- {} =|x {} =|Which number does it show now?",
+    "ledger": "Opening balance: {}.|Deposit: {}.|Withdrawal: {}.|Balance scaled by {}.|Closing balance?",
+    "riddle": "I think of {}.|I raise it by {}.|I lower it by {}.|I take {} lots of that.|Where do I end up?",
+}

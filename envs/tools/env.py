@@ -62,6 +62,7 @@ class ToolEnv(TextEnv):
         sandbox: str = "auto",
         **base: Any,
     ) -> None:
+        self.has_unseen_split &= tasks is None
         super().__init__(split=default_split(split, tasks, self.examples or None), **base)
         check_columns(columns, tasks)
         self.code = check_flag("code", code)

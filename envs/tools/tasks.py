@@ -77,6 +77,8 @@ def _generated(
     generate: Callable[..., Sequence[ToolTask]], split: str, arguments: tuple[Any, ...], in_format: int
 ) -> Sequence[ToolTask]:
     tasks = list({task.key: task for task in generate(*arguments)}.values())
+    if split == "unseen":  # It has a generator of its own.
+        return tasks
     if split == "train" and in_format > 1:
         held_out = {task.gist for task in in_split(tasks, "test") if task.gist}
         return [task for task in in_split(tasks, split) if task.gist not in held_out]

@@ -17,7 +17,7 @@ from spicegym.episode import Episode
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.seeds import derive_seed, text_key
 from spicegym.spaces import MAX_TEXT_LENGTH, UnicodeText
-from spicegym.tasks import Split
+from spicegym.tasks.splits import Split, no_unseen_split
 
 T = TypeVar("T")
 Env = gym.Env[str, str]
@@ -91,6 +91,8 @@ class TextEnv(gym.Env[str, str], ABC):
     """What the current task asks, if its prompt varies. A task that was trained on is known by this."""
     task_split: str | None = None
     """The split of the current task, where that is not `split`, as when it was recorded elsewhere."""
+    has_unseen_split: bool = False
+    """Whether `split="unseen"` gives kinds of task that `train` lacks. Set it before `__init__` runs."""
     role: str = "agent"
     tools: Sequence[dict[str, Any]] = ()
     """JSON schemas, for the chat template's own tool format."""
@@ -110,6 +112,8 @@ class TextEnv(gym.Env[str, str], ABC):
         render_mode: str | None = None,
     ) -> None:
         self.split = check_choice("split", split, get_args(Split))
+        if split == "unseen" and not self.has_unseen_split:
+            raise no_unseen_split(f"With these arguments, {type(self).__name__}")
         self.max_turns = check_whole("max_turns", max_turns, least=1)
         self.step_rewards = check_flag("step_rewards", step_rewards)
         self.render_mode = render_mode
@@ -266,6 +270,10 @@ def split_of(env: Any) -> str | None:
     """The split of an environment's current task, or None if the environment does not say."""
     splits = (getattr(env.unwrapped, name, None) for name in ("task_split", "split"))
     return next((split for split in splits if isinstance(split, str) and split in get_args(Split)), None)
+
+
+def has_unseen_split(env: Any) -> bool:
+    return bool(getattr(env.unwrapped, "has_unseen_split", False))
 
 
 def source_of(env: Any) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.model import Message, Reply, Sampling, Schema, Tokens, ToolCall, Usage
 from spicegym.seeds import text_key
+from spicegym.tasks.splits import held_out_among
 
 Files = dict[str, bytes | None]
 """Contents by name. None stands for a file that was past a limit."""
@@ -153,7 +154,7 @@ class Episode:
     sampling: Sampling | None = field(default=None, repr=False)
     tool_manual: str = field(default="", repr=False)
     split: str | None = field(default=None, repr=False)
-    """Its task's, if the environment has splits. No learner takes one of "test"."""
+    """Its task's, if the environment has splits. No learner takes one of "test" or "unseen"."""
     source: str = field(default="", repr=False)
     """Its task's document or template, if the environment names one."""
     task_key: int | None = field(default=None, repr=False)
@@ -258,9 +259,9 @@ def refuse_held_out(splits: Iterable[str | None], what: str, *, allow_all: bool 
     Those of "all" hold the test tasks among the rest. `allow_all` is for a user who asked to train on all.
     """
     found = set(splits)
-    if "test" in found:
+    if split := held_out_among(found):
         raise InputError(
-            f"{what} are of the test split, which is never trained on. Use those of split=train."
+            f"{what} are of the {split} split, which is never trained on. Use those of split=train."
         )
     if "all" in found and not allow_all:
         raise InputError(

@@ -13,10 +13,10 @@ from typing import Any, cast
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from spicegym.env import Env, task_count
+from spicegym.env import Env, has_unseen_split, task_count
 from spicegym.errors import InputError, unknown_name
 from spicegym.seeds import derive_seed
-from spicegym.tasks.splits import as_in_format, run_format
+from spicegym.tasks.splits import as_in_format, no_unseen_split, run_format
 
 EnvSource = str | Callable[..., Env]
 
@@ -45,6 +45,8 @@ class EnvFactory:
 
     def given(self, **optional: Any) -> "EnvFactory":
         """A factory that also passes those of `optional` that the environment accepts."""
+        if optional.get("split") == "unseen" and not self.accepts("split"):
+            raise no_unseen_split(self.name)
         accepted = {key: value for key, value in optional.items() if self.accepts(key)}
         with as_in_format(self.run_format):
             return EnvFactory(self.source, {**self.arguments, **accepted})
@@ -61,6 +63,9 @@ class EnvFactory:
                 env = gym.make(self._id, disable_env_checker=True, **self.arguments)
         if not isinstance(env, gym.Env):
             raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a gymnasium.Env.")
+        if self.arguments.get("split") == "unseen" and not has_unseen_split(env):
+            env.close()  # It may have taken a name that it does not know for "train".
+            raise no_unseen_split(self.name)
         # Our callers keep the order themselves, and a bare TextEnv can be awaited.
         return env.env if type(env) is gym.wrappers.OrderEnforcing else env
 

@@ -58,6 +58,7 @@ class ColBenchBackendEnv(TextEnv):
         checkout: Source | None = None,
         **base: Any,
     ) -> None:
+        self.has_unseen_split = tasks is None
         super().__init__(split=default_split(split, tasks), **base)
         if tasks is not None and level is not None:
             raise InputError("level chooses among generated tasks. Leave it out with tasks=.")
@@ -90,12 +91,14 @@ class ColBenchBackendEnv(TextEnv):
             )
         else:
             self._task = generate(task, self._level, self.split, self._keeps_twins)
-            self._rules = Collaborator(self._task.facts, terms_of(self._level))
+            self._rules = Collaborator(self._task.facts, terms_of(self._level, self.split == "unseen"))
             instruction = _BRIEF
         self._simulated = self._model and SimulatedCollaborator(
             self._model, self._task, self._rules.facts, seed=int(self.np_random.integers(2**31))
         )
         self.task_source = self._task.request  # That of a generated task is its template's.
+        if self.split == "unseen" and self._level == 1:
+            self.task_source = self._task.name  # Its requests differ only in a noun.
         self._questions = 0
         self.hidden = self._task.reference
         if self._script and self._task.row:

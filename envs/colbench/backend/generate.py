@@ -7,9 +7,10 @@ from random import Random
 from string import Template
 from typing import Any
 
+from spicegym.envs.colbench.backend import templates, unseen
 from spicegym.envs.colbench.backend.collaborator import stems
 from spicegym.envs.colbench.backend.scoring import Case, Fact, Task
-from spicegym.envs.colbench.backend.templates import STARTERS, Design, pipelines
+from spicegym.envs.colbench.backend.templates import Design, designs_of
 from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
 
@@ -27,7 +28,7 @@ def generate(number: int, level: int, split: str, keeps_twins: bool = False) -> 
 
 def split_of_values(level: int, split: str) -> str:
     """At level 1 a family's requests differ only in names, so the splits must differ in hidden values."""
-    return split if level == 1 else "all"
+    return split if level == 1 and split != "unseen" else "all"
 
 
 def pick_design(rng: Random, level: int, split: str, keeps_twins: bool = False) -> Design:
@@ -52,27 +53,34 @@ def drawn_from(design: Design, rng: Random, split: str = "all") -> Task:
 
 
 @functools.cache
-def terms_of(level: int) -> frozenset[str]:
+def terms_of(level: int, is_unseen: bool = False) -> frozenset[str]:
     """Every cue of a level."""
-    return stems(" ".join({secret.cues for design in _designs(level) for secret in design.secrets}))
+    return stems(
+        " ".join({secret.cues for design in _designs(level, is_unseen) for secret in design.secrets})
+    )
 
 
 @functools.cache
-def _designs(level: int) -> Sequence[Design]:
-    return STARTERS if level == 1 else list(pipelines(3 if level == 2 else 5, with_special_case=level == 3))
+def _designs(level: int, is_unseen: bool) -> Sequence[Design]:
+    own = unseen if is_unseen else templates
+    if level == 1:
+        return list(own.STARTERS)
+    return list(designs_of(own.PIPELINES, 3 if level == 2 else 5, with_special_case=level == 3))
 
 
 @functools.cache
 def _families(level: int, split: str, keeps_twins: bool) -> Sequence[Sequence[Design]]:
     """A request is in one split only, as past level 1 is a list of steps. Every family is in both."""
     families: dict[str, list[Design]] = {}
-    for design in _designs(level):
+    for design in _designs(level, split == "unseen"):
         families.setdefault(design.name if level == 1 else design.parameters, []).append(design)
 
     def key(design: Design) -> str:
         return design.request if level == 1 or keeps_twins else "\n".join(design.body)
 
-    return [pick_split(designs, split, key=key) for designs in families.values()]
+    return [
+        pick_split(designs, "all" if split == "unseen" else split, key=key) for designs in families.values()
+    ]
 
 
 def _slots(design: Design) -> dict[str, Mapping[str, str]]:

@@ -44,14 +44,14 @@ def numbers(low: int, high: int, step: int = 1) -> Options:
 
 
 def texts(values: Sequence[str]) -> Options:
-    return {f'"{value}"': f'"{value}"' for value in values}
+    return {f'"{text}"': f'"{text}"' for text in values}
 
 
 def _a(noun: str) -> str:
     return f"{'an' if noun[0] in 'aeio' else 'a'} {noun}"
 
 
-def _near_a_slot(rng: Random, slots: Mapping[str, str], low: int, high: int) -> int:
+def near_a_slot(rng: Random, slots: Mapping[str, str], low: int, high: int) -> int:
     """Often at a hidden number or beside it, where a wrong bound shows."""
     bounds = [int(code) for code in slots.values() if code.isdigit() and low <= int(code) <= high]
     if bounds and rng.random() < 0.4:
@@ -79,7 +79,7 @@ _SIGN = texts("-+/|:;,.&#=~")
 
 
 def _number(rng: Random, slots: Mapping[str, str]) -> tuple[int]:
-    return (_near_a_slot(rng, slots, 1, 120),)
+    return (near_a_slot(rng, slots, 1, 120),)
 
 
 def _many(rng: Random, slots: Mapping[str, str]) -> tuple[int]:
@@ -107,7 +107,7 @@ def _list(rng: Random, slots: Mapping[str, str]) -> tuple[list[int]]:
     return (rng.sample(range(1, 100), rng.randint(11, 14)),)
 
 
-def _value(term: str, cues: str, options: Options = _NUMBER, slot: str = "x") -> Secret:
+def value(term: str, cues: str, options: Options = _NUMBER, slot: str = "x") -> Secret:
     return Secret(f"What is the {term}?", f"The {term} is ${slot}.", f"{term} {cues}", {slot: options})
 
 
@@ -120,55 +120,55 @@ def _starters() -> Iterator[Design]:
         return Design(request, name, x, [f"return {result}"], secrets, inputs)
 
     for x, term in _pairs(_MONEY, _FEES):
-        yield design(f"Add the {term} to {_a(x)}.", "add", f"{x} + $x", _number, _value(term, "add"))
+        yield design(f"Add the {term} to {_a(x)}.", "add", f"{x} + $x", _number, value(term, "add"))
     for x, term in _pairs(_MONEY, "discount rebate refund coupon penalty credit"):
-        secret = _value(term, "subtract deduct")
+        secret = value(term, "subtract deduct")
         yield design(f"Subtract the {term} from {_a(x)}.", "cut", f"{x} - $x", _number, secret)
     for x, term in _pairs(_MEASURES, _RATES):
         yield design(
-            f"Multiply {_a(x)} by the {term}.", "times", f"{x} * $x", _number, _value(term, "multiply")
+            f"Multiply {_a(x)} by the {term}.", "times", f"{x} * $x", _number, value(term, "multiply")
         )
     for x, term in _pairs(_GOODS, _PACKS):
-        secret = _value(f"{term} size", "divide fit hold")
+        secret = value(f"{term} size", "divide fit hold")
         yield design(f"Divide {x} by the {term} size, rounding down.", "fill", f"{x} // $x", _many, secret)
     for x, term in _pairs(_READINGS, "limit maximum ceiling quota"):
-        yield design(f"Cap {_a(x)} at the {term}.", "cap", f"min({x}, $x)", _number, _value(term, "cap max"))
+        yield design(f"Cap {_a(x)} at the {term}.", "cap", f"min({x}, $x)", _number, value(term, "cap max"))
     for x, term in _pairs(_READINGS, "minimum floor baseline"):
         request = f"Raise {_a(x)} to the {term} if it is lower."
-        yield design(request, "lift", f"max({x}, $x)", _number, _value(term, "raise min"))
+        yield design(request, "lift", f"max({x}, $x)", _number, value(term, "raise min"))
     for x, term in _pairs(_READINGS, "cutoff threshold target record"):
         request = f"Check if {_a(x)} is above the {term}."
-        yield design(request, "check", f"{x} > $x", _number, _value(term, "above"))
+        yield design(request, "check", f"{x} > $x", _number, value(term, "above"))
     for x, term in _pairs(_NAMES, "prefix greeting header label"):
-        secret = _value(term, "prepend front", _WORD)
+        secret = value(term, "prepend front", _WORD)
         yield design(f"Put the {term} before {_a(x)}.", "start", f"$x + {x}", _word, secret)
     for x, term in _pairs(_NAMES, "suffix ending footer tag"):
         yield design(
-            f"Put the {term} after {_a(x)}.", "finish", f"{x} + $x", _word, _value(term, "append", _WORD)
+            f"Put the {term} after {_a(x)}.", "finish", f"{x} + $x", _word, value(term, "append", _WORD)
         )
     for x, term in _pairs(_NAMES, "default fallback placeholder backup"):
         request = f"Return {_a(x)}, or the {term} if it is empty."
-        yield design(request, "pick", f"{x} or $x", _word_or_none, _value(term, "empty", _WORD))
+        yield design(request, "pick", f"{x} or $x", _word_or_none, value(term, "empty", _WORD))
     for x, term in _pairs("words names parts items tags cities", "separator delimiter symbol sign"):
         yield design(
-            f"Join {x} with the {term}.", "join", f"$x.join({x})", _words, _value(term, "join", _SIGN)
+            f"Join {x} with the {term}.", "join", f"$x.join({x})", _words, value(term, "join", _SIGN)
         )
     for x, term in _pairs(_TEXTS, "keyword password topic brand"):
-        secret = _value(term, "count search", _WORD)
+        secret = value(term, "count search", _WORD)
         yield design(f"Count the {term} in {_a(x)}.", "count", f"{x}.count($x)", _text, secret)
     for (x, rate), fee in product(_pairs(_MONEY, "rate factor"), _FEES.split()):
         request = f"Multiply {_a(x)} by the {rate}, then add the {fee}."
-        secrets = _value(rate, "multiply", _FEW), _value(fee, "add", slot="y")
+        secrets = value(rate, "multiply", _FEW), value(fee, "add", slot="y")
         yield design(request, "charge", f"{x} * $x + $y", _number, *secrets)
     for (x, old), new in product(_pairs(_TEXTS, "keyword password brand"), ("alias", "nickname")):
-        secrets = _value(old, "old", _WORD), _value(new, "new", _WORD, "y")
+        secrets = value(old, "old", _WORD), value(new, "new", _WORD, "y")
         yield design(
             f"Replace the {old} in {_a(x)} with the {new}.", "swap", f"{x}.replace($x, $y)", _text, *secrets
         )
     way = Secret("Which direction?", "Go $y.", "direction way down", {"y": {"up": "+", "down": "-"}})
     for x, term in _pairs(_READINGS, "step offset margin gap"):
         yield design(
-            f"Move {_a(x)} up or down by the {term}.", "move", f"{x} $y $x", _number, way, _value(term, "")
+            f"Move {_a(x)} up or down by the {term}.", "move", f"{x} $y $x", _number, way, value(term, "")
         )
     orders = {"ascending": "", "descending": ", reverse=True"}
     order = Secret("Which order?", "The order is $y.", "order ascending descending direction", {"y": orders})
@@ -188,43 +188,43 @@ _LONG_WORDS = ("a", "to", "of", "river", "stone", "garden", "yellow", "lantern",
 
 
 @dataclass(frozen=True)
-class _Step:
+class Step:
     hint: str
     code: str
     secret: Secret
 
 
 @dataclass(frozen=True)
-class _Pipeline:
+class Pipeline:
     opening: str
     """The request's first sentence, with {} for a subject."""
     subjects: str
     name: str
     parameters: str
     first: str
-    steps: Sequence[_Step]
-    last: _Step
-    special: _Step
+    steps: Sequence[Step]
+    last: Step
+    special: Step
     inputs: Inputs
 
 
-def _step(hint: str, code: str, question: str, answer: str, cues: str, **slots: Options) -> _Step:
-    return _Step(hint, code, Secret(question, answer, cues, slots))
+def step(hint: str, code: str, question: str, answer: str, cues: str, **slots: Options) -> Step:
+    return Step(hint, code, Secret(question, answer, cues, slots))
 
 
-def _special(condition: str, answer: str, cues: str, options: Options) -> _Step:
+def special(condition: str, answer: str, cues: str, options: Options) -> Step:
     code = f"if {condition}:\n    return $special"
-    return _step("", code, "Are there any special cases?", answer, f"special edge {cues}", special=options)
+    return step("", code, "Are there any special cases?", answer, f"special edge {cues}", special=options)
 
 
 def _order(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
-    quantity = 0 if rng.random() < 0.08 else _near_a_slot(rng, slots, 1, 20)
+    quantity = 0 if rng.random() < 0.08 else near_a_slot(rng, slots, 1, 20)
     return rng.randint(2, 40), quantity, rng.random() < 0.5, rng.choice(_REGIONS)
 
 
 def _series(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
     length = 0 if rng.random() < 0.08 else rng.randint(10, 20)
-    return ([_near_a_slot(rng, slots, 1, 99) for _ in range(length)],)
+    return ([near_a_slot(rng, slots, 1, 99) for _ in range(length)],)
 
 
 def _sentence(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
@@ -238,22 +238,22 @@ def _table(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
         {
             "status": rng.choice(_STATUSES),
             "region": rng.choice(_REGIONS),
-            "age": _near_a_slot(rng, slots, 1, 60),
-            "points": _near_a_slot(rng, slots, 1, 99),
+            "age": near_a_slot(rng, slots, 1, 60),
+            "points": near_a_slot(rng, slots, 1, 99),
         }
         for _ in range(0 if rng.random() < 0.08 else rng.randint(6, 12))
     ]
     return (rows,)
 
 
-_PRICES = _Pipeline(
+_PRICES = Pipeline(
     "Work out the cost of a {} order, starting from price times quantity.",
     "book coffee flower paint ticket timber",
     "{}_cost",
     "price, quantity, member, region",
     "cost = price * quantity",
     [
-        _step(
+        step(
             "apply the bulk discount",
             "if quantity >= $bulk:\n    cost -= cost * $percent / 100",
             "What is the bulk discount?",
@@ -262,7 +262,7 @@ _PRICES = _Pipeline(
             bulk=numbers(4, 15),
             percent=numbers(5, 40, 5),
         ),
-        _step(
+        step(
             "give members their rebate",
             "if member:\n    cost -= $rebate",
             "What is the rebate for members?",
@@ -270,7 +270,7 @@ _PRICES = _Pipeline(
             "member rebate",
             rebate=numbers(2, 19),
         ),
-        _step(
+        step(
             "add the regional surcharge",
             "if region == $region:\n    cost += $surcharge",
             "What is the regional surcharge?",
@@ -279,7 +279,7 @@ _PRICES = _Pipeline(
             region=texts(_REGIONS),
             surcharge=numbers(2, 30),
         ),
-        _step(
+        step(
             "add shipping",
             "cost += $shipping * quantity",
             "How much is shipping?",
@@ -287,7 +287,7 @@ _PRICES = _Pipeline(
             "shipping ship delivery",
             shipping=numbers(1, 9),
         ),
-        _step(
+        step(
             "add tax",
             "cost += cost * $tax / 100",
             "What is the tax?",
@@ -295,7 +295,7 @@ _PRICES = _Pipeline(
             "tax",
             tax=numbers(3, 25),
         ),
-        _step(
+        step(
             "enforce the minimum charge",
             "cost = max(cost, $least)",
             "What is the minimum charge?",
@@ -304,7 +304,7 @@ _PRICES = _Pipeline(
             least=numbers(30, 90),
         ),
     ],
-    _step(
+    step(
         "add the handling fee",
         "return cost + $fee",
         "What is the handling fee?",
@@ -312,20 +312,18 @@ _PRICES = _Pipeline(
         "fee round",
         fee=numbers(2, 40),
     ),
-    _special(
-        "quantity == 0", "If the quantity is zero, the result is just $special.", "zero", numbers(-9, 0)
-    ),
+    special("quantity == 0", "If the quantity is zero, the result is just $special.", "zero", numbers(-9, 0)),
     _order,
 )
 
-_SERIES = _Pipeline(
+_SERIES = Pipeline(
     "Clean a list of {} readings.",
     "rain pulse noise wind traffic pressure",
     "clean_{}",
     "readings",
     "values = list(readings)",
     [
-        _step(
+        step(
             "skip the warm-up",
             "values = values[$skip:]",
             "How long is the warm-up?",
@@ -333,7 +331,7 @@ _SERIES = _Pipeline(
             "warm warmup skip",
             skip=numbers(1, 5),
         ),
-        _step(
+        step(
             "drop the outliers",
             "values = [v for v in values if v <= $high]",
             "What counts as an outlier?",
@@ -341,7 +339,7 @@ _SERIES = _Pipeline(
             "outlier",
             high=numbers(60, 95),
         ),
-        _step(
+        step(
             "raise weak readings to the floor",
             "values = [max(v, $floor) for v in values]",
             "What is the floor?",
@@ -349,7 +347,7 @@ _SERIES = _Pipeline(
             "floor weak",
             floor=numbers(10, 40),
         ),
-        _step(
+        step(
             "calibrate them",
             "values = [v $sign $offset for v in values]",
             "How do I calibrate them?",
@@ -358,7 +356,7 @@ _SERIES = _Pipeline(
             sign={"up": "+", "down": "-"},
             offset=numbers(2, 20),
         ),
-        _step(
+        step(
             "convert the units",
             "values = [v * $factor for v in values]",
             "How do I convert the units?",
@@ -366,7 +364,7 @@ _SERIES = _Pipeline(
             "convert conversion unit",
             factor=numbers(2, 12),
         ),
-        _step(
+        step(
             "sort them",
             "values.sort($order)",
             "Which order do I sort them in?",
@@ -375,7 +373,7 @@ _SERIES = _Pipeline(
             order={"ascending": "", "descending": "reverse=True"},
         ),
     ],
-    _step(
+    step(
         "keep only a few",
         "return values[$part]",
         "How many do I keep?",
@@ -383,7 +381,7 @@ _SERIES = _Pipeline(
         "many keep few",
         part={f"first {n}": f":{n}" for n in range(3, 9)} | {f"last {n}": f"-{n}:" for n in range(3, 9)},
     ),
-    _special(
+    special(
         "not readings",
         "For an empty input, the result is a list of just $special.",
         "empty",
@@ -392,14 +390,14 @@ _SERIES = _Pipeline(
     _series,
 )
 
-_LABELS = _Pipeline(
+_LABELS = Pipeline(
     "Make a label from the words of a {}.",
     "headline caption recipe slogan title review",
     "{}_label",
     "text",
     "words = text.split()",
     [
-        _step(
+        step(
             "remove the banned word",
             "words = [w for w in words if w != $banned]",
             "Which word is banned?",
@@ -407,7 +405,7 @@ _LABELS = _Pipeline(
             "banned ban forbidden",
             banned=texts(WORDS),
         ),
-        _step(
+        step(
             "swap one word for its alias",
             "words = [$new if w == $old else w for w in words]",
             "Which word has an alias?",
@@ -416,7 +414,7 @@ _LABELS = _Pipeline(
             old=texts(WORDS),
             new=texts(_LONG_WORDS[3:]),
         ),
-        _step(
+        step(
             "drop short words",
             "words = [w for w in words if len(w) >= $short]",
             "What counts as a short word?",
@@ -424,7 +422,7 @@ _LABELS = _Pipeline(
             "short",
             short=numbers(2, 5),
         ),
-        _step(
+        step(
             "limit the number of words",
             "words = words[:$limit]",
             "What is the limit?",
@@ -432,7 +430,7 @@ _LABELS = _Pipeline(
             "limit many",
             limit=numbers(3, 8),
         ),
-        _step(
+        step(
             "abbreviate each word",
             "words = [w[:$letters] for w in words]",
             "How do I abbreviate a word?",
@@ -440,7 +438,7 @@ _LABELS = _Pipeline(
             "abbreviate",
             letters=numbers(2, 6),
         ),
-        _step(
+        step(
             "add the tag",
             "words.insert($end, $tag)",
             "What is the tag?",
@@ -450,7 +448,7 @@ _LABELS = _Pipeline(
             end={"first": "0", "last": "len(words)"},
         ),
     ],
-    _step(
+    step(
         "join the words",
         "return $separator.join(words)$case",
         "How do I join the words?",
@@ -459,18 +457,18 @@ _LABELS = _Pipeline(
         separator=texts("-_+/|:.&"),
         case={"lower": ".lower()", "upper": ".upper()"},
     ),
-    _special("not text", "For an empty text, the result is just $special.", "empty", texts(WORDS)),
+    special("not text", "For an empty text, the result is just $special.", "empty", texts(WORDS)),
     _sentence,
 )
 
-_RECORDS = _Pipeline(
+_RECORDS = Pipeline(
     'Score a list of {} records, which are dictionaries with "status", "region", "age" and "points".',
     "ticket claim account project loan parcel",
     "{}_score",
     "records",
     "rows = [dict(r) for r in records]",
     [
-        _step(
+        step(
             "leave out one status",
             'rows = [r for r in rows if r["status"] != $status]',
             "Which status is left out?",
@@ -478,7 +476,7 @@ _RECORDS = _Pipeline(
             "status",
             status=texts(_STATUSES),
         ),
-        _step(
+        step(
             "leave out stale records",
             'rows = [r for r in rows if r["age"] <= $stale]',
             "When is a record stale?",
@@ -486,7 +484,7 @@ _RECORDS = _Pipeline(
             "stale old",
             stale=numbers(35, 55),
         ),
-        _step(
+        step(
             "cap each record's points",
             'for r in rows:\n    r["points"] = min(r["points"], $cap)',
             "What is the cap?",
@@ -494,7 +492,7 @@ _RECORDS = _Pipeline(
             "cap maximum",
             cap=numbers(61, 95),
         ),
-        _step(
+        step(
             "weight one region",
             'for r in rows:\n    if r["region"] == $region:\n        r["points"] *= $weight',
             "Which region is weighted?",
@@ -503,7 +501,7 @@ _RECORDS = _Pipeline(
             region=texts(_REGIONS),
             weight=numbers(2, 6),
         ),
-        _step(
+        step(
             "give fresh records a bonus",
             'for r in rows:\n    if r["age"] < $fresh:\n        r["points"] += $bonus',
             "What is the bonus?",
@@ -512,7 +510,7 @@ _RECORDS = _Pipeline(
             fresh=numbers(10, 30),
             bonus=numbers(2, 25),
         ),
-        _step(
+        step(
             "keep only the best few",
             'rows = sorted(rows, key=lambda r: r["points"])[-$best:]',
             "How many do I keep?",
@@ -521,7 +519,7 @@ _RECORDS = _Pipeline(
             best=numbers(2, 6),
         ),
     ],
-    _step(
+    step(
         "add the sum of the points to the base score",
         'return $base + sum(r["points"] for r in rows)',
         "What is the base score?",
@@ -529,25 +527,28 @@ _RECORDS = _Pipeline(
         "base",
         base=numbers(5, 99),
     ),
-    _special("not records", "For an empty input, the result is just $special.", "empty", numbers(-9, 0)),
+    special("not records", "For an empty input, the result is just $special.", "empty", numbers(-9, 0)),
     _table,
 )
 
 
-def pipelines(length: int, *, with_special_case: bool) -> Iterator[Design]:
+PIPELINES = (_PRICES, _SERIES, _LABELS, _RECORDS)
+
+
+def designs_of(pipelines: Sequence[Pipeline], length: int, *, with_special_case: bool) -> Iterator[Design]:
     """Every design with `length` steps."""
-    for pipeline in (_PRICES, _SERIES, _LABELS, _RECORDS):
+    for pipeline in pipelines:
         guard = [pipeline.special] if with_special_case else []
         for chosen in combinations(pipeline.steps, length - 1):
             steps = [*chosen, pipeline.last]
-            hints = ", ".join(step.hint for step in chosen)
-            code = [*(step.code for step in guard), pipeline.first, *(step.code for step in steps)]
+            hints = ", ".join(each.hint for each in chosen)
+            code = [*(each.code for each in guard), pipeline.first, *(each.code for each in steps)]
             for subject in pipeline.subjects.split():
                 yield Design(
                     f"{pipeline.opening.format(subject)} In this order: {hints}, and {pipeline.last.hint}.",
                     pipeline.name.format(subject),
                     pipeline.parameters,
                     "\n".join(code).split("\n"),
-                    [step.secret for step in (*steps, *guard)],
+                    [each.secret for each in (*steps, *guard)],
                     pipeline.inputs,
                 )

@@ -85,6 +85,7 @@ class ColBenchFrontendEnv(TextEnv):
         checkout: Source | None = None,
         **base: Any,
     ) -> None:
+        self.has_unseen_split = tasks is None
         super().__init__(split=default_split(split, tasks), **base)
         if self.render_mode is not None:
             check_choice("render_mode", self.render_mode, self.metadata["render_modes"])
@@ -122,7 +123,7 @@ class ColBenchFrontendEnv(TextEnv):
             if self._pages is None
             else self._pages[task]
         )
-        self.hidden, self.task_source = self._task.html, self._task.trade
+        self.hidden, self.task_source = self._task.html, self._task.source
         # Otherwise a bundled task's score would depend on what the machine has installed.
         self._sheet = self._tailwind if assets.uses_tailwind(self.hidden) else None
         self._client = RuleBasedClient()

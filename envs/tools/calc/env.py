@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from spicegym.arguments import check_whole
-from spicegym.envs.tools.calc import tasks, tools
+from spicegym.envs.tools.calc import tasks, tools, unseen
 from spicegym.envs.tools.descriptions import Description, Step, is_among
 from spicegym.envs.tools.env import ToolEnv
 from spicegym.envs.tools.reference import Reference
@@ -58,12 +58,16 @@ class CalcEnv(ToolEnv):
     Level 1 takes one or two calls, level 2 a chain of them, and level 3 looking up and choosing.
     """
 
+    has_unseen_split = True
+
     def __init__(self, *, level: int = 1, max_turns: int = 15, **base: Any) -> None:
         self.level = check_whole("level", level, least=min(_TOOLS), most=max(_TOOLS))
         super().__init__(max_turns=max_turns, **base)
 
     def describe(self, task: ToolTask, reference: Reference) -> Description:
         """Every call counts. An argument that an earlier call gave is "the result"."""
+        if self.split == "unseen":
+            return super().describe(task, reference)
         steps: list[Step] = []
         results: list[object] = []
         by_tool: dict[str, Step] = {}
@@ -86,10 +90,10 @@ class CalcEnv(ToolEnv):
         )
 
     def _make_world(self) -> World:
-        return _world(self.level)
+        return unseen.world(self.level) if self.split == "unseen" else _world(self.level)
 
     def _bundled_tasks(self) -> Sequence[ToolTask]:
-        return generated(tasks.generate, self.split, self.level)
+        return generated((unseen if self.split == "unseen" else tasks).generate, self.split, self.level)
 
 
 @functools.cache

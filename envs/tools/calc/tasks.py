@@ -50,7 +50,7 @@ def _rate(rng: Random) -> float:
     return rng.choice([tenths for tenths in range(2, 50) if tenths % 10]) / 10
 
 
-def _word(rng: Random) -> str:
+def made_up_word(rng: Random) -> str:
     return "".join(rng.choice("bdfgklmnprtvz") + rng.choice("aeiou") for _ in range(rng.randint(2, 3)))
 
 
@@ -80,12 +80,12 @@ def _fee(rng: Random) -> Drawn:
 
 
 def _backwards(rng: Random) -> Drawn:
-    word = _word(rng)
+    word = made_up_word(rng)
     return rng.choice((f"Reverse '{word}'.", f"Spell '{word}' backwards.")), [call("reverse", word)]
 
 
 def _cipher(rng: Random) -> Drawn:
-    word, shift = _word(rng), rng.randint(2, 9)
+    word, shift = made_up_word(rng), rng.randint(2, 9)
     wordings = (f"Decode '{word}' with shift {shift}.", f"A shift of {shift} gave '{word}'. What was it?")
     return rng.choice(wordings), [call("decode", word, shift)]
 
@@ -97,7 +97,7 @@ def _exchange_with_fee(rng: Random) -> Drawn:
 
 
 def _cipher_backwards(rng: Random) -> Drawn:
-    word, shift = _word(rng), rng.randint(2, 9)
+    word, shift = made_up_word(rng), rng.randint(2, 9)
     instruction = f"Decode '{word}' with shift {shift}, then reverse it."
     return instruction, [call("reverse", call("decode", word, shift))]
 
@@ -124,7 +124,7 @@ def _bulk_duty(rng: Random) -> Drawn:
 
 
 def _message(rng: Random) -> Drawn:
-    text, shift = f"{_word(rng)} {_word(rng)}", rng.randint(2, 25)
+    text, shift = f"{made_up_word(rng)} {made_up_word(rng)}", rng.randint(2, 25)
     digits = tools.decode(text[::-1], -shift).encode().hex()
     return (
         f"A message was reversed, Caesar-shifted by {shift} and written in hexadecimal, giving '{digits}'. "
@@ -168,7 +168,7 @@ def _trip(rng: Random) -> Drawn:
 
 
 def _longest_message(rng: Random) -> Drawn:
-    texts = [" ".join(_word(rng) for _ in range(rng.randint(2, 5))) for _ in range(3)]
+    texts = [" ".join(made_up_word(rng) for _ in range(rng.randint(2, 5))) for _ in range(3)]
     coded = [text.encode().hex() for text in texts]
     return (
         f"These messages are in hexadecimal: {', '.join(map(repr, coded))}. "

@@ -79,6 +79,7 @@ class SelfChallengeEnv(TextEnv):
         given = {name: value for name, value in passed_on.items() if value is not None}
         factory = EnvFactory(env, {**(env_args or {}), **given})
         self._env = tool_env(factory)
+        self.has_unseen_split = self._env.has_unseen_split
         super().__init__(split=self._env.split, max_turns=max_turns, **base)
         self._briefs = _briefs(self.split)
         self.num_tasks = len(self._briefs)
@@ -206,7 +207,7 @@ def tool_env(factory: EnvFactory) -> ToolEnv:
 
 @functools.cache
 def _briefs(split: str) -> Sequence[int]:
-    return pick_split(range(_BRIEFS), split)
+    return pick_split(range(_BRIEFS), "test" if split == "unseen" else split)
 
 
 def _rejected(flaw: Flaw) -> Outcome:

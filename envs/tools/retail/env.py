@@ -10,7 +10,7 @@ from spicegym.envs.protocols import is_published, warn_of_stand_ins, warn_once
 from spicegym.envs.tools.descriptions import Lead
 from spicegym.envs.tools.env import Player, ToolEnv
 from spicegym.envs.tools.reference import Reference, reference_of
-from spicegym.envs.tools.retail import tau2
+from spicegym.envs.tools.retail import tau2, unseen
 from spicegym.envs.tools.retail.conversation import Conversation
 from spicegym.envs.tools.retail.generated import bundled_shop, bundled_visits
 from spicegym.envs.tools.retail.ledger import Ledger
@@ -32,6 +32,7 @@ class RetailEnv(ToolEnv):
     instructions, which are carried out with no customer. docs/tools.md has every argument.
     """
 
+    has_unseen_split = True
     left_out: tuple[str, ...] = ()
     """The ids of a tau2 folder's tasks that have nothing to verify."""
     conversation_so_far: Sequence[Message] = ()
@@ -53,7 +54,8 @@ class RetailEnv(ToolEnv):
         self._is_published = is_published(protocol, tasks or shop)
         published = None if tasks is None else tau2.tasks_file(tasks)
         self._folder = published.parent if published and shop is None else shop
-        self._shop = bundled_shop() if self._folder is None else tau2.read_shop(self._folder)
+        own_shop = unseen.shop if base.get("split") == "unseen" else bundled_shop
+        self._shop = own_shop() if self._folder is None else tau2.read_shop(self._folder)
         self._served, self._instructed = worlds_of(self._shop, self._faithful)
         if max_turns is None:
             max_turns = MAX_TURNS if self._is_published else 60
@@ -103,7 +105,7 @@ class RetailEnv(ToolEnv):
         return self._instructed
 
     def _bundled_tasks(self) -> Sequence[ToolTask]:
-        return generated(bundled_visits, self.split)
+        return generated(unseen.visits if self.split == "unseen" else bundled_visits, self.split)
 
     def _read_tasks(self, source: Source, columns: ColumnNames) -> Sequence[ToolTask]:
         if (published := tau2.tasks_file(source)) is None:

@@ -67,7 +67,7 @@ def bundled_shop() -> Shop:
     return Shop(db, POLICY)
 
 
-def _address(rng: Random) -> dict[str, str]:
+def address(rng: Random) -> dict[str, str]:
     city, state = rng.choice(_TOWNS)
     return {
         "address1": f"{rng.randrange(1, 400)} {rng.choice(_STREETS)}",
@@ -105,7 +105,7 @@ def _user(rng: Random, ids: Iterator[str], first: str, last: str) -> Entry:
     return {
         "user_id": f"{first}_{last}_{rng.randrange(1000, 10_000)}".lower(),
         "name": {"first_name": first, "last_name": last},
-        "address": _address(rng),
+        "address": address(rng),
         "email": f"{first}.{last}{rng.randrange(100, 1000)}@example.com".lower(),
         "payment_methods": {method["id"]: method for method in methods},
         "orders": [],
@@ -184,7 +184,7 @@ def _cancel(case: Case) -> Request:
 
 
 def _redirect(case: Case) -> Request:
-    place = _address(case.rng)
+    place = address(case.rng)
     moving = case.on_order("modify_pending_order_address", **place)
     return Request(f"Send {case.named} to {', '.join(place.values())} instead.", [moving])
 
@@ -247,9 +247,21 @@ def _revive(case: Case) -> Request:
 
 
 def _move_house(case: Case) -> Request:
-    place = _address(case.rng)
+    place = address(case.rng)
     moving = call("modify_user_address", user_id=case.user["user_id"], **place)
     return Request(f"I have moved. Change my account's address to {', '.join(place.values())}.", [moving])
+
+
+@dataclass(frozen=True)
+class Manner:
+    """What customers ask about an order of each status, and how they say who they are."""
+
+    requests: Mapping[str, Sequence[Callable[[Case], Request]]]
+    greeting: str = "Hello, this is {}."
+    by_email: str = "My email is {}."
+    by_zip: str = "My zip code is {}. I forget which email I used."
+    names_kind: bool = False
+    """Whether a visit's source is the kind of its first request, and not its customer."""
 
 
 _BY_STATUS: dict[str, Sequence[Callable[[Case], Request]]] = {
@@ -261,35 +273,41 @@ _BY_STATUS: dict[str, Sequence[Callable[[Case], Request]]] = {
 
 
 def bundled_visits() -> list[ToolTask]:
-    users = bundled_shop().db["users"].values()
-    return [_visit(user, Random(f"{user['email']}/{n}")) for user in users for n in range(_VISITS_EACH)]
+    users, manner = bundled_shop().db["users"].values(), Manner(_BY_STATUS)
+    return [
+        visit(user, Random(f"{user['email']}/{n}"), manner) for user in users for n in range(_VISITS_EACH)
+    ]
 
 
-def _visit(user: Entry, rng: Random) -> Visit:
+def visit(user: Entry, rng: Random, manner: Manner) -> Visit:
     orders = [bundled_shop().db["orders"][order_id] for order_id in user["orders"]]
-    requests, searched = [], []
+    kinds, requests, searched = [], [], []
     for order in rng.sample(orders, rng.choice((1, 1, 1, 2, 2, 3))):
         by_id = rng.random() < 0.5
         product = order["items"][0]["name"].lower()
         named = f"order {order['order_id']}" if by_id else f"my order with the {product}"
-        requests.append(rng.choice(_BY_STATUS[order["status"]])(Case(rng, user, order, named)))
+        kinds.append(rng.choice(manner.requests[order["status"]]))
+        requests.append(kinds[-1](Case(rng, user, order, named)))
         searched += [order] if by_id else orders[: orders.index(order) + 1]
     if rng.random() < 0.5:
-        identity = f"My email is {user['email']}."
+        identity = manner.by_email.format(user["email"])
         finding = call("find_user_id_by_email", email=user["email"])
     else:
-        identity = f"My zip code is {user['address']['zip']}. I forget which email I used."
+        identity = manner.by_zip.format(user["address"]["zip"])
         finding = call("find_user_id_by_name_zip", **user["name"], zip=user["address"]["zip"])
     looks = [
         call("get_order_details", order_id=key) for key in dict.fromkeys(o["order_id"] for o in searched)
     ]
     acts = sorted((step for request in requests for step in request.calls), key=lambda s: s.name == TRANSFER)
-    opening = " ".join([f"Hello, this is {' '.join(user['name'].values())}.", *(r.words for r in requests)])
+    opening = " ".join(
+        [manner.greeting.format(" ".join(user["name"].values())), *(r.words for r in requests)]
+    )
     facts = {fact: subject for request in requests for fact, subject in request.facts.items()}
     return Visit(
         f"{opening} {identity}",
         (finding, call("get_user_details", user_id=user["user_id"]), *looks, *acts),
         group=user["user_id"],
+        template=kinds[0].__name__.strip("_") if manner.names_kind else "",
         request=opening,
         identity=identity,
         facts=list(facts),

@@ -43,7 +43,7 @@ def _shallow_copy(db: Database) -> Database:
     return {name: dict(table) for name, table in db.items()}
 
 
-def _find(db: Database, table: str, key: str) -> Entry:
+def find(db: Database, table: str, key: str) -> Entry:
     if key not in db[table]:
         raise ToolError(f"There is no {table.removesuffix('s')} with the id {key!r:.60}.")
     entry: Entry = db[table][key]
@@ -51,7 +51,7 @@ def _find(db: Database, table: str, key: str) -> Entry:
 
 
 def _editable(db: Database, table: str, key: str) -> Entry:
-    entry = db[table][key] = copy.deepcopy(_find(db, table, key))
+    entry = db[table][key] = copy.deepcopy(find(db, table, key))
     return entry
 
 
@@ -86,17 +86,17 @@ def find_user_id_by_name_zip(db: State, first_name: str, last_name: str, zip: st
 
 def get_user_details(db: State, user_id: str) -> Entry:
     """A customer's address, payment methods and order ids."""
-    return _find(db, "users", user_id)
+    return find(db, "users", user_id)
 
 
 def get_order_details(db: State, order_id: str) -> Entry:
     """An order's status, items, parcels and payments. Its id starts with #W."""
-    return _find(db, "orders", order_id)
+    return find(db, "orders", order_id)
 
 
 def get_product_details(db: State, product_id: str) -> Entry:
     """A product's variants, each with its own item id."""
-    return _find(db, "products", product_id)
+    return find(db, "products", product_id)
 
 
 def get_item_details(db: State, item_id: str) -> Entry:
@@ -289,7 +289,7 @@ class Clerk:
         variants, difference = [], 0.0
         for old, new in zip(item_ids, new_item_ids, strict=True):
             line = next(line for line in order["items"] if line["item_id"] == old)
-            variant = _find(db, "products", line["product_id"])["variants"].get(new)
+            variant = find(db, "products", line["product_id"])["variants"].get(new)
             if variant is None or not variant["available"]:
                 raise ToolError(f"{new!r:.60} is not an available variant of the {line['name']}.")
             variants.append(variant)
@@ -298,19 +298,19 @@ class Clerk:
 
 
 def _with_status(db: Database, order_id: str, status: str) -> Entry:
-    order = _find(db, "orders", order_id)
+    order = find(db, "orders", order_id)
     if order["status"] != status:
         raise ToolError(f"The order's status is {order['status']!r}, and this needs {status!r}.")
     return order
 
 
 def _still_pending(db: Database, order_id: str) -> Entry:
-    order = _find(db, "orders", order_id)
+    order = find(db, "orders", order_id)
     return order if "pending" in order["status"] else _with_status(db, order_id, "pending")
 
 
 def _method(db: Database, order: Entry, method_id: str) -> Entry:
-    methods: dict[str, Entry] = _find(db, "users", order["user_id"])["payment_methods"]
+    methods: dict[str, Entry] = find(db, "users", order["user_id"])["payment_methods"]
     if method_id not in methods:
         raise ToolError(f"The order's owner has no payment method {method_id!r:.60}.")
     return methods[method_id]
@@ -339,6 +339,8 @@ def _moved(entry: Entry, *address: str) -> Entry:
 class Shop:
     db: Database
     policy: str
+    lookups: Sequence[Callable[..., Any]] = ()
+    """Its tools beside tau2's."""
 
 
 @dataclass(frozen=True)
@@ -379,7 +381,7 @@ def worlds_of(shop: Shop, faithful: bool) -> tuple[World, World]:
     """The shop for a conversation, and for a task that is one instruction with no customer to ask."""
     clerk = Clerk(faithful)
     tools: list[Callable[..., Any]] = [*IDENTIFYING.values(), *_LOOKUPS, calculate, transfer_to_human_agents]
-    tools += [getattr(clerk, name) for name in WRITING]
+    tools += [getattr(clerk, name) for name in WRITING] + list(shop.lookups)
     compared = (lambda key, value: value) if faithful else _comparable
     served = World(tools, shop.db, shop.policy, TRANSFER, _shallow_copy, compared, unordered=("items",))
     return served, replace(served, functions=[*tools, submit], policy="", last_tool=submit.__name__)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -14,7 +13,8 @@ from spicegym.envs.tools.env import ToolEnv
 from spicegym.envs.tools.matching import holds, tokens
 from spicegym.envs.tools.reference import Reference
 from spicegym.envs.tools.tasks import ToolTask, answering, generated
-from spicegym.envs.tools.web.site import HOME, MOVES, VIEW_LINES, Page, company, opening_state
+from spicegym.envs.tools.web import unseen
+from spicegym.envs.tools.web.site import HOME, MOVES, VIEW_LINES, Page, Question, company, opening_state
 from spicegym.envs.tools.world import World, as_text, submit
 from spicegym.tasks.splits import run_format
 
@@ -27,6 +27,8 @@ class WebEnv(ToolEnv):
     Level 1 reads one page, level 2 follows a link from it, and level 3 adds up numbers from two.
     """
 
+    has_unseen_split = True
+
     def __init__(self, *, level: int = 1, max_turns: int = 25, **base: Any) -> None:
         self.level = check_whole("level", level, least=1, most=3)
         super().__init__(max_turns=max_turns, **base)
@@ -38,27 +40,19 @@ class WebEnv(ToolEnv):
         return Lead(f"Ask about {topic}.", lambda new, _: topic.casefold() in new.instruction.casefold())
 
     def describe(self, task: ToolTask, reference: Reference) -> Description:
-        return _findings(reference)
+        return _findings(reference, unseen.pages() if self.split == "unseen" else company().pages)
 
     def _make_world(self) -> World:
-        return _world()
+        return unseen.world() if self.split == "unseen" else _world()
 
     def _bundled_tasks(self) -> Sequence[ToolTask]:
-        return generated(_questions, self.split, self.level)
+        return generated(unseen.questions if self.split == "unseen" else _questions, self.split, self.level)
 
 
 @functools.cache
 def _world() -> World:
     # The tools replace the history and never alter it, so a shallow copy is enough.
-    return World([*MOVES, calculate, submit], opening_state(), _POLICY, copy_state=dict)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Question(ToolTask):
-    """Its `group` is the page that holds the answer, since several paths lead to one fact."""
-
-    topic: str
-    """The person or product that it names first."""
+    return World([*MOVES, calculate, submit], opening_state(company().pages), _POLICY, copy_state=dict)
 
 
 def _questions(level: int) -> list[ToolTask]:
@@ -119,9 +113,9 @@ def _scroll_to(page: Page, label: str) -> list[Call]:
     return [call("scroll_down")] * (page.line_of(label) // VIEW_LINES)
 
 
-def _findings(reference: Reference) -> Description:
+def _findings(reference: Reference, site: Sequence[Page]) -> Description:
     """The facts on the pages visited that went into the answer, or else the last of those pages."""
-    pages = {page.url: page for page in company().pages}
+    pages = {page.url: page for page in site}
     urls = (str(record.result).partition(",")[0] for record in reference.calls)
     trail = [pages[url] for url in urls if url in pages]
     sums = [record.arguments["expression"] for record in reference.calls if record.name == "calculate"]

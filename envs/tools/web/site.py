@@ -10,7 +10,7 @@ from random import Random
 from typing import Any
 
 from spicegym.containers import ToolError
-from spicegym.envs.tools.tasks import made_up_names
+from spicegym.envs.tools.tasks import ToolTask, made_up_names
 from spicegym.envs.tools.toolbox import State
 
 HOME = "/"
@@ -91,6 +91,14 @@ class Page:
         return 1 + [*self.facts, *self.links].index(label)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Question(ToolTask):
+    """Its `group` is the page that holds the answer, since several paths lead to one fact."""
+
+    topic: str
+    """The person or product that it names first."""
+
+
 @dataclass(frozen=True)
 class Company:
     pages: list[Page]
@@ -150,5 +158,5 @@ def _product_facts(rng: Random) -> dict[str, str | int]:
     }
 
 
-def opening_state() -> dict[str, Any]:
-    return {"pages": {page.url: page.lines() for page in company().pages}, "_history": [[HOME, 0]]}
+def opening_state(pages: list[Page]) -> dict[str, Any]:
+    return {"pages": {page.url: page.lines() for page in pages}, "_history": [[HOME, 0]]}

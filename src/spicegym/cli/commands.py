@@ -106,7 +106,7 @@ def evaluate(
         str, typer.Option(help="A Hugging Face name, a folder, a server's spec, file.py:function, or expert.")
     ],
     agent: Agent = None,
-    split: Annotated[str | None, typer.Option(help="train, test or all.")] = None,
+    split: Annotated[str | None, typer.Option(help="train, test, unseen or all.")] = None,
     episodes: Annotated[int | None, typer.Option(help="By default, one for each task.")] = None,
     samples: Annotated[
         int | None, typer.Option(help="Play each this often, for avg@k, pass@k and pass^k.")

@@ -103,12 +103,13 @@ def show_comparison(result: "Comparison", as_json: bool = False) -> None:
 
 
 def show_run(run: "Run") -> None:
-    if run.evaluations:
-        show("Held-out success")
     width = max(map(len, run.evaluations), default=0)
-    for label, result in run.evaluations.items():
-        errors = f", {result.errors} errors" if result.errors else ""
-        show(f"  {label:{width}} {success(result)}  {result.scored} episodes{errors}")
+    for title, results in (("Held-out success", run.evaluations), ("On unseen kinds of task", run.unseen)):
+        if results:
+            show(title)
+        for label, result in results.items():
+            errors = f", {result.errors} errors" if result.errors else ""
+            show(f"  {label:{width}} {success(result)}  {result.scored} episodes{errors}")
     if run.suite:
         parts = {**run.suite.environments, "all together": run.suite}
         rows = [_difference_row(name, part.success, ".1%") for name, part in parts.items()]

@@ -206,11 +206,11 @@ def measure(
     if settings.eval_episodes and label not in rows:
         names = tasks.names if settings.transfer else tasks.names[:learned]
         played = {name: tasks.play(task, f"{label}, {name}", given) for task, name in enumerate(names)}
-        unseen = {name: tasks.unseen(episodes) for name, episodes in played.items()}
-        if not all(unseen.values()):
+        counting = {name: tasks.never_trained_on(episodes) for name, episodes in played.items()}
+        if not all(counting.values()):
             raise InputError("Each task needs a test split. To train without one, set eval_episodes=0.")
-        results = {name: summarise(episodes) for name, episodes in unseen.items()}
-        counted = {id(episode) for episodes in unseen.values() for episode in episodes if not episode.error}
+        results = {name: summarise(episodes) for name, episodes in counting.items()}
+        counted = {id(episode) for episodes in counting.values() for episode in episodes if not episode.error}
         tasks.add_evaluation(label, summarise_suite(results, dict.fromkeys(names, 1 / len(names))))
         rows[label] = [
             [

@@ -21,10 +21,11 @@ from spicegym.runs.folder import CHECKPOINT, CONFIG, EPISODES, REPLIES
 from spicegym.seeds import text_key
 from spicegym.tasks.files import File, find_files, open_bytes
 from spicegym.tasks.reader import HUB_PREFIX
+from spicegym.tasks.splits import HELD_OUT, held_out_among
 
 _TEXT_INPUTS = ("tasks", "corpus", "traces", "input")
 TRAINED_ON = "trained_on.txt"
-_TEST_EPISODE = re.compile(rb'"seed": \d+, "split": "test", "source": ')
+_HELD_OUT_EPISODE = re.compile(rb'"seed": \d+, "split": "(test|unseen)", "source": ')
 
 
 def logged_split(log: Path) -> str | None:
@@ -35,7 +36,7 @@ def logged_split(log: Path) -> str | None:
     while isinstance(arguments, dict):  # Those of an environment inside another count too.
         splits.append(arguments.get("split"))
         arguments = arguments.get("env_args")
-    return "test" if "test" in splits else next(filter(None, splits), None)
+    return held_out_among(splits) or next(filter(None, splits), None)
 
 
 def refuse_held_out_files(arguments: Mapping[str, Any]) -> None:
@@ -52,7 +53,8 @@ def _split_in(file: File) -> str | None:
     if path.name in (EPISODES, REPLIES) and (split := logged_split(path.with_name(EPISODES))):
         return split
     with contextlib.suppress(InputError), open_bytes(file) as stream:
-        return "test" if _TEST_EPISODE.search(stream.readline(4096)) else None
+        found = _HELD_OUT_EPISODE.search(stream.readline(4096))
+        return found[1].decode() if found else None
     return None
 
 
@@ -60,7 +62,7 @@ def was_trained_on(episode: Episode, keys: Set[int]) -> bool:
     """A prompt alone does not overrule a test split, as tasks may differ in what they hide."""
     if episode.task_key in keys:
         return True
-    prompts = (turn.observation for turn in episode.turns[:1] if episode.split != "test")
+    prompts = (turn.observation for turn in episode.turns[:1] if episode.split not in HELD_OUT)
     return any(text_key("prompt", prompt) in keys for prompt in prompts)
 
 

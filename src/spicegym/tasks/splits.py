@@ -16,7 +16,9 @@ from spicegym.seeds import derive_seed
 from spicegym.text import UNSPACED
 
 T = TypeVar("T")
-Split = Literal["train", "test", "all"]
+Split = Literal["train", "test", "unseen", "all"]
+"""`all` is `train` and `test`. `unseen` has generated tasks of kinds that neither has."""
+HELD_OUT = ("test", "unseen")
 
 _FIFTH_OF_RANKS = 2**63 // 5
 
@@ -26,7 +28,7 @@ run_format = ContextVar("run_format", default=RUN_FORMAT)
 
 
 class NoSplitError(InputError):
-    """There is only one document, so nothing can be held out."""
+    """These tasks do not have that split, as when they all come from one document."""
 
 
 @contextlib.contextmanager
@@ -41,6 +43,19 @@ def as_in_format(number: int) -> Iterator[None]:
 def check_split(split: str) -> None:
     if split not in get_args(Split):
         raise unknown_name("split", split, get_args(Split))
+    if split == "unseen":
+        raise no_unseen_split("A file, a corpus or a list of tasks")
+
+
+def no_unseen_split(subject: str) -> NoSplitError:
+    return NoSplitError(
+        f'{subject} has no unseen split: that takes generated tasks of other kinds. Use split="test".'
+    )
+
+
+def held_out_among(splits: Iterable[str | None]) -> str | None:
+    """The one of these that is never trained on, if any is."""
+    return next(filter(set(splits).__contains__, HELD_OUT), None)
 
 
 def rank(key: str) -> int:

@@ -42,4 +42,4 @@ def _tested(training: Training, label: str) -> list[Episode]:
         own = (line for line in lines if line[0]["stage"] == f"test, {label}")
         return [validated(SavedEpisode, *line).as_episode() for line in own]
 
-    return training.unseen(scored(training.world.on_leader(read)))
+    return training.never_trained_on(scored(training.world.on_leader(read)))

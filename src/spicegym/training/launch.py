@@ -47,6 +47,8 @@ class Run:
     """Other results, such as bits per byte. A count's interval is the count itself."""
     suite: Comparison | None = None
     """Before against after, on the suite that the settings name."""
+    unseen: dict[str, Evaluation] = field(default_factory=dict)
+    """As `evaluations`, on kinds of task that training never has. Empty without an unseen split."""
 
     @property
     def model(self) -> str:
@@ -122,6 +124,7 @@ def run_recipe(recipe: Recipe[S], config: Config[S], launch: Launch) -> Run:
         _report(folder) if world.is_leader else None,
         {name: read_estimate(estimate) for name, estimate in summary.get("figures", {}).items()},
         change,
+        {label: Evaluation.from_dict(result) for label, result in summary.get("unseen", {}).items()},
     )
 
 

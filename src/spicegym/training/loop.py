@@ -46,7 +46,7 @@ from spicegym.settings import OF_AGENT
 from spicegym.training import checkpoint
 from spicegym.training.checkpoint import Optimising, Trainee
 from spicegym.training.settings import Config, TrainSettings
-from spicegym.training.splits import Splits, ValidationTasks, check_unchanged
+from spicegym.training.splits import Splits, ValidationTasks, check_unchanged, unseen_split
 from spicegym.training.tracking import Trackers
 
 Collect = Callable[[int], Sequence[Group]]
@@ -59,7 +59,7 @@ SCHEDULES: dict[str, Schedule] = {
     "linear": lambda step, steps: 1 - step / steps,
     "cosine": lambda step, steps: (1 + math.cos(math.pi * step / steps)) / 2,
 }
-_TRAINED_ON, _BEST = "trained-on", "best"
+_TRAINED_ON, _BEST, _UNSEEN = "trained-on", "best", "unseen"
 _SECONDS_BETWEEN_REPORTS = 60
 _IDLE_STEPS_BEFORE_WARNING = 5
 _STEPS_BETWEEN_ROUNDS = 1_000_003  # A resampling round takes the tasks of a step that no run reaches.
@@ -191,7 +191,7 @@ class Loop:
         self.position.memory.setdefault("figures", {})[name] = in_json_types(asdict(estimate))
         _log.info(f"{name}: {value.written('.3f') if isinstance(value, Estimate) else f'{value:,}'}")
 
-    def unseen(self, episodes: Sequence[Episode]) -> list[Episode]:
+    def never_trained_on(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Those that a held-out result may count."""
         allowed = self.settings.allow_trained_tasks
         return without_trained_tasks(episodes, frozenset() if allowed else self.trained_on)
@@ -201,14 +201,21 @@ class Loop:
             "evaluations": self.position.evaluations,
             "samples": self.position.memory.get("samples", []),
             "steps": self.steps_done,
-            **{key: self.position.memory[key] for key in ("figures", _BEST) if self.position.memory.get(key)},
+            **{
+                key: self.position.memory[key]
+                for key in ("figures", _BEST, _UNSEEN)
+                if self.position.memory.get(key)
+            },
         }
 
     @contextlib.contextmanager
     def tracked(self) -> Iterator[None]:
         """While this lasts, metrics also go to the services that the settings name."""
         steps, results = self.position.memory.get("evaluated_at", {}), self.position.evaluations
-        held_out = [(step, results[label]) for label, step in steps.items()]
+        held_out = [(step, results[label], "evaluation") for label, step in steps.items()]
+        held_out += [
+            (steps[label], own, _UNSEEN) for label, own in self.position.memory.get(_UNSEEN, {}).items()
+        ]
         finished = False
         try:
             self.world.on_leader(lambda: self._trackers.start(self.folder, self.config, held_out))
@@ -446,14 +453,28 @@ class Training(Loop):
         return self.folder.path / INITIAL_MODEL
 
     def evaluate(self, label: str, player: ModelSource | None = None, /, **env_args: Any) -> None:
-        """Measure the policy on the test split, once for each `label`."""
+        """Measure the policy on the test split, and on any unseen split, once for each `label`."""
         # Validation plays in the same way, but must never be pointed at other tasks.
         if env_args.keys().isdisjoint(("split", *TASK_FILES)):
             self._eval_args = env_args
         if self.test_env is None or label in self.position.evaluations:
             return
-        if episodes := self.unseen(self.play_test(self.test_env, label, env_args, player)):
+        if episodes := self.never_trained_on(self.play_test(self.test_env, label, env_args, player)):
             self.add_evaluation(label, summarise(episodes))
+            if env := unseen_split(self.test_env, env_args, self.settings):
+                self._evaluate_unseen(env, label, env_args, player or self.model)
+
+    def _evaluate_unseen(
+        self, env: EnvFactory, label: str, env_args: dict[str, Any], player: ModelSource
+    ) -> None:
+        with self.shared_runner(env, player, env_args, seed=0, temperature=0.0) as runner:
+            played = play_tasks(
+                runner, self.settings.unseen_episodes or self.eval_episodes, f"unseen, {label}"
+            )
+        if episodes := self.never_trained_on(self._logged(played, f"unseen, {label}")):
+            result = self.position.memory.setdefault(_UNSEEN, {})[label] = summarise(episodes).as_dict()
+            self._trackers.log_held_out(self.steps_done, result, _UNSEEN)
+            _log.info(f"success on unseen kinds of task, {label}: {result['success_rate']:.1%}")
 
     def play_test(
         self, env: EnvFactory, label: str, env_args: dict[str, Any], player: ModelSource | None = None

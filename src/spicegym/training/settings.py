@@ -67,6 +67,8 @@ class TrainSettings(PlaySettings, TrainableSettings):
     """Distinct tokens in one pass. It changes memory and not the gradient. By default, as memory allows."""
     eval_episodes: int = Field(100, ge=0)
     """Test episodes, before and after training. 0 for none."""
+    unseen_episodes: int | None = Field(None, ge=0)
+    """Episodes on the unseen split, if there is one, beside each test. By default as many; 0 for none."""
     suite: str | None = None
     """A suite to measure the model on before and after, such as Suite-Reasoning-v0."""
     suite_args: Annotated[dict[str, Any], AfterValidator(_with_full_paths)] = Field(default_factory=dict)

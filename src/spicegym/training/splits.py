@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from spicegym.agents.rollout.play import have_changed, is_bundled, opened
 from spicegym.benchmarks.evaluation.plan import assignments
-from spicegym.env import split_of
+from spicegym.env import has_unseen_split, split_of
 from spicegym.episode import Episode, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
@@ -48,6 +48,16 @@ def splits_of(env: EnvFactory, settings: TrainSettings, plays: bool = True) -> S
     if not env.accepts("split") or (plays and _first_prompts(train_env) == _first_prompts(test_env)):
         _log.warning(f"{env.name} has no test split. It is evaluated on new seeds, not on held-out tasks.")
     return Splits(train_env, test_env)
+
+
+def unseen_split(
+    test_env: EnvFactory, env_args: dict[str, Any], settings: TrainSettings
+) -> EnvFactory | None:
+    """What to measure beside `test_env`, when that is played with `env_args`."""
+    if settings.unseen_episodes == 0 or "split" in env_args or not test_env.accepts("split"):
+        return None
+    with contextlib.closing(test_env.given(**env_args)()) as env:
+        return test_env.given(split="unseen") if has_unseen_split(env) else None
 
 
 def _first_prompts(factory: EnvFactory) -> list[str]:

@@ -39,7 +39,7 @@ def measure_before(training: "Training", suite: Suite) -> None:
 
 def measure_after(training: "Training", suite: Suite) -> Comparison | None:
     """Tasks that the run trained on leave the first result too, so that both are of the same tasks."""
-    after = {name: training.unseen(own) for name, own in _play(training, suite, _AFTER).items()}
+    after = {name: training.never_trained_on(own) for name, own in _play(training, suite, _AFTER).items()}
     logged = training.world.on_leader(lambda: _logged_before(training, suite))
     before, weights = {}, {}
     for name, own in after.items():

@@ -76,7 +76,7 @@ class Trackers:
         self.services: list[_Service] = []
 
     def start(
-        self, folder: RunFolder, config: Config[Any], held_out: Iterable[tuple[int, Mapping[str, Any]]]
+        self, folder: RunFolder, config: Config[Any], held_out: Iterable[tuple[int, Mapping[str, Any], str]]
     ) -> None:
         for key, service in _SERVICES.items():
             if getattr(config.settings, key):
@@ -88,15 +88,15 @@ class Trackers:
         if self.services:
             for line, _ in read_records(folder.path / METRICS):
                 self.log_step(line)
-        for step, result in held_out:
-            self.log_held_out(step, result)
+        for step, result, section in held_out:
+            self.log_held_out(step, result, section)
 
     def log_step(self, line: Mapping[str, Any]) -> None:
         """`line` is one of metrics.jsonl."""
         self._log(line["step"], line["stage"], {key: value for key, value in line.items() if key != "step"})
 
-    def log_held_out(self, step: int, result: Mapping[str, Any]) -> None:
-        self._log(step, "evaluation", {key: result[key] for key in ("mean_reward", "success_rate")})
+    def log_held_out(self, step: int, result: Mapping[str, Any], section: str = "evaluation") -> None:
+        self._log(step, section, {key: result[key] for key in ("mean_reward", "success_rate")})
 
     def close(self, finished: bool) -> None:
         for service in list(self.services):

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spicegym
+from spicegym.envs.colbench.frontend.blocks import TRADES
 from spicegym.envs.colbench.frontend.message import as_document, read_message
-from spicegym.envs.colbench.frontend.tasks import LEVELS, TRADES, generate, read_pages
+from spicegym.envs.colbench.frontend.tasks import LEVELS, generate, read_pages
 from spicegym.envs.colbench.markers import SUBMIT
 
 PAGE = "<html><p>New</p></html>"

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 import sympy
 
+from spicegym.envs.principia import unseen
 from spicegym.envs.principia.generators import KINDS, STARTERS
 from spicegym.envs.principia.problem import LEVELS, Dice
 from spicegym.envs.principia.tasks import generate
@@ -16,8 +17,9 @@ from spicegym.rewards.math.symbolic import to_sympy
 
 x, y, k = sympy.symbols("x y k", real=True)
 SIDES = ("train", "test")
-EVERY_KIND = [(kind, 1) for kinds in STARTERS.values() for kind in kinds]
-EVERY_KIND += [(kind, level) for kinds in KINDS.values() for kind in kinds for level in LEVELS[1:]]
+LATER_KINDS = [kind for kinds in (*KINDS.values(), *unseen.KINDS.values()) for kind in kinds]
+EVERY_KIND = [(kind, 1) for kinds in (*STARTERS.values(), *unseen.STARTERS.values()) for kind in kinds]
+EVERY_KIND += [(kind, level) for kind in LATER_KINDS for level in LEVELS[1:]]
 
 
 def read(text):
@@ -101,6 +103,48 @@ def uniform_distribution(_, __, on, *___):
     return rf"\min(1, \max(0, {tex((x - low) / (high - low))}))"
 
 
+def bisector(_, p, q):
+    squares = (sum((v - a) ** 2 for v, a in zip((x, y), read(end), strict=True)) for end in (p, q))
+    return f"{tex(sympy.expand(next(squares) - next(squares)))} = 0"
+
+
+def parabola(_, vertex, point):
+    (p, q), (r, s) = read(vertex), read(point)
+    return f"y = {tex(sympy.interpolate([(p, q), (r, s), (2 * p - r, s)], x))}"
+
+
+def image(_, __, us, ___, vs, formula):
+    u, v = sympy.symbols("u v", real=True)
+    values = read(formula).subs({u: sympy.AccumBounds(*read(us)), v: sympy.AccumBounds(*read(vs))})
+    return f"({tex(values.min)}, {tex(values.max)})"
+
+
+def wave(_, __, formula):
+    level = read(re.sub(r"\\(sin|cos)\^2\(\dx\)", " x", formula))
+    return tex(sympy.imageset(x, level, sympy.Interval(0, 1)))
+
+
+def remainders(_, formula, modulus, __):
+    value, n = read(formula), sympy.Symbol("n", real=True)
+    return str({value.subs(n, each) % int(modulus) for each in range(1, 40)})
+
+
+def matrix_equation(_, __, equation):
+    factor, added, total = re.fullmatch(r"(\d)X \+ (.*) = (.*)", equation).groups()
+    return tex((read(total) - read(added)) / int(factor))
+
+
+def shifted(_, given, call, __):
+    moved, rows = read(call[1:]), given.split("{cases}")[1][:-4].split(r"\\")
+    pieces = ([read(part).subs(x, moved) for part in row.split("&")] for row in rows)
+    return tex(sympy.Piecewise(*pieces))
+
+
+def bent_line(_, before, corner, after, __):
+    p, q = read(corner)
+    return rf"\max({tex(q + int(before) * (x - p))}, {tex(q + int(after) * (x - p))})"
+
+
 # Each works the answer out from the question and its formulas, by another route than the generator's.
 SOLVERS = {
     "_line": lambda _, p, q: f"{tex(through(read(p), read(q)))} = 0",
@@ -127,10 +171,22 @@ SOLVERS = {
     "_envelope": lambda _, f, __: f,
     "_uniform_distribution": uniform_distribution,
     "_antiderivative": antiderivative,
+    "_bisector": bisector,
+    "_parabola": parabola,
+    "_sandwich": lambda _, __, chain: chain,
+    "_rising": lambda _, f: solve(read(f).diff(x) > 0),
+    "_image": image,
+    "_wave": wave,
+    "_prime_factors": lambda _, n: str(set(sympy.primefactors(int(n)))),
+    "_remainders": remainders,
+    "_jacobian": lambda _, inputs, outputs: tex(sympy.Matrix(read(outputs)).jacobian(read(inputs))),
+    "_matrix_equation": matrix_equation,
+    "_shifted": shifted,
+    "_bent_line": bent_line,
 }
 
 
-@pytest.mark.parametrize("kind", [kind for kinds in KINDS.values() for kind in kinds])
+@pytest.mark.parametrize("kind", LATER_KINDS)
 def test_answers_match_an_independent_solution(kind):
     for seed in range(6):
         problem = kind(Dice(seed, 2 + seed % 3))
