@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from spicegym.episode import HELD_OUT
 from spicegym.errors import InputError
 from spicegym.llm.small_models import ask, open_model, require_torch
 from spicegym.model import Message
 from spicegym.tasks import pick_split
 from spicegym.tasks.chats import Conversation, read_conversations
 from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
-from spicegym.tasks.splits import HELD_OUT
 
 _log = logging.getLogger("spicegym")
 _REMEMBERED = 10

@@ -18,11 +18,12 @@ from spicegym.envs.composed.attempts import (
 from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner, Relay
 from spicegym.envs.composed.pools import Pool, aggregation_prompt, listing, mixed, pools_of
 from spicegym.envs.composed.scripted import ScriptedAttempts, scripted_pool, spoiled_pool
+from spicegym.episode import HELD_OUT
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.seeds import derive_seed
 from spicegym.tasks.reader import ColumnNames, Source
-from spicegym.tasks.splits import HELD_OUT, run_format
+from spicegym.tasks.splits import run_format
 
 _ANSWERS = 3
 """In a scripted pool. With one easy pool for two hard ones, the commonest is as often right as any other."""

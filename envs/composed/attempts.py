@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from spicegym.envs.composed.inner import Arguments, Inner
-from spicegym.episode import Episode, refuse_held_out
+from spicegym.episode import Episode, held_out_among, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.runs.codec import SavedEpisode, read_records, validated
@@ -17,7 +17,7 @@ from spicegym.runs.folder import CONFIG, EPISODES, in_format_of
 from spicegym.runs.held_out import logged_split
 from spicegym.runs.trust import refuse_foreign
 from spicegym.tasks import pick_split
-from spicegym.tasks.splits import as_in_format, held_out_among
+from spicegym.tasks.splits import as_in_format
 
 RECORD = "spicegym eval ENV --arg split=train --samples 8 --out RUN"
 

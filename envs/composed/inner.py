@@ -22,10 +22,10 @@ from spicegym.env import (
     turn_limit,
 )
 from spicegym.envs.task_files import in_split, read_entries
+from spicegym.episode import held_out_among
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.tasks.reader import ColumnNames, Source, shared_until_changed
-from spicegym.tasks.splits import held_out_among
 
 DEFAULT_ENV = "Principia-Math-v0"
 Arguments = Mapping[str, Any] | None

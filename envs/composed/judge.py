@@ -13,13 +13,14 @@ from spicegym.envs.composed.inner import DEFAULT_ENV, Arguments, Inner, Question
 from spicegym.envs.composed.judgments import Item
 from spicegym.envs.composed.pairs import Pair, pair_of, perturbed_pair, read_pairs
 from spicegym.envs.composed.scripted import ScriptedAttempts, spoiled_pair
+from spicegym.episode import held_out_among
 from spicegym.errors import InputError
 from spicegym.factory import EnvSource
 from spicegym.llm.specs import ModelSource, load_shared
 from spicegym.rewards.judges.prompts import Mode
 from spicegym.seeds import derive_seed, short_seed
 from spicegym.tasks.reader import ColumnNames, Source
-from spicegym.tasks.splits import held_out_among, run_format
+from spicegym.tasks.splits import run_format
 
 _PAIRS_IF_ENDLESS = {"test": 100, "unseen": 100, "train": 2**20, "all": 2**20}
 

@@ -83,7 +83,7 @@ _UNSEEN_STORIES = (
     "There were {n} {things} in {name}'s bag.|In went {n}.|Out came {n}.",
     "{name} counted {n} {things}.|Later {n} more arrived.|Later {n} vanished.",
     "At first {name} kept {n} {things}.|The heap rose by {n}.|The heap fell by {n}.",
-    "{name} started a list of {things} at {n}.|Plus {n}.|Minus {n}.",
+    "{name}'s tally of {things} stood at {n}.|Plus {n}.|Minus {n}.",
     "{name} came to a fair with {n} {things}.|One stall gave {name} {n}.|One stall cost {name} {n}.",
     "{name} stored {n} {things}.|The post brought {n}.|{name} mailed off {n}.",
 )

@@ -13,7 +13,8 @@ import numpy as np
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.model import Message, Reply, Sampling, Schema, Tokens, ToolCall, Usage
 from spicegym.seeds import text_key
-from spicegym.tasks.splits import held_out_among
+
+HELD_OUT = ("test", "unseen")
 
 Files = dict[str, bytes | None]
 """Contents by name. None stands for a file that was past a limit."""
@@ -251,6 +252,11 @@ def clusters_of(episodes: Sequence[Episode]) -> list[Hashable]:
 def keys_of(episodes: Iterable[Episode]) -> set[int]:
     """An episode that no runner played is known by its prompt alone."""
     return {e.task_key or text_key("prompt", e.turns[0].observation) for e in episodes if e.turns}
+
+
+def held_out_among(splits: Iterable[str | None]) -> str | None:
+    """The one of these that is never trained on, if any is."""
+    return next(filter(set(splits).__contains__, HELD_OUT), None)
 
 
 def refuse_held_out(splits: Iterable[str | None], what: str, *, allow_all: bool = False) -> None:

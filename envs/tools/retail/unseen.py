@@ -117,7 +117,7 @@ def _recolour(case: Case) -> Request:
         tool, item_ids=[line["item_id"]], new_item_ids=[wanted["item_id"]], payment_method_id=method
     )
     return Request(
-        f"Could the {line['name'].lower()} of {case.named} be {wanted['options']['colour']}, "
+        f"Could the {line['name'].lower()} in {case.named} be {wanted['options']['colour']}, "
         f"and otherwise the same? Use {name} if the price changes.",
         [call("get_product_details", product_id=line["product_id"]), swap],
     )
@@ -132,7 +132,7 @@ def _return_dearest(case: Case) -> Request:
 
 
 def _reroute(case: Case) -> Request:
-    words = f"It may have left you, but {case.named} must go to another address. I demand it."
+    words = f"Even if it has been sent, I insist that {case.named} goes to another address."
     return Request(words, [call(TRANSFER, summary="The customer wants a sent order rerouted.")])
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
-from spicegym.episode import Episode, refuse_held_out
+from spicegym.episode import HELD_OUT, Episode, held_out_among, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.runs.codec import read_records
 from spicegym.runs.config import read_config
@@ -21,7 +21,6 @@ from spicegym.runs.folder import CHECKPOINT, CONFIG, EPISODES, REPLIES
 from spicegym.seeds import text_key
 from spicegym.tasks.files import File, find_files, open_bytes
 from spicegym.tasks.reader import HUB_PREFIX
-from spicegym.tasks.splits import HELD_OUT, held_out_among
 
 _TEXT_INPUTS = ("tasks", "corpus", "traces", "input")
 TRAINED_ON = "trained_on.txt"

@@ -18,7 +18,6 @@ from spicegym.text import UNSPACED
 T = TypeVar("T")
 Split = Literal["train", "test", "unseen", "all"]
 """`all` is `train` and `test`. `unseen` has generated tasks of kinds that neither has."""
-HELD_OUT = ("test", "unseen")
 
 _FIFTH_OF_RANKS = 2**63 // 5
 
@@ -51,11 +50,6 @@ def no_unseen_split(subject: str) -> NoSplitError:
     return NoSplitError(
         f'{subject} has no unseen split: that takes generated tasks of other kinds. Use split="test".'
     )
-
-
-def held_out_among(splits: Iterable[str | None]) -> str | None:
-    """The one of these that is never trained on, if any is."""
-    return next(filter(set(splits).__contains__, HELD_OUT), None)
 
 
 def rank(key: str) -> int:
