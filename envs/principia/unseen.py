@@ -1,6 +1,7 @@
 """The problems of the unseen split: two kinds for each type of answer, at level 1 and above it."""
 
 import math
+from fractions import Fraction
 
 from spicegym.envs.principia.problem import (
     Dice,
@@ -144,7 +145,7 @@ def _image(dice: Dice) -> Problem:
 def _wave(dice: Dice) -> Problem:
     height, middle, name = dice.rational(), dice.nonzero(), dice.pick(["sin", "cos"])
     wave = combination((height, rf"\{name}^2({dice.between(2, 9)}x)"), (middle, ""))
-    ends = sorted([middle, middle + height])
+    ends = sorted([Fraction(middle), middle + height])
     return Problem(
         f"As $x$ runs over the reals, which interval does ${wave}$ sweep out?",
         f"[{listed(ends)}]",

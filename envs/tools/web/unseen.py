@@ -97,7 +97,7 @@ def pages() -> list[Page]:
 
 @functools.cache
 def world() -> World:
-    tools = [go_home, open_link, show_lines, calculate, submit]
+    tools = (go_home, open_link, show_lines, calculate, submit)
     return World(tools, opening_state(pages()), _POLICY, copy_state=dict)
 
 
