@@ -150,3 +150,24 @@ def test_a_training_run_shows_both_splits(tmp_path, tiny, capsys):
     show_run(run)
     assert re.search(r"On unseen kinds of task\n  before .* 3 episodes", capsys.readouterr().out)
     assert train("sft", out=tmp_path / "b", unseen_episodes=0, **options).unseen == {}
+
+
+class Wordy(Letters):
+    has_unseen_split = True
+
+    def begin(self, task):
+        return f"{super().begin(task)} {self.split * (100 if self.split == 'unseen' else 1)}"
+
+
+def test_unseen_tasks_that_are_past_the_context_do_not_stop_a_run(tmp_path, tiny, caplog):
+    run = train(
+        "sft",
+        env=Wordy,
+        model=tiny(),
+        out=tmp_path,
+        steps=0,
+        eval_episodes=1,
+        max_new_tokens=2,
+        max_context=200,
+    )
+    assert "after" in run.evaluations and not run.unseen and "unseen split is not measured" in caplog.text

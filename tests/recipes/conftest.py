@@ -27,3 +27,11 @@ def reports_without_charts(request):
         if request.path.stem != "test_tracking":
             patch.setattr("spicegym.benchmarks.report.page.draw_charts", lambda runs: [])
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def runs_without_the_unseen_split():
+    """It would double each evaluation. tests/envs/test_unseen.py keeps it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("spicegym.training.splits.has_unseen_split", lambda env: False)
+        yield
