@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from spicegym.envs.composed.inner import Arguments, Inner
-from spicegym.episode import Episode, refuse_held_out
+from spicegym.episode import Episode, held_out_among, refuse_held_out
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, EnvSource
 from spicegym.runs.codec import SavedEpisode, read_records, validated
@@ -69,7 +69,7 @@ class Recording:
     @property
     def held_out(self) -> str | None:
         """The `task_split` of an environment that plays all of them."""
-        return "test" if any(problem.split == "test" for problem in self.problems) else None
+        return held_out_among(problem.split for problem in self.problems)
 
     def in_split(self, split: str) -> list[Problem]:
         if split == "train":

@@ -14,6 +14,8 @@ from spicegym.errors import InfrastructureError, InputError
 from spicegym.model import Message, Reply, Sampling, Schema, Tokens, ToolCall, Usage
 from spicegym.seeds import text_key
 
+HELD_OUT = ("test", "unseen")
+
 Files = dict[str, bytes | None]
 """Contents by name. None stands for a file that was past a limit."""
 MAX_FILES_A_TURN, MAX_BYTES_A_TURN = 16, 8 * 2**20
@@ -153,7 +155,7 @@ class Episode:
     sampling: Sampling | None = field(default=None, repr=False)
     tool_manual: str = field(default="", repr=False)
     split: str | None = field(default=None, repr=False)
-    """Its task's, if the environment has splits. No learner takes one of "test"."""
+    """Its task's, if the environment has splits. No learner takes one of "test" or "unseen"."""
     source: str = field(default="", repr=False)
     """Its task's document or template, if the environment names one."""
     task_key: int | None = field(default=None, repr=False)
@@ -252,15 +254,20 @@ def keys_of(episodes: Iterable[Episode]) -> set[int]:
     return {e.task_key or text_key("prompt", e.turns[0].observation) for e in episodes if e.turns}
 
 
+def held_out_among(splits: Iterable[str | None]) -> str | None:
+    """The one of these that is never trained on, if any is."""
+    return next(filter(set(splits).__contains__, HELD_OUT), None)
+
+
 def refuse_held_out(splits: Iterable[str | None], what: str, *, allow_all: bool = False) -> None:
     """Call this before episodes of these `splits` become training data. `what` names them, in the plural.
 
     Those of "all" hold the test tasks among the rest. `allow_all` is for a user who asked to train on all.
     """
     found = set(splits)
-    if "test" in found:
+    if split := held_out_among(found):
         raise InputError(
-            f"{what} are of the test split, which is never trained on. Use those of split=train."
+            f"{what} are of the {split} split, which is never trained on. Use those of split=train."
         )
     if "all" in found and not allow_all:
         raise InputError(
