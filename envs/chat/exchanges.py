@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from spicegym.episode import HELD_OUT
 from spicegym.errors import InputError
 from spicegym.llm.small_models import ask, open_model, require_torch
 from spicegym.model import Message
@@ -53,7 +54,7 @@ class Exchange:
 @shared_until_changed
 def read_exchanges(source: Source, columns: ColumnNames, split: str) -> Sequence[Exchange]:
     conversations = read_conversations(source, columns)
-    if split != "test" and not any(conversation.user for conversation in conversations):
+    if split not in HELD_OUT and not any(conversation.user for conversation in conversations):
         _log.warning(
             f'{source} names no users, so there are no personas. Name them with columns="user=NAME".'
         )

@@ -33,4 +33,4 @@ def add_gains(training: Training, how: str, first: str, last: str, measures: Map
 
 
 def _counted(training: Training, label: str) -> list[Episode]:
-    return training.unseen(scored(training.tested(label)))
+    return training.never_trained_on(scored(training.tested(label)))

@@ -41,8 +41,8 @@ from spicegym.training import checkpoint
 from spicegym.training.ahead import playing_ahead
 from spicegym.training.checkpoint import Optimising, Trainee
 from spicegym.training.settings import Config
-from spicegym.training.splits import Splits, ValidationTasks, check_unchanged
-from spicegym.training.state import RunState
+from spicegym.training.splits import Splits, ValidationTasks, check_unchanged, unseen_split
+from spicegym.training.state import UNSEEN, RunState
 from spicegym.training.validation import validating
 
 Collect = Callable[[int], Sequence[Group]]
@@ -119,7 +119,7 @@ class Loop(RunState):
             return (step + 1) / rising
         return (SCHEDULES[chosen] if chosen else usual)(step - rising, steps - rising)
 
-    def unseen(self, episodes: Sequence[Episode]) -> list[Episode]:
+    def never_trained_on(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Those that a held-out result may count."""
         allowed = self.settings.allow_trained_tasks
         return without_trained_tasks(episodes, frozenset() if allowed else self.trained_on)
@@ -336,14 +336,31 @@ class Training(Loop):
         return self.folder.path / INITIAL_MODEL
 
     def evaluate(self, label: str, player: ModelSource | None = None, /, **env_args: Any) -> None:
-        """Measure the policy on the test split, once for each `label`."""
+        """Measure the policy on the test split, and on any unseen split, once for each `label`."""
         # Validation plays in the same way, but must never be pointed at other tasks.
         if env_args.keys().isdisjoint(("split", *TASK_FILES)):
             self._eval_args = env_args
         if self.test_env is None or label in self.position.evaluations:
             return
-        if episodes := self.unseen(self.play_test(self.test_env, label, env_args, player)):
+        if episodes := self.never_trained_on(self.play_test(self.test_env, label, env_args, player)):
             self.add_evaluation(label, summarise(episodes))
+            if env := unseen_split(self.test_env, env_args, self.settings):
+                self._evaluate_unseen(env, label, env_args, player or self.model)
+
+    def _evaluate_unseen(
+        self, env: EnvFactory, label: str, env_args: dict[str, Any], player: ModelSource
+    ) -> None:
+        count, stage = self.settings.unseen_episodes or self.eval_episodes, f"unseen, {label}"
+        try:
+            with self.shared_runner(env, player, env_args, seed=0, temperature=0.0) as runner:
+                played = play_tasks(runner, count, stage)
+        except ContextOverflowError as error:  # A context that fits the run's own tasks is enough to go on.
+            _log.warning(f"The unseen split is not measured. {error}")
+            return
+        if episodes := self.never_trained_on(self._logged(played, stage)):
+            result = self.position.memory.setdefault(UNSEEN, {})[label] = summarise(episodes).as_dict()
+            self._trackers.log_held_out(self.steps_done, result, UNSEEN)
+            _log.info(f"success on unseen kinds of task, {label}: {result['success_rate']:.1%}")
 
     def play_test(
         self, env: EnvFactory, label: str, env_args: dict[str, Any], player: ModelSource | None = None

@@ -23,7 +23,7 @@ from spicegym.training.checkpoint import Optimising, Trainee
 from spicegym.training.settings import Config, TrainSettings
 from spicegym.training.tracking import Trackers
 
-BEST, _TRAINED_ON = "best", "trained-on"
+BEST, UNSEEN, _TRAINED_ON = "best", "unseen", "trained-on"
 _log = logging.getLogger("spicegym")
 
 
@@ -109,14 +109,21 @@ class RunState:
             "evaluations": self.position.evaluations,
             "samples": self.position.memory.get("samples", []),
             "steps": self.steps_done,
-            **{key: self.position.memory[key] for key in ("figures", BEST) if self.position.memory.get(key)},
+            **{
+                key: self.position.memory[key]
+                for key in ("figures", BEST, UNSEEN)
+                if self.position.memory.get(key)
+            },
         }
 
     @contextlib.contextmanager
     def tracked(self) -> Iterator[None]:
         """While this lasts, metrics also go to the services that the settings name."""
         steps, results = self.position.memory.get("evaluated_at", {}), self.position.evaluations
-        held_out = [(step, results[label]) for label, step in steps.items()]
+        held_out = [(step, results[label], "evaluation") for label, step in steps.items()]
+        held_out += [
+            (steps[label], own, UNSEEN) for label, own in self.position.memory.get(UNSEEN, {}).items()
+        ]
         finished = False
         try:
             self.world.on_leader(lambda: self._trackers.start(self.folder, self.config, held_out))
