@@ -84,6 +84,7 @@ types: install
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m experiments.speed
+	$(BIN)/python -m experiments.decoding
 	$(BIN)/python -m experiments.scale
 	$(BIN)/python -m experiments.overhead
 	$(BIN)/python -m experiments.large_corpus

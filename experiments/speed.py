@@ -42,7 +42,7 @@ class Work:
 WORKS = {
     "long-prompt": Work(256, 16, 1, ("trl-16", "trl-2")),
     "long-reply": Work(60, 96, 1, ("trl-16", "trl-4")),
-    "six-turns": Work(300, 16, 6, ("trl-2", "plain")),
+    "six-turns": Work(300, 16, 6, ("trl-2",)),
 }
 
 
@@ -81,12 +81,11 @@ class Workload(TextEnv):
         return Outcome(reward(self._replies), "Go on, at length.", done=False)
 
 
-def time_ours(name: str, folder: str, share_prefixes: bool) -> list[dict[str, float]]:
+def time_ours(name: str, folder: str) -> list[dict[str, float]]:
     """Through the command, with its default tuning."""
-    settings = {"steps": _STEPS if share_prefixes else _BASELINE_STEPS, "tasks_per_step": TASKS}
+    settings = {"steps": _STEPS, "tasks_per_step": TASKS, "device": "cpu"}
     settings |= {"group_size": GROUP, "max_new_tokens": WORKS[name].new_tokens, "eval_episodes": 0}
     pairs = [f"{key}={value}" for key, value in settings.items()]
-    pairs += ["device=cpu", f"share_prefixes={str(share_prefixes).lower()}"]
     command = [*SPICEGYM, "train", "grpo", "--model", MODEL, "--out", folder]
     command += ["--env", f"{__spec__.name}:Workload", "--arg", f"work={name}"]
     subprocess.run([*command, *(f"--set={pair}" for pair in pairs)], check=True, capture_output=True)
@@ -157,7 +156,7 @@ def measure(name: str, contender: str) -> dict[str, float]:
         if contender.startswith("trl-"):
             steps, peak = time_trl(name, folder, int(contender[4:])), peak_bytes()
         else:
-            steps, peak = time_ours(name, folder, contender == "spicegym"), peak_bytes(of_children=True)
+            steps, peak = time_ours(name, folder), peak_bytes(of_children=True)
     return {key: fmean(step[key] for step in steps[1:]) for key in ("seconds", "sampled_tokens")} | {
         "gigabytes": peak / 1e9
     }

@@ -298,6 +298,8 @@ class PoolWeights(MasterWeights):
 class _Routing(Sampler):
     """A sampler for each task, since two tasks cannot share a pass or a prompt's cache."""
 
+    is_exact = True
+
     def __init__(self, model: ModelWithExperts) -> None:
         self._model, self._samplers, self._version = model, dict[int | None, _OfTask](), 0
 
@@ -321,7 +323,7 @@ class _Routing(Sampler):
 
 class _OfTask(InProcess):
     def __init__(self, model: ModelWithExperts, task: int | None) -> None:
-        super().__init__(model.network, model.chat, model.kv_budget)
+        super().__init__(model.network, model.chat, model.kv_budget, is_copy=False, may_round=False)
         self._pool, self._task = model.pool, task
 
     def _sample(self, drafts: list[Draft]) -> Iterator[list[tuple[int, int]]]:
