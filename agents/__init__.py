@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from spicegym.agents.learners.critic import Critic
     from spicegym.agents.learners.dpo import DPO
     from spicegym.agents.learners.grpo import GRPO, clipped_loss
+    from spicegym.agents.learners.ppo import PPO
     from spicegym.agents.learners.sft import SFT
 
 __all__ = [
     "DPO",
     "GRPO",
+    "PPO",
     "SFT",
     "BestOfN",
     "Critic",
@@ -33,6 +35,7 @@ _NEEDS_TORCH = {
     "Critic": "learners.critic",
     "DPO": "learners.dpo",
     "GRPO": "learners.grpo",
+    "PPO": "learners.ppo",
     "SFT": "learners.sft",
     "clipped_loss": "learners.grpo",
 }

@@ -20,7 +20,8 @@ from support import modules
 ROOT = Path(__file__).parent.parent
 NAMES = {
     "spicegym": "Cheat Episode InfrastructureError InputError Outcome TextEnv Turn pick_split read_tasks",
-    "spicegym.agents": "BestOfN Critic DPO GRPO Hero Runner SFT centred clipped_loss normalised pass_at_k",
+    "spicegym.agents": "BestOfN Critic DPO GRPO Hero PPO Runner SFT centred clipped_loss normalised "
+    "pass_at_k",
     "spicegym.agents.pretraining": "ConceptModel RoutedClassifier RoutedModel",
     "spicegym.agents.search": "Tree search",
     "spicegym.agents.trl": "Rollouts",

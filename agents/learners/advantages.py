@@ -1,4 +1,4 @@
-"""From a group's rewards to advantages."""
+"""From rewards to advantages."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -53,3 +53,13 @@ def turn_advantages(
         [advantage + step_weight * next(own) for _ in rewards]
         for advantage, rewards in zip(episode_advantages, step_rewards, strict=True)
     ]
+
+
+def gae(rewards: Sequence[float], values: Sequence[float], discount: float, gae_lambda: float) -> list[float]:
+    """Generalised advantage estimation (arXiv:1506.02438). Nothing is paid after an episode's last step."""
+    advantages, advantage, next_value = [], 0.0, 0.0
+    for reward, value in zip(reversed(rewards), reversed(values), strict=True):
+        advantage = reward + discount * next_value - value + discount * gae_lambda * advantage
+        advantages.append(advantage)
+        next_value = value
+    return advantages[::-1]

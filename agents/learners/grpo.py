@@ -24,6 +24,8 @@ from spicegym.llm.local.scoring import score
 from spicegym.model import Model, Tokens
 
 Loss = Callable[[Tensor, Tensor, float], Tensor]
+ByReply = list[list[float]]
+"""A value for each reply of each of a group's episodes."""
 
 
 def clipped_loss(logprobs: Tensor, old_logprobs: Tensor, advantage: float, clip: float = 0.2) -> Tensor:
@@ -122,7 +124,7 @@ class GRPO(Learner):
                 "This learner's model played none of these episodes. Give the Runner that model"
                 + (", and have the agent call it at OPENAI_BASE_URL." if through_agent else ".")
             )
-        rows_by_group = [self._rows(group) for group in own]
+        rows_by_group = list(map(self._rows, own, self._advantages(own)))
         rows = [row for group_rows in rows_by_group for row in group_rows]
         samples, episodes, version = [row.tokens for row in rows], sum(map(len, own)), self.model.version
         if self._kl_weight:
@@ -193,20 +195,31 @@ class GRPO(Learner):
         samplers = {reply.tokens and reply.tokens.sampler for _, reply in episode.replies}
         return samplers == {self.model.identity}
 
-    def _rows(self, group: Group) -> list[_Row]:
-        """The replies whose loss has a gradient. Each has the advantage of the turn that it led to."""
-        given = self._advantage(list(self._transform(group)))
-        advantages = [float(value) for value in given] if isinstance(given, Iterable) else []
-        if len(advantages) != len(group) or not all(map(math.isfinite, advantages)):
-            raise InputError(
-                f"Expected {len(group)} finite advantages, one an episode, but got {given!r:.200}."
+    def _advantages(self, groups: Sequence[Group]) -> list[ByReply]:
+        """A reply has the advantage of the turn that it led to."""
+        found = []
+        for group in groups:
+            by_episode = self._checked_advantages(self._transform(group), len(group))
+            by_turn = turn_advantages(by_episode, self._step_rewards(group), self._step_weight)
+            found.append(
+                [[own[turn] for turn, _ in e.replies] for e, own in zip(group, by_turn, strict=True)]
             )
-        by_turn = turn_advantages(advantages, self._step_rewards(group), self._step_weight)
+        return found
+
+    def _checked_advantages(self, rewards: Sequence[float], count: int) -> list[float]:
+        given = self._advantage(list(rewards))
+        advantages = [float(value) for value in given] if isinstance(given, Iterable) else []
+        if len(advantages) != count or not all(map(math.isfinite, advantages)):
+            raise InputError(f"Expected {count} finite advantages, one a reward, but got {given!r:.200}.")
+        return advantages
+
+    def _rows(self, group: Group, advantages: ByReply) -> list[_Row]:
+        """The replies whose loss has a gradient."""
         return [
-            _Row(reply.tokens, turn_values[turn], self._length_scale or episode.sampled_tokens)
-            for episode, turn_values in zip(group, by_turn, strict=True)
-            for turn, reply in episode.replies
-            if reply.tokens and (turn_values[turn] or self._kl_weight or self._teacher)
+            _Row(tokens, advantage, self._length_scale or episode.sampled_tokens)
+            for episode, own in zip(group, advantages, strict=True)
+            for tokens, advantage in zip(episode.samples, own, strict=True)
+            if advantage or self._kl_weight or self._teacher
         ]
 
     @functools.cached_property

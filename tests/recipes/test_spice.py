@@ -113,7 +113,7 @@ def test_the_reasoner_imitates_right_answers_and_the_challenger_those_of_middlin
 )
 def test_grpo_trains_both_roles_unless_the_challenger_is_frozen(play, monkeypatch, train_challenger, roles):
     trained, rows = [], GRPO._rows
-    monkeypatch.setattr(GRPO, "_rows", lambda self, group: trained.append(group) or rows(self, group))
+    monkeypatch.setattr(GRPO, "_rows", lambda self, group, by: trained.append(group) or rows(self, group, by))
     run, _ = play(learner="grpo", train_challenger=train_challenger)
     assert {episode.role for group in trained for episode in group} == roles
     # Neither two roles nor two questions ever share a baseline.

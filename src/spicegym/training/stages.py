@@ -26,8 +26,8 @@ WARM_UP = "warm-up"
 _log = logging.getLogger("spicegym")
 
 
-def grpo_learner(training: Training, settings: RLSettings, **changes: Any) -> GRPO:
-    """GRPO on the policy as the settings describe it. `changes` are arguments of `GRPO`."""
+def grpo_learner(training: Training, settings: RLSettings, kind: type[GRPO] = GRPO, **changes: Any) -> GRPO:
+    """GRPO on the policy as the settings describe it. `changes` are arguments of `GRPO`, or of its `kind`."""
     if not isinstance(settings, RLSettings):
         raise InputError("To train by GRPO, make the recipe's settings a subclass of RLSettings.")
     options: dict[str, Any] = {"model": training.model, "advantage": centred}
@@ -46,7 +46,7 @@ def grpo_learner(training: Training, settings: RLSettings, **changes: Any) -> GR
     options["length_scale"] = None if settings.normalise_length else settings.max_new_tokens
     options |= settings.model_dump(include={"step_weight", "kl_weight", "updates_per_step", "importance_cap"})
     settings.refuse_unused(changes.keys() & {"advantage", "loss"}, "this recipe has its own.")
-    return GRPO(**settings.for_learner() | options | changes)
+    return kind(**settings.for_learner() | options | changes)
 
 
 def sft_learner(
