@@ -14,6 +14,7 @@ from spicegym.env import TextEnv, task_count
 from spicegym.episode import Episode, Turn
 from spicegym.errors import ContextOverflowError, InputError
 from spicegym.factory import EnvFactory, EnvSource
+from spicegym.intervals import Estimate, rate_of
 from spicegym.llm.specs import ModelSource, load
 from spicegym.model import Model
 from spicegym.rewards.thoughts import without_thinking
@@ -80,14 +81,7 @@ def add_reflections(
     shown: Iterable[Transition], tried: Iterable[Transition], writer: ModelSource | None
 ) -> None:
     """Give each demonstrated step a rationale, by `writer` or by rule, if another action led elsewhere."""
-    at_state = defaultdict[object, list[Transition]](list)
-    for other in tried:
-        at_state[other.situation[:2]].append(other)
-    work = []
-    for step in shown:
-        others = [t for t in at_state[step.situation[:2]] if t.result.observation != step.result.observation]
-        if others:
-            work.append((step, others))
+    work = [(step, others) for step, others in _with_other_outcomes(shown, tried) if others]
     if writer is None:
         rationales = ["; ".join(map(_consequence, [*others, step])) for step, others in work]
     else:
@@ -95,6 +89,25 @@ def add_reflections(
         rationales = run_sync(map_limited(lambda job: _written(model, *job), work))
     for (step, _), rationale in zip(work, rationales, strict=True):
         step.reasoning = rationale
+
+
+def share_that_branch(shown: Iterable[Transition], tried: Iterable[Transition]) -> Estimate:
+    """Of the demonstrated steps. At the rest, the other actions have nothing to teach."""
+    found = _with_other_outcomes(shown, tried)
+    return rate_of([bool(others) for _, others in found], [step.episode for step, _ in found])
+
+
+def _with_other_outcomes(
+    shown: Iterable[Transition], tried: Iterable[Transition]
+) -> list[tuple[Transition, list[Transition]]]:
+    """Each demonstrated step, with the actions that led elsewhere from its state."""
+    at_state = defaultdict[object, list[Transition]](list)
+    for other in tried:
+        at_state[other.situation[:2]].append(other)
+    return [
+        (step, [t for t in at_state[step.situation[:2]] if t.result.observation != step.result.observation])
+        for step in shown
+    ]
 
 
 def _consequence(step: Transition) -> str:

@@ -98,6 +98,11 @@ def difference_interval(
     return min(mean, max(-1.0, centre - margin)), max(mean, min(1.0, centre + margin))
 
 
+def rate_of(marks: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
+    """With no marks, it could be anything."""
+    return Estimate(fmean(marks), interval(marks, clusters)) if marks else Estimate(0.0, (0.0, 1.0))
+
+
 def mean_count(counts: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
     low, high = unbounded_interval(counts, clusters)
     return Estimate(fmean(counts), (max(low, 0.0), high))

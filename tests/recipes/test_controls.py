@@ -159,7 +159,7 @@ def test_a_recording_gives_no_validation_task_to_a_learner(run, monkeypatch, rec
         return step(self, groups)
 
     monkeypatch.setattr(Learner, "step", noting)
-    done = run(recipe=recipe, env=Few, steps=6, keep="best", **settings)
+    done = run(recipe=recipe, env=Few, steps=6, keep="best", require_premises=False, **settings)
     (validated,) = prompts(lines_of(done, "evaluations.jsonl"), "validation")
     assert learned == {f"train {task}" for task in range(5)} - {validated}
 

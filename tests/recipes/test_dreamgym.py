@@ -4,22 +4,37 @@ import json
 
 import pytest
 
-from spicegym import InfrastructureError, InputError
+from spicegym import Episode, InfrastructureError, InputError, Outcome, Turn
 from spicegym.agents import GRPO, SFT
 from spicegym.benchmarks import evaluate
 from spicegym.envs.shop.env import ShopEnv
 from spicegym.recipes import dreamgym, train
-from spicegym.recipes.dreamgym import have_parted
+from spicegym.recipes.dreamgym import agreement, have_parted
+from spicegym.training.premises import PremiseError
 from spicegym.world_models import ExperienceModel, ReplayBuffer, Result, curriculum
 from spicegym.world_models.real import prompts_of
-from support import Letters, same_tensors, weights_of
+from support import Letters, configured, same_tensors, weights_of
 
 TINY = {"layers": 1, "width": 32, "batch_size": 4, "eval_episodes": 2, "max_new_tokens": 6}
+TINY |= {"model": "from-scratch", "require_premises": False}
 DREAM = TINY | {"recorded_episodes": 6, "warmup_steps": 2, "steps": 2, "tasks_per_step": 2, "group_size": 2}
-DREAM |= {"model": "from-scratch", "precision": "fp32", "warmup_learning_rate": 3e-3}
+DREAM |= {"precision": "fp32", "warmup_learning_rate": 3e-3}
 RETRIEVAL = DREAM | {"experience_model": "retrieval"}
 
 pytestmark = pytest.mark.usefixtures("tiny")  # It sets one thread.
+
+
+@pytest.fixture(autouse=True)
+def brief_premise(monkeypatch):
+    monkeypatch.setattr(dreamgym, "_EPISODES_FOR_THE_PREMISE", 6)
+
+
+class AnyReply(Letters):
+    def begin(self, task):
+        return f"Task {task}."
+
+    def respond(self, action):
+        return Outcome(1.0, "Done.")
 
 
 def column(run, key, stage=None):
@@ -37,17 +52,19 @@ def kill_at(monkeypatch, learner, count):
     monkeypatch.setattr(learner, "step", step)
 
 
-def test_real_steps_are_counted_and_the_dream_takes_none(tmp_path, monkeypatch):
+def test_real_steps_are_counted_and_the_dream_takes_only_those_of_its_checks(tmp_path, monkeypatch):
     taken, respond = [], ShopEnv.respond
     monkeypatch.setattr(
         ShopEnv, "respond", lambda self, action: taken.append(action) or respond(self, action)
     )
-    changes = {"real_training_steps": 2, "check_every": 0, "eval_episodes": 0}
+    changes = {"real_training_steps": 2, "check_every": 2, "eval_episodes": 0}
     run = train("dreamgym", out=tmp_path, **RETRIEVAL | changes)
     recorded = ReplayBuffer.load(tmp_path / "recorded.jsonl.gz").real_steps
     assert column(run, "stage") == ["warm-up"] * 2 + ["dream"] * 2 + ["real"] * 2
     counts = column(run, "real_steps")
-    assert counts[:4] == [recorded] * 4 and recorded < counts[4] < counts[5] == len(taken)
+    assert recorded == counts[0] == counts[1] < counts[2] < counts[3] < counts[4] < counts[5] == len(taken)
+    assert counts[3] - counts[2] == column(run, "checked_steps")[3]
+    assert run.figures["real steps"].mean == len(taken)
 
 
 def test_every_stage_resumes_to_the_same_weights(tmp_path, monkeypatch):
@@ -87,6 +104,70 @@ def test_an_exploited_model_stops_the_run(tmp_path, monkeypatch):
     run = train("dreamgym", env=Strict, out=tmp_path, **RETRIEVAL | changes | {"check_every": 0})
     assert same_tensors(weights_of(tmp_path / "initial_model"), weights_of(tmp_path / "untrained_model"))
     assert not same_tensors(weights_of(tmp_path / "initial_model"), weights_of(run.model))
+
+
+@pytest.mark.parametrize("reward", [1.0, 0.0])
+def test_a_dream_is_trained_in_only_if_it_agrees_with_the_real_environment(tmp_path, monkeypatch, reward):
+    class Constant(ExperienceModel):
+        async def predict(self, situation):
+            return Result("Done.", reward, True, bool(reward))
+
+    monkeypatch.setattr(dreamgym, "RetrievalExperience", Constant)
+    settings = RETRIEVAL | {"env": AnyReply, "recorded_episodes": 2, "eval_episodes": 0, "out": tmp_path}
+    if not reward:
+        with pytest.raises(PremiseError, match=r"agreement .* 0\.00"):
+            train("dreamgym", **settings | {"require_premises": True})
+    run = train("dreamgym", resume=True, **settings | {"require_premises": bool(reward)})
+    assert run.figures["premise, the dream's agreement with the real environment"].mean == reward
+
+
+def test_a_dream_may_underpay_a_failure_but_not_overpay_it_or_miss_a_success():
+    def played(reward):
+        return Episode(turns=[Turn("", "", reward)], info={"success": reward == 1})
+
+    def share(*pairs):
+        return agreement([(played(dreamed), played(real)) for dreamed, real in pairs]).mean
+
+    assert share((1, 1), (0.3, 0.6), (0, 0.6)) == 1
+    assert share((1, 0.95), (0.6, 0.3), (0.9, 1), (0, 1), (0, 0)) == share((0, 0)) == 0
+
+
+def test_the_shops_defaults_leave_a_dream_a_fifth_of_grpos_real_steps(monkeypatch):
+    monkeypatch.undo()
+    settings = configured("dreamgym", None, None, {}, {}, None).settings
+    recorded = ReplayBuffer(dreamgym.record("Shop-v0", settings.recorded_episodes)).real_steps
+    checked = (
+        dreamgym._EPISODES_FOR_THE_PREMISE + settings.steps // settings.check_every * settings.tasks_per_step
+    )
+    # Even if each check takes all 8 turns, and each of GRPO's episodes only the expert's 4.
+    assert recorded + 8 * checked <= 0.2 * (
+        recorded + 4 * settings.steps * settings.tasks_per_step * settings.group_size
+    )
+
+
+def test_analogy_dreams_of_recorded_tasks(tmp_path):
+    changes = {"experience_model": "analogy", "variation_share": 0, "eval_episodes": 0, "max_new_tokens": 1}
+    train("dreamgym", out=tmp_path, **DREAM | changes)
+    episodes = [json.loads(line) for line in (tmp_path / "episodes.jsonl").read_text().splitlines()]
+    dreamed = {episode["turns"][0]["observation"] for episode in episodes}
+    assert len(dreamed) > 1 and dreamed <= ReplayBuffer.load(tmp_path).regularities.tasks
+
+
+def test_ppo_resumes_with_its_value_head(tmp_path):
+    settings = RETRIEVAL | {"env": Letters, "learner": "ppo", "eval_episodes": 0, "learning_rate": 1e-3}
+    settings |= {"steps": 0, "warmup_steps": 0}
+    whole = train("dreamgym", out=tmp_path / "whole", real_training_steps=3, **settings)
+    train("dreamgym", out=tmp_path / "cut", real_training_steps=1, **settings)
+    cut = train("dreamgym", out=tmp_path / "cut", real_training_steps=3, resume=True, **settings)
+    first, *_, last = column(whole, "value_loss")
+    assert column(cut, "value_loss") == column(whole, "value_loss") and last < first
+    assert same_tensors(weights_of(whole.model), weights_of(cut.model))
+
+
+@pytest.mark.parametrize("settings", [{"discount": 0.9}, {"learner": "ppo", "resample_rounds": 1}])
+def test_the_other_learners_settings_are_refused(tmp_path, settings):
+    with pytest.raises(InputError, match="would do nothing"):
+        train("dreamgym", out=tmp_path, **RETRIEVAL | settings)
 
 
 def test_noise_and_a_stingy_model_are_not_exploitation():
@@ -142,7 +223,7 @@ def test_test_tasks_are_left_out_of_a_recording_of_all_tasks(tmp_path):
 @pytest.mark.parametrize("recipe", ["dreamgym", "early-experience"])
 def test_no_recipe_records_the_test_side(tmp_path, recipe):
     with pytest.raises(InputError, match="test split"):
-        train(recipe, out=tmp_path, env_args={"split": "test"}, model="from-scratch", **TINY)
+        train(recipe, out=tmp_path, env_args={"split": "test"}, **TINY)
 
 
 def test_a_run_cannot_go_back_to_dreaming(tmp_path):
@@ -191,3 +272,16 @@ def test_early_experience_resumes_and_ignores_rewards(tmp_path, monkeypatch):
             train("early-experience", out=tmp_path / "cut", resume=True, **settings)
     cut = train("early-experience", out=tmp_path / "cut", resume=True, **settings)
     assert same_tensors(weights_of(whole.model), weights_of(cut.model))
+
+
+def test_early_experience_needs_actions_that_lead_elsewhere(tmp_path):
+    settings = TINY | {"demonstrations": 4, "steps": 2, "eval_episodes": 0, "require_premises": True}
+
+    class Indifferent(AnyReply):
+        def legal_actions(self):
+            return ["abc", "def"]
+
+    with pytest.raises(PremiseError, match="leads elsewhere"):
+        train("early-experience", out=tmp_path, env=Indifferent, **settings)
+    (share,) = train("early-experience", out=tmp_path, **settings).figures.values()
+    assert share.mean > 0.75

@@ -1,35 +1,39 @@
-"""DreamGym (arXiv:2511.03773): learn a model of the environment from a recording, and run GRPO inside it."""
+"""DreamGym (arXiv:2511.03773): learn a model of the environment from a recording, and run RL inside it."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median, stdev
-from typing import Any
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from spicegym.agents import GRPO, PPO
 from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.rollout.play import Assignment
 from spicegym.episode import Episode, Group, by_group, refuse_held_out
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.factory import EnvFactory
+from spicegym.intervals import Estimate, rate_of
 from spicegym.llm.local.loading import open_tokenizer
 from spicegym.llm.specs import is_server
 from spicegym.runs.folder import EPISODES, RunFolder
 from spicegym.seeds import derive_seed
 from spicegym.training import recorded, stages
 from spicegym.training.loop import Training
+from spicegym.training.premises import check_premise
 from spicegym.training.recipe import Recipe, Setup
 from spicegym.training.recorded import FROM_SCRATCH, RecordedSettings
 from spicegym.training.settings import Config, RLSettings, WarmUpSettings
 from spicegym.training.stages import grpo_learner, sft_learner
 from spicegym.world_models import ExperienceModel, ReplayBuffer, replay, storage
+from spicegym.world_models.analogy import AnalogyExperience
 from spicegym.world_models.curriculum import Curriculum
 from spicegym.world_models.env import DreamGymEnv
 from spicegym.world_models.experience import RetrievalExperience
 from spicegym.world_models.language import LanguageExperience
-from spicegym.world_models.real import record
+from spicegym.world_models.real import prompts_of, record
 from spicegym.world_models.reasoning import add_reasoning
 from spicegym.world_models.storage import RECORDED
 from spicegym.world_models.transitions import Trajectory, episode_of
@@ -38,11 +42,19 @@ from spicegym.world_models.wording import phrases
 SHOP, EXPERIENCE_MODEL = "Shop-v0", "experience_model"
 _TOLERATED_GAP = 0.1
 _GAPS_KEPT = 48
+_EPISODES_FOR_THE_PREMISE = 24
+_WITHOUT_WEIGHTS = ("analogy", "retrieval")
 
 _log = logging.getLogger("spicegym")
 
 
 class Settings(RLSettings, RecordedSettings, WarmUpSettings):
+    learner: Literal["grpo", "ppo"] = "grpo"
+    """In the dream, and in any real stage."""
+    discount: float = Field(1.0, ge=0, le=1)
+    """PPO's, for each turn."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """PPO's. At 0 a turn's advantage rests on the next turn's value, and at 1 on the rewards alone."""
     experience: str | None = None
     """A run's folder, an episodes.jsonl or a saved buffer, in place of recording."""
     recorded_episodes: int = Field(500, ge=1)
@@ -55,7 +67,7 @@ class Settings(RLSettings, RecordedSettings, WarmUpSettings):
     warmup_batch_size: int = Field(4, ge=1)
     """Recorded episodes in a step of the warm-up."""
     experience_model: str | None = None
-    """A model spec, from-scratch or retrieval. By default, a copy of the starting model."""
+    """A model spec, from-scratch, analogy or retrieval. By default, a copy of the starting model."""
     fit_steps: int = Field(100, ge=0)
     """Steps that train the experience model. With 0 it is only prompted."""
     fit_learning_rate: float = Field(1e-4, gt=0)
@@ -75,10 +87,18 @@ class Settings(RLSettings, RecordedSettings, WarmUpSettings):
     check_every: int = Field(10, ge=0)
     """Steps between checks of the dream in the real environment. 0 for none."""
     real_training_steps: int = Field(0, ge=0)
-    """Steps of GRPO in the real environment, after the dream."""
+    """Steps of RL in the real environment, after the dream."""
     eval_every: int = Field(0, ge=0)
     """Steps between tests in the real stage or, with keep=best, between validations."""
     eval_episodes: int = Field(200, ge=0)
+
+    @model_validator(mode="after")
+    def _check_unused(self) -> Self:
+        if self.learner == "ppo":
+            self.refuse_unused(["pass_k", "step_weight", "resample_rounds"], "it needs learner=grpo.")
+        else:
+            self.refuse_unused(["discount", "gae_lambda"], "it needs learner=ppo.")
+        return self
 
     @property
     def validates_every(self) -> int:
@@ -90,6 +110,9 @@ def defaults(setup: Setup) -> dict[str, Any]:
     """On a CPU, a pretrained experience model would be too slow: it answers every step of every episode."""
     if setup.model == FROM_SCRATCH or not setup.has_small_model:
         return {}
+    in_shop = setup.plays_bundled(SHOP)
+    # Counting needs an eighth of the recording that a model from scratch does, but only reads short pages.
+    few_real_steps = {"experience_model": "analogy", "recorded_episodes": 64, "check_every": 12}
     return {
         "steps": 24,
         # With fewer tasks or a higher rate, the policy stops trying some of a page's choices, and stalls.
@@ -101,7 +124,8 @@ def defaults(setup: Setup) -> dict[str, Any]:
         "fit_steps": 1000,
         "check_every": 4,
         "checkpoint_every": 50,
-        **({"max_new_tokens": 24} if setup.plays_bundled(SHOP) else {}),
+        **({"max_new_tokens": 24} if in_shop else {}),
+        **(few_real_steps if in_shop and setup.env_args.get("level") in (None, 1) else {}),
     }
 
 
@@ -110,7 +134,7 @@ def prepare(folder: RunFolder, config: Config[Settings], env: EnvFactory) -> str
     settings = config.settings
     if not recorded.is_ready(folder):
         for spec in (settings.experience_model, settings.task_writer):
-            if spec not in (None, FROM_SCRATCH, "retrieval") and not is_server(spec):
+            if spec not in (None, FROM_SCRATCH, *_WITHOUT_WEIGHTS) and not is_server(spec):
                 open_tokenizer(str(spec))  # A wrong name would otherwise show only after the warm-up.
         buffer = ReplayBuffer()
         if settings.experience:
@@ -135,13 +159,29 @@ def run(training: Training, settings: Settings) -> None:
     if settings.steps:
         dreaming = Dreaming(training, settings, fit(training, settings, buffer))
         with dreaming.runner:
-            learner = grpo_learner(training, settings)
+            check_premise(
+                training,
+                "dream",
+                "the dream's agreement with the real environment",
+                dreaming.agreement,
+                above=0.5,
+                advice="Start again with more recorded_episodes or fit_steps, or a stronger "
+                "experience_model. If the policy is seldom paid, raise warmup_steps.",
+            )
+            learner = rl_learner(training, settings)
             training.stage("dream", settings.steps, learner, dreaming.collect, describe=dreaming.describe)
         if settings.real_training_steps and not training.has_begun("real"):
             training.evaluate("dream")
     if settings.real_training_steps:
         go_on_for_real(training, settings, buffer.real_steps)
+    training.add_result("real steps", training.position.memory.get("real_steps", buffer.real_steps))
     training.evaluate("after")
+
+
+def rl_learner(training: Training, settings: Settings) -> GRPO:
+    if settings.learner == "grpo":
+        return grpo_learner(training, settings)
+    return grpo_learner(training, settings, PPO, discount=settings.discount, gae_lambda=settings.gae_lambda)
 
 
 def imitate_recording(training: Training, settings: Settings, buffer: ReplayBuffer) -> None:
@@ -160,8 +200,8 @@ def imitate_recording(training: Training, settings: Settings, buffer: ReplayBuff
 def fit(training: Training, settings: Settings, buffer: ReplayBuffer) -> ExperienceModel:
     """A server's model is only prompted. With no `experience_model`, the starting one's copy learns."""
     source = settings.experience_model or training.model.source
-    if source == "retrieval":
-        return RetrievalExperience(buffer)
+    if source in _WITHOUT_WEIGHTS:
+        return AnalogyExperience(buffer) if source == "analogy" else RetrievalExperience(buffer)
     untrained = str((training.folder.path / recorded.UNTRAINED).resolve())
     source = untrained if source == FROM_SCRATCH else source
     options = {key: getattr(settings, key) for key in ("examples", "dreamed_examples")}
@@ -199,11 +239,16 @@ def go_on_for_real(training: Training, settings: Settings, recorded_steps: int) 
         return play(step)
 
     def describe(episodes: Sequence[Episode]) -> dict[str, float]:
-        memory["real_steps"] = memory.get("real_steps", recorded_steps) + sum(len(e.turns) for e in episodes)
-        return {"real_steps": memory["real_steps"]}
+        return {"real_steps": _count_real_steps(memory, recorded_steps, episodes)}
 
-    learner = grpo_learner(training, settings)
+    learner = rl_learner(training, settings)
     training.stage("real", settings.real_training_steps, learner, collect, describe=describe)
+
+
+def _count_real_steps(memory: dict[str, Any], recorded_steps: int, played: Sequence[Episode]) -> int:
+    """Add these episodes' to the run's, which begin with its recording."""
+    memory["real_steps"] = memory.get("real_steps", recorded_steps) + sum(len(e.turns) for e in played)
+    return int(memory["real_steps"])
 
 
 def _real_training_episodes(source: str, env: EnvFactory) -> list[Trajectory]:
@@ -256,13 +301,24 @@ class Dreaming:
             seed=derive_seed(settings.seed, "dream"),
             ray=None,  # The experience model and the buffer live in this process.
         )
+        self._tasks: Sequence[int] = range(self.runner.num_tasks or 0)
+        if isinstance(experience, AnalogyExperience) and self._tasks:
+            # It cannot invent the pages of a task that is unlike any that it was shown.
+            prompts, known = prompts_of(env.source, env_args=env.arguments), self._buffer.regularities.tasks
+            self._tasks = [task for task in self._tasks if prompts[task] in known] or self._tasks
+
+    def agreement(self) -> Estimate:
+        """On the policy's own episodes, since those are where it could exploit the dream."""
+        seeds = [self.runner.seed_for("premise", number) for number in range(_EPISODES_FOR_THE_PREMISE)]
+        work = [Assignment(f"premise-{seed}", self._task_for(seed), seed) for seed in seeds]
+        return agreement(self._beside_real(self.runner.play(work)))
 
     def collect(self, step: int) -> list[Group]:
-        settings, count = self._settings, self.runner.num_tasks
+        settings = self._settings
         numbers = range(step * settings.tasks_per_step, (step + 1) * settings.tasks_per_step)
         seeds = [self.runner.seed_for(number) for number in numbers]
         tasks: list[int | None] = [*self._curriculum.draw(len(numbers), numbers.start)]
-        tasks += [seed % count if count else None for seed in seeds[len(tasks) :]]
+        tasks += map(self._task_for, seeds[len(tasks) :])
         episodes = self.runner.play(
             [
                 Assignment(str(number), task, seed, member)
@@ -278,20 +334,27 @@ class Dreaming:
         return groups
 
     def describe(self, episodes: Sequence[Episode]) -> Metrics:
-        metrics: Metrics = {"real_steps": self._position.memory.get("real_steps", self._buffer.real_steps)}
         step, every = self._position.steps.get("dream", 0) + 1, self._settings.check_every
         is_due = every and (step % every == 0 or step == self._settings.steps)
-        return metrics | (self._check(episodes) if is_due else {})
+        checked = self._check(episodes) if is_due else {}
+        return {"real_steps": self._position.memory.get("real_steps", self._buffer.real_steps)} | checked
+
+    def _task_for(self, seed: int) -> int | None:
+        return self._tasks[seed % len(self._tasks)] if self._tasks else None
+
+    def _beside_real(self, dreamed: Sequence[Episode]) -> list[tuple[Episode, Episode]]:
+        """Each, with what its actions really do. Nothing is learned from that, but its steps are counted."""
+        real = replay(self._env.source, dreamed, env_args=self._env.arguments)
+        _count_real_steps(self._position.memory, self._buffer.real_steps, list(filter(None, real)))
+        return [(dream, truth) for dream, truth in zip(dreamed, real, strict=True) if truth]
 
     def _check(self, episodes: Sequence[Episode]) -> Metrics:
-        """Repeat one episode of each group in the real environment. Nothing is learned from that."""
-        dreamed = list({episode.group: episode for episode in episodes}.values())
+        """Repeat one episode of each group in the real environment."""
         try:
-            real = replay(self._env.source, dreamed, env_args=self._env.arguments)
+            pairs = self._beside_real(list({episode.group: episode for episode in episodes}.values()))
         except InfrastructureError as error:
             _log.warning(f"A check in the real environment was skipped. {error}")
             return {}
-        pairs = [(dream, truth) for dream, truth in zip(dreamed, real, strict=True) if truth]
         if not pairs:
             return {}
         gaps = [*self._position.memory.get("gaps", []), *(d.reward - truth.reward for d, truth in pairs)]
@@ -311,6 +374,16 @@ class Dreaming:
                 "fit_steps, or a stronger experience_model."
             )
         return metrics
+
+
+def agreement(pairs: Sequence[tuple[Episode, Episode]]) -> Estimate:
+    """The share of dreamed episodes that are rightly called a success or not, and are not overpaid.
+
+    Only those count that the dream pays or that really succeed, or a dream that pays nothing would agree.
+    """
+    at_stake = [(dream, truth) for dream, truth in pairs if dream.reward > 0 or truth.success]
+    marks = [d.success == t.success and d.reward - t.reward <= _TOLERATED_GAP for d, t in at_stake]
+    return rate_of(marks, range(len(marks)))
 
 
 def have_parted(gaps: Sequence[float]) -> bool:

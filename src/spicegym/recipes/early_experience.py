@@ -11,6 +11,7 @@ from spicegym.factory import EnvFactory
 from spicegym.runs.folder import RunFolder
 from spicegym.training import recorded
 from spicegym.training.loop import Training
+from spicegym.training.premises import check_premise
 from spicegym.training.recipe import Recipe
 from spicegym.training.recorded import FROM_SCRATCH, RecordedSettings
 from spicegym.training.settings import Config
@@ -26,7 +27,9 @@ BRANCHES = "branches.jsonl.gz"
 class Settings(RecordedSettings):
     method: Literal["world-model", "reflection", "both", "imitation"] = "world-model"
     """How other actions' results are used. imitation is the control, which uses none."""
-    demonstrations: int = Field(200, ge=1)
+    steps: int = Field(80, ge=0)
+    batch_size: int = Field(8, ge=1)
+    demonstrations: int = Field(24, ge=1)
     """The expert's episodes to record."""
     alternatives: int = Field(3, ge=1)
     """Other actions to try at each of their states."""
@@ -39,6 +42,7 @@ class Settings(RecordedSettings):
 
 
 _FROM_SCRATCH = {"precision": "fp32", "steps": 400, "learning_rate": 3e-3, "checkpoint_every": 50}
+_FROM_SCRATCH |= {"demonstrations": 200, "batch_size": 16}
 
 
 def prepare(folder: RunFolder, config: Config[Settings], env: EnvFactory) -> str:
@@ -63,6 +67,15 @@ def run(training: Training, settings: Settings) -> None:
     """Every method makes `steps` updates in all, so that it can be compared with imitation alone."""
     shown = recorded.load(training, RECORDED)
     tried = _last_steps(recorded.load(training, BRANCHES))
+    if settings.method != "imitation" and not training.has_begun("world-model"):
+        check_premise(
+            training,
+            "imitation",
+            "the share of states at which another action leads elsewhere",
+            lambda: branching.share_that_branch(shown, tried),
+            above=0.25,
+            advice="Raise alternatives or demonstrations, or have the environment list its legal actions.",
+        )
     if training.model.source != str((training.folder.path / recorded.UNTRAINED).resolve()):
         training.evaluate("before")  # Random weights have nothing to show.
 
@@ -101,7 +114,6 @@ recipe = Recipe(
     run,
     Settings,
     env="Shop-v0",
-    model=FROM_SCRATCH,
     writes=(RECORDED, recorded.UNTRAINED, BRANCHES),
     defaults=lambda setup: _FROM_SCRATCH if setup.model == FROM_SCRATCH else {},
     prepare=prepare,
