@@ -10,10 +10,11 @@ from spicegym.agents import GRPO, SFT
 from spicegym.envs.tools.calc.env import CalcEnv
 from spicegym.llm import load
 from spicegym.recipes import Training, self_challenging, train
-from support import same_tensors, weights_of
+from support import configured, same_tensors, weights_of
 
 SMALL = {"steps": 2, "tasks_per_step": 1, "group_size": 2, "max_new_tokens": 4, "eval_episodes": 2}
-SMALL |= {"warmup_steps": 0, "proposals": 2, "proposal_tokens": 4, "min_tasks": 2}
+SMALL |= {"warmup_steps": 0, "proposals": 2, "proposal_tokens": 4, "min_tasks": 2, "require_premises": False}
+SMALL |= {"explore_turns": 0}
 
 
 def lines(path):
@@ -64,10 +65,20 @@ def test_each_stage_is_measured_and_rule_written_tasks_are_counted_apart(run, ca
     assert {task["instruction"] for task in kept} <= {task.instruction for task in CalcEnv().task_list}
 
 
+def test_by_default_the_warm_up_teaches_trying_the_tools_before_writing(run):
+    turns = configured("self-challenging", None, None, {}, {}, None).settings.explore_turns
+    result = run(warmup_steps=1, warmup_demonstrations=0, explore_turns=turns, steps=0, eval_episodes=0)
+    (lesson,) = lines(result.path / "episodes.jsonl")
+    tried, written = lesson["turns"]
+    assert written["observation"].startswith("answer = ") and lesson["success"]
+    assert f"\nSolution: {tried['action']}\n" in written["action"]
+
+
 def test_the_executor_trains_on_the_kept_tasks_and_every_proposal_is_accounted_for(run, script):
     held_out = duty(500).replace("Tax 500 at 5%.", CalcEnv(split="test").task_list[0].instruction)
     script([duty(120), duty(120), duty(340), duty(560, "True"), duty(780, "False"), "Hm.", held_out])
-    result = run(proposals=7, method="distill", tasks_per_step=2, steps=1)
+    result = run(proposals=7, method="distill", tasks_per_step=2, steps=1, require_premises=True)
+    assert [share.mean for share in result.figures.values()] == [pytest.approx(2 / 7)]
     report = json.loads((result.path / "filter.json").read_text())
     fell = {name: count for name, count in report.pop("fell").items() if count}
     assert fell == {"malformed": 1, "repeated": 2, "solution_fails": 1, "nothing_passes": 1}
@@ -141,6 +152,7 @@ def test_it_runs_on_another_tool_environment(run):
     ("changes", "message"),
     [
         ({"min_tasks": 0}, r"No task was kept \(malformed 2\)"),
+        ({"require_premises": True}, r"pass the filter above 0.01, and it is 0.00 .* malformed 2"),
         ({"env": "Principia-Math-v0"}, "has no tools"),
         ({"attempts": 1}, "0 or at least 2"),
         ({"teacher": "some/model"}, "method=distill"),

@@ -44,6 +44,7 @@ from spicegym.tasks.reader import Source, source_name
 _BRIEFS = 10_000
 _EXAMPLES_TRIED = 100
 _EXPLORE = "You may first try the tools, by replying with Python."
+_LAST_TURN = "Now write the task."
 
 
 class SelfChallengeEnv(TextEnv):
@@ -128,9 +129,10 @@ class SelfChallengeEnv(TextEnv):
                 f"{type(self._env).__name__} has no task that a rule can turn into a Code-as-Task. "
                 "Give it examples with a solution."
             )
-        if len(self._actions) == 0 and self.max_turns > 1 and "\n" in self._draft.solution:
-            return f"```python\n{self._draft.solution}\n```"
-        return self.hidden
+        if self._actions or self.max_turns == 1:
+            return self.hidden
+        code = self._draft.solution
+        return f"```python\n{code}\n```" if "\n" in code else code
 
     def cheats(self) -> Iterator[Cheat]:
         if (draft := self._draft) is None:
@@ -171,7 +173,10 @@ class SelfChallengeEnv(TextEnv):
                 results[-1], workspace.finished = f"answer = {workspace.answer!r}", False
             if changes := workspace.changes:
                 results[-1] += f"\nchanges = {changes!r:.{MAX_OBSERVATION_LENGTH}}"
-        if len(self._actions) + 1 == self.max_turns:
+        turns_left = self.max_turns - len(self._actions) - 1
+        if turns_left == 1:
+            results[-1] += f"\n{_LAST_TURN}"
+        if not turns_left:
             self.close()
         return Outcome(0.0, "\n".join(results), done=False, info=_info(Flaw.MALFORMED), tool_results=results)
 

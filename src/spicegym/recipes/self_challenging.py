@@ -20,12 +20,14 @@ from spicegym.envs.tools.tasks import ToolTask
 from spicegym.episode import Group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
+from spicegym.intervals import rate_of
 from spicegym.llm.specs import ModelSource
 from spicegym.progress import progress
 from spicegym.runs.codec import read_records
 from spicegym.seeds import derive_seed
 from spicegym.training import stages
 from spicegym.training.loop import Training
+from spicegym.training.premises import check_premise
 from spicegym.training.recipe import Recipe
 from spicegym.training.settings import (
     OF_GRPO,
@@ -36,6 +38,7 @@ from spicegym.training.stages import grpo_learner, sft_learner, succeeded
 
 PROPOSALS, KEPT, REPORT = "proposals.jsonl", "kept_tasks.jsonl", "filter.json"
 _TASKS_SHOWN = 5
+_LEAST_YIELD = 0.01  # The paper's is 0.05, with an 8B model.
 
 _log = logging.getLogger("spicegym")
 
@@ -57,8 +60,8 @@ class Settings(RLSettings, WarmUpSettings):
     """How many tasks the model writes."""
     proposal_tokens: int = Field(128, ge=1)
     """The limit on each reply while it writes them."""
-    explore_turns: int = Field(0, ge=0)
-    """The challenger's turns before its last."""
+    explore_turns: int = Field(2, ge=0)
+    """The most turns in which the challenger tries the tools, before the one that must be a task."""
     attempts: int = Field(0, ge=0)
     """From 2, keep a task only if the model solves it in some of so many tries, and not in all."""
     min_tasks: int = Field(8, ge=0)
@@ -99,7 +102,10 @@ def run(training: Training, settings: Settings) -> None:
 
 
 def imitate_rules(training: Training, settings: Settings, turns: dict[str, Any]) -> None:
-    """The last steps each add one solved task, which shows the executor the form of an action."""
+    """The rule tries its solution, and then writes the task.
+
+    The last steps each add one solved task, which shows the executor the form of an action.
+    """
     solved = training.batches(training.runner("demonstrations", "expert", **turns), 1, 1)
     with _challenger(training, settings, "warm-up", "expert", turns) as writing:
         written = training.batches(writing, group_size=1)
@@ -124,6 +130,16 @@ def write_tasks(training: Training, settings: Settings, turns: dict[str, Any]) -
     training.position.memory["samples"] = [task.instruction for task in kept.values()][:_TASKS_SHOWN]
     causes = ", ".join(f"{name} {count}" for name, count in report["fell"].items() if count) or "none"
     _log.info(f"kept {len(kept)} of the model's {len(records)} tasks; rejected: {causes}")
+    if records:
+        judged = len(records) - report["errors"]
+        check_premise(
+            training,
+            "executor",
+            "the share of the challenger's tasks that pass the filter",
+            lambda: rate_of([number < len(kept) for number in range(judged)], range(judged)),
+            above=_LEAST_YIELD,
+            advice=f"Rejected: {causes}. Raise warmup_steps or proposal_tokens, or use a larger model.",
+        )
     added: dict[str, ToolTask] = {}
     if (missing := settings.min_tasks - len(kept)) > 0 and tool_env(training.train_env).task_list:
         with _challenger(training, settings, "top-up", "expert", turns, written=kept) as runner:

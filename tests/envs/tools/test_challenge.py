@@ -219,6 +219,12 @@ def test_an_evaluation_reports_the_share_that_fell_at_each_check():
     assert {k: v for k, v in result.parts.items() if v} == {"nothing_passes": 0.5, "failure_crashes": 0.25}
 
 
+def test_the_challenger_is_told_when_one_turn_is_left():
+    env = gym.make("SelfChallenge-v0", max_turns=3)
+    env.reset(seed=0)
+    assert [env.step("tariff(120, 5)")[0] for _ in range(2)] == ["6.0", "6.0\nNow write the task."]
+
+
 def test_exploring_shows_changes_and_leaves_the_filter_a_fresh_state():
     env = gym.make("SelfChallenge-v0", **RETAIL, **ANY_LEAD)
     env.reset(seed=0)
