@@ -61,6 +61,7 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
 
     served = {"sampler": serve().spec, "max_staleness": 1, "steps": 3, "lora_rank": 2, "kl_weight": 0.1}
     paired = {"recipe": "sweet-rl", "env": f"{support.__file__}:Secret", "steps": 1, "warmup_steps": 0}
+    paired["require_premises"] = False
     launch(
         mode,
         run("paired", **paired),

@@ -1,20 +1,23 @@
+import contextlib
 import json
 import shutil
 
 import pytest
 
 import support
-from spicegym import InputError
+from spicegym import Episode, InputError, Turn
 from spicegym.agents import Critic
 from spicegym.agents.learners import learner
+from spicegym.agents.learners.pairs import brevity_pairs
 from spicegym.llm.local.model import LocalModel
-from spicegym.recipes import train
+from spicegym.recipes import sweet_rl, train
 from spicegym.training.loop import Training
+from spicegym.training.premises import PremiseError
 from support import REAL_MODEL, make_tokenizer, real_server, same_tensors, weights_of
 
 SECRET = f"{support.__file__}:Secret"
 SMALL = {"steps": 3, "tasks_per_step": 2, "group_size": 4, "max_new_tokens": 4, "eval_episodes": 24}
-SMALL |= {"warmup_tasks": 2}
+SMALL |= {"warmup_tasks": 2, "require_premises": False}
 SMALL |= {"warmup_steps": 2, "collected_tasks": 6, "critic_steps": 3, "ranked_turns": 6, "candidates": 4}
 SMALL |= {"concurrency": 8, "checkpoint_every": 2, "precision": "fp32", "learning_rate": 1e-3, "margin": 0.1}
 STAGES = ["warm-up", "collect", "held-out", "critic", "rank", "policy"]
@@ -165,6 +168,51 @@ def test_an_environment_without_hidden_text_is_refused(run, tmp_path):
 def test_with_no_pair_a_run_says_that_it_learned_nothing(run, tmp_path, caplog):
     result = run(tmp_path, margin=2, lora_rank=2)
     assert stages(result) == STAGES[:3] and "learned nothing" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("sign", "changes", "failure"),
+    [
+        (1, {}, None),
+        (-1, {}, "critic's accuracy on withheld pairs above 0.5, and it is 0.00"),
+        (1, {"margin": 2}, "tasks with an episode to prefer"),
+        (1, {"stop": [chr(n) for n in range(128)] + ["\ufffd"], "candidates": 2}, "candidates differ"),
+    ],
+)
+def test_a_run_goes_on_only_while_its_premises_hold(run, tmp_path, monkeypatch, sign, changes, failure):
+    """The episodes and the critic's ratings of them are scripted."""
+    groups = [
+        [Episode(task=task, turns=[Turn(f"Task {task}", "a", n)], hidden="b") for n in (0.0, 1.0)]
+        for task in range(25)
+    ]
+    rated, learned, step = set(), set(), learner.Learner.step
+
+    def score(_, group):
+        rated.add(group[0].task)
+        return [[sign * episode.reward] for episode in group]
+
+    monkeypatch.setattr(sweet_rl, "collect", lambda *_: (groups, []))
+    monkeypatch.setattr(Critic, "score", score)
+    monkeypatch.setattr(
+        learner.Learner, "step", lambda self, own: learned.update(g[0].task for g in own) or step(self, own)
+    )
+    few = {"warmup_steps": 0, "eval_episodes": 0, "steps": 1, "critic_steps": 1, "tasks_per_step": 25}
+    with pytest.raises(PremiseError, match=failure) if failure else contextlib.nullcontext():
+        result = run(tmp_path, require_premises=True, **few, **changes)
+        assert [figure.mean for figure in result.figures.values()] == [1, 1, 1]
+        assert len(rated) == 5 and learned - {None} == set(range(25)) - rated
+
+
+def test_failures_are_ranked_even_on_a_task_that_gave_no_pair():
+    quick, slow, failed, unsolved = (
+        Episode(str(n), turns=[Turn("", "", reward / turns)] * turns, info={"success": bool(reward)})
+        for n, (reward, turns) in enumerate([(1, 1), (1, 2), (0, 1), (0, 1)])
+    )
+    for ranked_from, expected in (("failed", [failed, unsolved]), ("rejected", [failed, slow])):
+        settings = sweet_rl.Settings.parse({"ranked_from": ranked_from})
+        assert (
+            list(sweet_rl._to_rank(settings, [[quick, slow, failed], [unsolved]], brevity_pairs)) == expected
+        )
 
 
 def test_filters_that_leave_no_pair_are_ignored_with_a_warning(run, whole, tmp_path, caplog):

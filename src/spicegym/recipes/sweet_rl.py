@@ -15,17 +15,26 @@ from pydantic import Field, model_validator
 from spicegym.agents import DPO, BestOfN
 from spicegym.agents.learners import critic as critics
 from spicegym.agents.learners.critic import order_of_pairs
-from spicegym.agents.learners.pairs import Pairing, brevity_pairs, drawn_pairs, margin_pairs, success_pairs
+from spicegym.agents.learners.pairs import (
+    Pair,
+    Pairing,
+    brevity_pairs,
+    drawn_pairs,
+    margin_pairs,
+    success_pairs,
+)
 from spicegym.agents.learners.turns import requests_of
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, Turn
 from spicegym.errors import InputError
+from spicegym.intervals import Estimate, rate_of
 from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG, INITIAL_MODEL
 from spicegym.seeds import derive_seed
 from spicegym.training import offline, stages
 from spicegym.training.loop import SCHEDULES, Training
 from spicegym.training.offline import COLLECTED, HELD_OUT, read_groups
+from spicegym.training.premises import check_premise
 from spicegym.training.recipe import Recipe
 from spicegym.training.settings import ExpertWarmUpSettings, TrainSettings
 from spicegym.training.stages import sft_learner, succeeded
@@ -33,6 +42,7 @@ from spicegym.training.stages import sft_learner, succeeded
 RANKED = "ranked.jsonl"
 _MARGIN = 0.1
 _EPISODES_FOR_A_TEST_TASK = 8
+_MOST_WITHHELD = 48
 _log = logging.getLogger("spicegym")
 _FOR_EACH_STEP = {"collected_tasks": 4, "critic_steps": 1.5, "ranked_turns": 9}
 
@@ -71,8 +81,8 @@ class Settings(ExpertWarmUpSettings):
     """Whether the critic reads the environment's hidden text."""
     ranked_turns: int = Field(ge=1)
     """Turns at which new actions are ranked. By default, 9 times steps."""
-    ranked_from: Literal["rejected", "all"] = "all"
-    """Take those turns from all episodes, or only from those that lost a pair."""
+    ranked_from: Literal["failed", "rejected", "all"] = "all"
+    """Take those turns from the episodes that did not succeed, from those that lost a pair, or from all."""
     turns_per_step: int = Field(4, ge=1)
     """Ranked turns in an update of the policy."""
     candidates: int = Field(16, ge=2)
@@ -104,7 +114,8 @@ _FOR_A_SMALL_MODEL = {
     "nll_weight": 1.0,
     "critic_learning_rate": 2e-5,
     "critic_beta": 5.0,
-    "ranked_from": "rejected",
+    "ranked_from": "failed",
+    "chosen_from": 4,
     "turns_per_step": 12,
     "advantage_margin": 0.3,
     "advantage_floor": -0.1,
@@ -123,11 +134,26 @@ def run(training: Training, settings: Settings) -> None:
         useful = [group for group in groups if any(episode.success for episode in group)]
     else:
         useful = list(filter(pairs, groups))
+    check_premise(
+        training,
+        "critic" if settings.method == "sweet-rl" else "policy",
+        "the share of tasks with an episode to prefer",
+        lambda: rate_of([number < len(useful) for number in range(len(groups))], range(len(groups))),
+        above=0.02,
+        advice="Start again with more warmup_steps, or a higher group_size or temperature.",
+    )
     if useful and settings.method == "sweet-rl":
         if not training.has_begun("rank"):
             train_critic(training, settings, start, useful, pairs, held_out)
-        rejected = (episode for group in useful for _, episode in pairs(group))
-        ranked = rank(training, settings, rejected if settings.ranked_from == "rejected" else chain(*groups))
+        ranked = rank(training, settings, _to_rank(settings, groups, pairs))
+        check_premise(
+            training,
+            "policy",
+            "the share of turns whose candidates differ",
+            lambda: rate_of([len({e.turns[0].action for e in g}) > 1 for g in ranked], range(len(ranked))),
+            above=0.1,
+            advice="Start again with more candidates, a higher temperature or fewer warmup_steps.",
+        )
         useful, pairs = _candidate_pairing(settings, ranked)
     size = settings.turns_per_step if settings.method == "sweet-rl" else settings.tasks_per_step
     pace: dict[str, Any] = {"size": size, "schedule": SCHEDULES["linear" if settings.anneal else "constant"]}
@@ -161,6 +187,9 @@ def train_critic(
     pairs: Pairing,
     held_out: Sequence[Group],
 ) -> None:
+    """A fifth of the tasks are withheld, to check that it has learned more than its own pairs."""
+    withheld = groups[4::5][:_MOST_WITHHELD]
+    groups = [group for group in groups if not any(group is other for other in withheld)]
     with training.model.learning():  # A server that shares the GPU makes room.
         model = training.second_model("critic", start)
         options = settings.for_learner(learning_rate=settings.critic_learning_rate, beta=settings.critic_beta)
@@ -173,19 +202,35 @@ def train_critic(
         training.release(model)
     del model, learner
 
+    critic = functools.cache(lambda: stages.open_critic(training, training.folder.path))
+
+    def by_reward(group: Group) -> list[Pair]:
+        """To put the shorter of two successes first is no sign of a good critic."""
+        return [(chosen, rejected) for chosen, rejected in pairs(group) if chosen.reward > rejected.reward]
+
     def describe() -> None:
         description = critics.description(training.folder.path, start, settings.critic_sees_hidden)
         training.folder.write_json(critics.DESCRIPTION, description)
-        if held_out and (
-            result := order_of_pairs(stages.open_critic(training, training.folder.path), held_out, pairs)
-        ):
+        if held_out and (result := order_of_pairs(critic(), held_out, by_reward)):
             training.folder.write_json(critics.DESCRIPTION, description | {"held_out": result})
             low, high = result["ci95"]
             _log.info(
                 f"held-out pairs that the critic orders: {result['in_order']:.1%} ({low:.1%} to {high:.1%})"
             )
 
+    def accuracy() -> Estimate:
+        result = order_of_pairs(critic(), withheld, by_reward)
+        return Estimate(result["in_order"], result["ci95"]) if result else rate_of([], [])
+
     training.world.on_leader(describe)
+    check_premise(
+        training,
+        "rank",
+        "the critic's accuracy on withheld pairs",
+        lambda: training.world.on_leader(accuracy),
+        above=0.5,
+        advice="Start again with more collected_tasks and critic_steps, or use method=rft.",
+    )
 
 
 def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) -> list[Group]:
@@ -219,6 +264,13 @@ def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) ->
         return training.world.on_leader(lambda: run_sync(gather(map(candidates, numbers))))
 
     return offline.gather(training, "rank", RANKED, math.ceil(len(turns) / at_once), batch, logged=False)
+
+
+def _to_rank(settings: Settings, groups: Sequence[Group], pairs: Pairing) -> Iterable[Episode]:
+    if settings.ranked_from == "rejected":
+        return (episode for group in groups for _, episode in pairs(group))
+    failed = [episode for episode in chain(*groups) if not episode.success]
+    return failed if failed and settings.ranked_from == "failed" else chain(*groups)
 
 
 def _check_env(training: Training, settings: Settings) -> bool:
