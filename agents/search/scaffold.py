@@ -1,14 +1,16 @@
 """The search loop. Each node is one step of a fresh episode, so the environment does all the scoring."""
 
 import contextlib
+import functools
+import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
 import numpy as np
 
-from spicegym.agents.search.preference import Candidate, changes, knockout
+from spicegym.agents.search.preference import Candidate, accuracy, changes, knockout, known_pairs
 from spicegym.agents.search.tree import Node, SearchSettings, Tree
 from spicegym.concurrency import gather, run_sync
 from spicegym.envs.speedrun.edits import HOW_TO_REPLY, ReplyError, fenced, read_script
@@ -17,7 +19,7 @@ from spicegym.errors import ContextOverflowError, InfrastructureError, InputErro
 from spicegym.factory import EnvFactory
 from spicegym.llm.settings import ModelSettings
 from spicegym.llm.specs import ModelSource, load
-from spicegym.model import Model, Request
+from spicegym.model import Model, Request, in_turns
 from spicegym.progress import progress
 from spicegym.retries import retrying
 from spicegym.runs.fingerprints import changed
@@ -29,6 +31,7 @@ ENV, TREE = "NanoGPT-Speedrun-v0", "tree.json"
 _IMPROVE = "This script works. Make it reach the target sooner."
 _DEBUG = "This script failed. Find the cause and mend it."
 _NODES_IN_HISTORY, _CHARACTERS_OF_CHANGE = 8, 400
+_log = logging.getLogger("spicegym")
 
 
 @keeping_format
@@ -54,7 +57,7 @@ def search(
     launch = Launch(out, resume, writes=[TREE])
     player = load(model, **parsed.part(ModelSettings))
     config = {"env": ENV, "model": player.name, "env_args": factory.arguments, "settings": parsed.stored()}
-    launch.refuse_changes(config, SearchSettings, free=(*LOGISTICS, "budget"))
+    launch.refuse_changes(config, SearchSettings, free=(*LOGISTICS, "budget", "require_premises"))
     saved = launch.folder.path / TREE
     with (
         launch.claimed(config, {"model": model, **factory.arguments}) as folder,
@@ -87,11 +90,11 @@ class _Searcher:
             tree.plan(settings.shape(), random, self._env.is_published)
         count = 1 if settings.preference == "none" else settings.candidates
         try:
-            replies = self._ask(self._prompt(tree.nodes[tree.planned[0]]), count, random)
+            replies = self._ask([self._prompt(tree.nodes[tree.planned[0]])], count, random)
         except ContextOverflowError:
             # A script that the model cannot read again is a dead end.
             tree.planned[0] = 0
-            replies = self._ask(self._prompt(tree.nodes[0]), count, random)
+            replies = self._ask([self._prompt(tree.nodes[0])], count, random)
         parent = tree.nodes[tree.planned[0]]
         reply, pilots, coin_flips = self._choose(parent, replies, random)
         feedback, info = self._retrying(lambda: self._submit(parent, reply))
@@ -110,19 +113,35 @@ class _Searcher:
         for reply in replies:
             with contextlib.suppress(ReplyError):
                 reply_of[read_script(reply, parent.script)] = reply
-        if len(reply_of) < 2:
+        if len(replies) > 1 and len(self._tree.nodes) == 1:
+            self._check_premises(len(reply_of))
+        # As in the paper, no pilot is spent on a repair. The replies are in no order, so the first is random.
+        if len(reply_of) < 2 or (self._settings.preference == "pilots" and not parent.works):
             return next(iter(reply_of.values()), replies[0]), 0, 0
-        candidates = self._with_pilots(list(reply_of))
-
-        def judge(question: str) -> str:
-            try:
-                return self._ask(question, 1, random)[0]
-            except ContextOverflowError:
-                return ""  # A coin flip.
-
+        candidates, judge = self._with_pilots(list(reply_of)), functools.partial(self._judge, random)
         choice = knockout(judge, parent.script, candidates, random, self._history())
         pilots = sum(candidate.pilot is not None for candidate in candidates)
         return reply_of[candidates[choice.winner].script], pilots, choice.coin_flips
+
+    def _judge(self, random: np.random.Generator, *turns: str) -> str:
+        try:
+            return self._ask(turns, 1, random)[0]
+        except ContextOverflowError:
+            return ""  # A coin flip.
+
+    def _check_premises(self, distinct: int) -> None:
+        """A preference needs scripts that differ, and a judge above chance. No run has been spent yet."""
+        settings, script = self._settings, self._tree.nodes[0].script
+        judge = functools.partial(self._judge, np.random.default_rng(derive_seed(settings.seed, "premise")))
+        right = accuracy(judge, script, known_pairs(script))
+        scripts = f"{distinct} of {settings.candidates} candidates are distinct scripts"
+        judged = f"the judge prefers a change that runs to one that crashes in {right.written('.0%')}"
+        _log.info(f"premise: {scripts}, and {judged}")
+        if settings.require_premises and (distinct < 2 or right.ci95[0] <= 0.5):
+            raise InputError(
+                f"A preference needs a choice, and a judge above chance. Here {scripts}, and {judged}. Raise "
+                "max_new_tokens, or use a larger model. To search anyway, set require_premises=false."
+            )
 
     def _with_pilots(self, scripts: list[str]) -> list[Candidate]:
         """Those that the budget can pilot and still run the winner. If that is under two, all, unpiloted."""
@@ -149,8 +168,8 @@ class _Searcher:
             for node in nodes[1:][-_NODES_IN_HISTORY:]
         )
 
-    def _ask(self, prompt: str, count: int, random: np.random.Generator) -> list[str]:
-        messages, sampling = [{"role": "user", "content": prompt}], self._settings.sampling()
+    def _ask(self, turns: Sequence[str], count: int, random: np.random.Generator) -> list[str]:
+        messages, sampling = in_turns(*turns), self._settings.sampling()
         requests = [
             Request(messages, sampling, seed, expert=self._env.expert_action)
             for seed in random.integers(2**31, size=count).tolist()

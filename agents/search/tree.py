@@ -144,6 +144,8 @@ class SearchSettings(PlaySettings, ModelSettings):
     preference: Literal["none", "reasoning", "pilots"] = "none"
     candidates: int = Field(15, ge=2, le=10_000)
     pilot_share: float = Field(0.1, gt=0, le=1)
+    require_premises: bool = True
+    """With `preference`, stop at once unless the candidates differ and the judge is above chance."""
 
     @model_validator(mode="after")
     def _refuse_what_has_no_effect(self) -> Self:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from speedrun_double import replace_runs, script
 from spicegym import InfrastructureError, InputError
 from spicegym.agents.search import Tree, search
-from spicegym.agents.search.preference import Candidate, knockout, read_verdict
+from spicegym.agents.search.preference import _HARMLESS_AND_FATAL, Candidate, knockout, read_verdict
 from spicegym.agents.search.tree import Node, SearchSettings
 from spicegym.errors import ContextOverflowError
 from spicegym.model import Model, Reply
@@ -42,6 +42,9 @@ class Scripted(Model):
 
 
 def faster(question):
+    if "+SECONDS" not in question:
+        first = question.partition("Candidate B")[0]
+        return "Verdict: " + "AB"[any(f"+{fatal}\n" in first for _, fatal in _HARMLESS_AND_FATAL)]
     a, b = map(float, re.findall(r"\+SECONDS = (\S+)", question.partition("Candidate A")[2]))
     return f"Verdict: {'AB'[b < a]}"
 
@@ -133,7 +136,39 @@ def test_a_question_that_overfills_the_judge_is_a_coin_flip(tmp_path):
             raise ContextOverflowError("The prompt is too long.")
         return next(scripts)
 
-    assert search(model, out=tmp_path, preference="reasoning", candidates=2, budget=1).best.coin_flips == 1
+    settings = {"preference": "reasoning", "candidates": 2, "budget": 1, "require_premises": False}
+    assert search(model, out=tmp_path, **settings).best.coin_flips == 1
+
+
+@pytest.mark.parametrize(
+    ("scripts", "verdict", "cause"),
+    [((85, 85), None, "1 of 2 candidates"), ((85, 86), "Verdict: B", "crashes in 50%")],
+)
+def test_a_preference_without_its_premise_spends_no_run(tmp_path, started, scripts, verdict, cause):
+    written = map(script, scripts)
+
+    def model(messages):
+        question = messages[0]["content"]
+        return (verdict or faster(question)) if "Candidate A" in question else next(written)
+
+    with pytest.raises(InputError, match=cause):
+        search(model, out=tmp_path, preference="pilots", candidates=2)
+    assert not any("SECONDS" in text for text, _ in started)
+
+
+def test_no_pilot_is_spent_on_a_repair(tmp_path):
+    settings = {"scaffold": "aide", "first_children": 1, "debug_probability": 1, "pilot_share": 0.25}
+    model = Scripted([script(seconds, loss=9) for seconds in (85, 86)])
+    tree = search(model, out=tmp_path, preference="pilots", candidates=2, budget=3, **settings)
+    assert [(node.parent, node.cost) for node in tree.nodes[1:]] == [(0, 1.5), (1, 1)]
+
+
+def test_a_judge_that_gave_no_verdict_is_asked_again_with_its_reasoning():
+    def judge(question, *later):
+        return later[0].removesuffix(", since") if later else f"{faster(question)}, since"
+
+    choice = knockout(judge, "", [Candidate(script(n)) for n in (3, 1, 2)], np.random.default_rng(0))
+    assert (choice.winner, choice.coin_flips) == (1, 0)
 
 
 def test_a_flat_search_stays_flat_when_its_budget_grows(tmp_path):
@@ -187,7 +222,7 @@ def test_reasoning_runs_only_the_winner_and_never_shows_a_sales_pitch(tmp_path, 
     model = Scripted(replies)
     tree = search(model, out=tmp_path, preference="reasoning", candidates=5, budget=2)
     assert {text for text, _ in started if "SECONDS" in text} == {script(83)} and tree.spent == 2
-    questions = [prompt for prompt in model.prompts if "Candidate A" in prompt]
+    questions = [prompt for prompt in model.prompts if "Candidate A" in prompt and "+SECONDS" in prompt]
     assert len(questions) == 4 and not any("Pick me" in question for question in questions)
     assert "FSR 0.70" in questions[-1]
 
@@ -211,7 +246,7 @@ def test_a_perfect_judge_finds_the_best_in_one_comparison_fewer_than_there_are_c
 @pytest.mark.parametrize(("reply", "flips"), [("Verdict: A", 0), ("Hmm.", 3)])
 def test_a_judge_that_is_biased_or_unreadable_favours_no_candidate(reply, flips):
     random, candidates = np.random.default_rng(0), [Candidate(script(n)) for n in range(4)]
-    choices = [knockout(lambda _: reply, "", candidates, random) for _ in range(800)]
+    choices = [knockout(lambda *_: reply, "", candidates, random) for _ in range(800)]
     assert np.bincount([choice.winner for choice in choices]).min() > 160
     assert {choice.coin_flips for choice in choices} == {flips}
 
