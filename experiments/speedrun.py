@@ -95,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     preference.add_argument("out", type=Path, help="a folder; the same command goes on where it stopped")
     preference.add_argument("--model", required=True)
     preference.add_argument("--max-new-tokens", type=int, default=512)
+    preference.add_argument("--split", default="all", help="the judge is frozen, so every task is held out")
     preference.set_defaults(measure=preference_table)
     results = commands.add_parser("results", help="mean and interquartile-mean FSR of searches")
     results.add_argument("folders", type=Path, nargs="+")

@@ -2,11 +2,13 @@
 
     python -m experiments.speedrun preference FOLDER --model MODEL
 
-Every edit in a pool is run and piloted once, and the model is asked each question once. Searches are then
-replayed from those records.
+On each task, every edit in a pool is run and piloted once, and the model is asked each question once.
+Searches are then replayed from those records. Intervals are over the tasks.
 """
 
+import itertools
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,30 +16,33 @@ from pathlib import Path
 import numpy as np
 from pydantic import FiniteFloat, TypeAdapter
 
+from experiments.commands import mean_of
 from experiments.tables import markdown
-from spicegym.agents.search.preference import Candidate, knockout, read_verdict
+from spicegym.agents.search.preference import Ask, Candidate, accuracy, knockout
 from spicegym.concurrency import run_sync
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.errors import InputError
+from spicegym.intervals import paired_difference
 from spicegym.llm import load
-from spicegym.model import Request, Sampling
+from spicegym.model import Model, Request, Sampling, in_turns
 from spicegym.runs.folder import RunFolder
 
-_TASK, _DRAWN, _PILOT_SHARE = 4, 3, 0.25
+_DRAWN, _PILOT_SHARE = 3, 0.25
 _BUDGETS, _REPLAYS = (2, 4, 6), 1000
 _FILE = "preference.json"
-POOL = {
-    "a narrower MLP": {"MLP_WIDTH = 256": "MLP_WIDTH = 128"},
-    "smaller batches": {"BATCH = 32": "BATCH = 16", "STEPS = 100": "STEPS = 140"},
-    "a tenth fewer steps": {"STEPS = 100": "STEPS = 90"},
-    "two thirds fewer steps": {"STEPS = 100": "STEPS = 32"},
-    "twice the layers": {"LAYERS = 64, 2, 2": "LAYERS = 64, 2, 4"},
-    "a huge learning rate": {"LEARNING_RATE = 0.008": "LEARNING_RATE = 0.8", "STEPS = 100": "STEPS = 60"},
-    "a function that does not exist": {"functional.gelu": "functional.squared_relu"},
+POOL: dict[str, dict[str, float]] = {
+    "a narrower MLP": {"MLP_WIDTH": 0.5},
+    "smaller batches": {"BATCH": 0.5, "STEPS": 1.4},
+    "a tenth fewer steps": {"STEPS": 0.9},
+    "two thirds fewer steps": {"STEPS": 0.32},
+    "twice the layers": {"LAYERS": 2},
+    "a huge learning rate": {"LEARNING_RATE": 100, "STEPS": 0.6},
 }
-"""Replacements in record 5. Record 6 joins them."""
+"""Factors for a record's constants. A misnamed function and the next record join them."""
 
 Chooser = Callable[[list[int], np.random.Generator], int]
+_Result = tuple[dict[str, dict[int, float]], dict[str, float]]
+"""For each way to choose, its mean best score by budget, and the share of pairs that it orders."""
 
 
 @dataclass(frozen=True)
@@ -72,59 +77,85 @@ def best_for_budget(scores: Sequence[float], choose: Chooser, cost: float, budge
     return best
 
 
-def preference_table(out: Path, model: str, max_new_tokens: int) -> str:
-    folder, env, judge = RunFolder(out), SpeedrunEnv(split="all"), load(model)
-    env.reset(options={"task": _TASK})
-    start = env.script
-    with folder.locked():
-        records = _read(folder.path / _FILE)
-        for name, script in list(pool(start, env.hidden).items())[len(records.edits) :]:
-            env.reset(options={"task": _TASK})
-            records.edits.append(Edit(name, script, env.pilot(script, _PILOT_SHARE), env.step(script)[1]))
-            folder.write_json(_FILE, asdict(records))
-        replies = records.replies.setdefault(f"{judge.name}, {max_new_tokens} tokens", {})
-
-        def ask(question: str) -> str:
-            if question not in replies:
-                request = Request([{"role": "user", "content": question}], Sampling(max_new_tokens, 0), 0)
-                replies[question] = run_sync(judge.reply(request)).text
-                folder.write_json(_FILE, asdict(records))
-            return replies[question]
-
-        table = _compare(start, records.edits, ask)
-    verdicts = [read_verdict(reply) for reply in replies.values()]
-    counts = f"A {verdicts.count(0)}, B {verdicts.count(1)}, unreadable {verdicts.count(None)}"
-    scores = "; ".join(f"{edit.name} {edit.fsr:.2f}" for edit in records.edits)
-    return f"{table}\n\nVerdicts: {counts}.\nFSR of each edit: {scores}."
+def preference_table(out: Path, model: str, max_new_tokens: int, split: str = "all") -> str:
+    env, judge = SpeedrunEnv(split=split), load(model)
+    results = [
+        _on_task(RunFolder(out / f"{split}-{task}"), env, task, judge, max_new_tokens)
+        for task in range(len(env.tasks))
+    ]
+    bests, rights = zip(*results, strict=True)
+    tasks = range(len(results))
+    rows = [["Choice", "Orders pairs", *(f"{budget} runs, and the gain on random" for budget in _BUDGETS)]]
+    for name in bests[0]:
+        shares = [right[name] for right in rights if name in right]
+        row = [name, mean_of(shares, range(len(shares))).written(".0%") if shares else ""]
+        for budget in _BUDGETS:
+            random, own = ([best[way][budget] for best in bests] for way in ("Random", name))
+            row.append(f"{np.mean(own):.2f}, {paired_difference(random, own, tasks).written('+.2f')}")
+        rows.append(row)
+    return markdown(rows)
 
 
 def pool(start: str, next_record: str) -> dict[str, str]:
     scripts = dict.fromkeys(POOL, start)
-    for name, replacements in POOL.items():
-        for old, new in replacements.items():
-            scripts[name] = scripts[name].replace(old, new)
-    return scripts | {"value embeddings": next_record}
+    for name, factors in POOL.items():
+        for constant, factor in factors.items():
+            (found,) = re.finditer(rf"(?m)^(?:\w+, )*{constant} = (?:\S+, )*(\S+)$", scripts[name])
+            value = round(float(found[1]) * factor, 6 if "." in found[1] else None)
+            scripts[name] = f"{found.string[: found.start(1)]}{value}{found.string[found.end(1) :]}"
+    misnamed = start.replace("functional.gelu", "functional.squared_relu")
+    return scripts | {"a function that does not exist": misnamed, "the next record": next_record}
 
 
-def _compare(start: str, edits: Sequence[Edit], ask: Callable[[str], str]) -> str:
+def _on_task(folder: RunFolder, env: SpeedrunEnv, task: int, judge: Model, max_new_tokens: int) -> _Result:
+    env.reset(options={"task": task})
+    start = env.script
+    with folder.locked():
+        records = _read(folder.path / _FILE)
+        for name, script in list(pool(start, env.hidden).items())[len(records.edits) :]:
+            env.reset(options={"task": task})
+            records.edits.append(Edit(name, script, env.pilot(script, _PILOT_SHARE), env.step(script)[1]))
+            folder.write_json(_FILE, asdict(records))
+        replies = records.replies.setdefault(f"{judge.name}, {max_new_tokens} tokens", {})
+
+        def ask(*turns: str) -> str:
+            if (said := "\n\n".join(turns)) not in replies:
+                request = Request(in_turns(*turns), Sampling(max_new_tokens, 0), 0)
+                replies[said] = run_sync(judge.reply(request)).text
+                folder.write_json(_FILE, asdict(records))
+            return replies[said]
+
+        return _compare(start, records.edits, ask)
+
+
+def _compare(start: str, edits: Sequence[Edit], ask: Ask) -> _Result:
     def by_model(candidates: list[Candidate]) -> Chooser:
         return lambda drawn, random: drawn[
             knockout(ask, start, [candidates[i] for i in drawn], random).winner
         ]
 
     scores = [edit.fsr for edit in edits]
+    shown = {
+        "Reasoning": [Candidate(edit.script) for edit in edits],
+        "Pilots": [Candidate(edit.script, edit.pilot) for edit in edits],
+    }
     ways: dict[str, tuple[Chooser, float]] = {
         "Random": (lambda drawn, _: drawn[0], 1),
-        "Reasoning": (by_model([Candidate(edit.script) for edit in edits]), 1),
-        "Pilots": (by_model([Candidate(e.script, e.pilot) for e in edits]), 1 + _DRAWN * _PILOT_SHARE),
+        "Reasoning": (by_model(shown["Reasoning"]), 1),
+        "Pilots": (by_model(shown["Pilots"]), 1 + _DRAWN * _PILOT_SHARE),
         "Oracle": (lambda drawn, _: max(drawn, key=scores.__getitem__), 1),
     }
-    rows = [["Choice", *(f"{budget} runs" for budget in _BUDGETS)]]
-    for name, (choose, cost) in ways.items():
-        bests = [best_for_budget(scores, choose, cost, budget) for budget in _BUDGETS]
-        cells = (f"{best.mean():.2f} ± {1.96 * best.std() / _REPLAYS**0.5:.2f}" for best in bests)
-        rows.append([name, *cells])
-    return markdown(rows)
+    bests = {
+        name: {budget: float(best_for_budget(scores, *way, budget).mean()) for budget in _BUDGETS}
+        for name, way in ways.items()
+    }
+    apart = [(a, b) for a, b in itertools.permutations(range(len(edits)), 2) if scores[a] > scores[b]]
+    rights = {
+        name: accuracy(ask, start, [(own[a], own[b]) for a, b in apart]).mean
+        for name, own in shown.items()
+        if apart
+    }
+    return bests, rights
 
 
 def _read(path: Path) -> _Records:

@@ -87,10 +87,12 @@ def test_the_expert_and_the_starting_script_are_scored(started, capsys):
     assert "| The next record | 1.00 |" in printed and "idle line | 0.00 |" in printed
 
 
-def test_every_edit_in_the_pool_changes_the_record():
-    start, after = MiniTrack().record(5), MiniTrack().record(6)
-    assert all(start.count(old) == 1 for edit in speedrun_preference.POOL.values() for old in edit)
-    assert len({start, *pool(start, after).values()}) == 9
+@pytest.mark.parametrize("record", range(1, 7))
+def test_every_edit_in_the_pool_changes_the_record(record):
+    start, after = MiniTrack().record(record), MiniTrack().record(record + 1)
+    edits = pool(start, after)
+    assert len({start, *edits.values()}) == 9 and "LAYERS = 64, 2, 4\n" in edits["twice the layers"]
+    assert "\nMLP_WIDTH = 128\n" in edits["a narrower MLP"]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,8 @@ def test_the_comparison_runs_and_asks_nothing_twice(started, tmp_path, monkeypat
         asked.append(messages[0]["content"])
         return "Verdict: B"
 
-    table, runs = preference_table(tmp_path, judge, 8), len(started)
-    assert "value embeddings 1.00" in table and f"A 0, B {len(asked)}, unreadable 0" in table
-    assert preference_table(tmp_path, judge, 8) == table
-    assert len(set(asked)) == len(asked) and len(started) == runs
+    table, runs = preference_table(tmp_path, judge, 8, "test"), len(started)
+    assert "| Reasoning | 50% (" in table and "| Oracle |  | " in table
+    questions = len(asked)
+    assert preference_table(tmp_path, judge, 8, "test") == table
+    assert len(asked) == questions and len(started) == runs
