@@ -164,8 +164,15 @@ def test_ppo_resumes_with_its_value_head(tmp_path):
     assert same_tensors(weights_of(whole.model), weights_of(cut.model))
 
 
-@pytest.mark.parametrize("settings", [{"discount": 0.9}, {"learner": "ppo", "resample_rounds": 1}])
-def test_the_other_learners_settings_are_refused(tmp_path, settings):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"discount": 0.9},
+        {"learner": "ppo", "resample_rounds": 1},
+        {"experience_model": "analogy", "fit_steps": 5},
+    ],
+)
+def test_settings_of_another_learner_or_model_are_refused(tmp_path, settings):
     with pytest.raises(InputError, match="would do nothing"):
         train("dreamgym", out=tmp_path, **RETRIEVAL | settings)
 

@@ -62,9 +62,12 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
     served = {"sampler": serve().spec, "max_staleness": 1, "steps": 3, "lora_rank": 2, "kl_weight": 0.1}
     paired = {"recipe": "sweet-rl", "env": f"{support.__file__}:Secret", "steps": 1, "warmup_steps": 0}
     paired["require_premises"] = False
+    valued = {"recipe": "dreamgym", "learner": "ppo", "recorded_episodes": 1, "real_training_steps": 2}
+    valued |= {"steps": 0, "warmup_steps": 0, "eval_episodes": 0}
     launch(
         mode,
         run("paired", **paired),
+        run("valued", **valued),
         run("first", steps=1),
         run("whole", steps=3, gradient_checkpointing=True),
         run("resumed", steps=2),
@@ -86,6 +89,11 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
         for path in (tmp_path / "paired", train(**run("paired alone", **paired)).path)
     ]
     assert norms[0] == pytest.approx(norms[1], rel=1e-3) and min(norms[0]) > 0
+
+    errors = [line["value_loss"] for line in train(**run("valued alone", **valued)).metrics]
+    assert [line["value_loss"] for line in lines(tmp_path / "valued", "metrics.jsonl")] == pytest.approx(
+        errors, rel=1e-3
+    )
 
     whole = weights_of(tmp_path / "whole" / "model")
     torch.testing.assert_close(weights_of(tmp_path / "resumed" / "model"), whole, atol=0, rtol=0)

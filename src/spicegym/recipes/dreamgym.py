@@ -44,6 +44,7 @@ _TOLERATED_GAP = 0.1
 _GAPS_KEPT = 48
 _EPISODES_FOR_THE_PREMISE = 24
 _WITHOUT_WEIGHTS = ("analogy", "retrieval")
+_OF_A_LANGUAGE_MODEL = ("teacher", "fit_steps", "scratch_rate", "examples", "prediction_tokens")
 
 _log = logging.getLogger("spicegym")
 
@@ -98,6 +99,8 @@ class Settings(RLSettings, RecordedSettings, WarmUpSettings):
             self.refuse_unused(["pass_k", "step_weight", "resample_rounds"], "it needs learner=grpo.")
         else:
             self.refuse_unused(["discount", "gae_lambda"], "it needs learner=ppo.")
+        if self.experience_model == "analogy":
+            self.refuse_unused(_OF_A_LANGUAGE_MODEL, "it needs an experience_model such as from-scratch.")
         return self
 
     @property
@@ -165,8 +168,8 @@ def run(training: Training, settings: Settings) -> None:
                 "the dream's agreement with the real environment",
                 dreaming.agreement,
                 above=0.5,
-                advice="Start again with more recorded_episodes or fit_steps, or a stronger "
-                "experience_model. If the policy is seldom paid, raise warmup_steps.",
+                advice="Start again with more recorded_episodes, or a stronger experience_model. "
+                "If the policy is seldom paid, raise warmup_steps.",
             )
             learner = rl_learner(training, settings)
             training.stage("dream", settings.steps, learner, dreaming.collect, describe=dreaming.describe)
