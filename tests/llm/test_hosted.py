@@ -134,6 +134,26 @@ def test_a_model_that_takes_no_tools_has_them_described_in_words(api):
     assert "Add to the stock" in server.requests[-1]["messages"][0]["content"]
 
 
+@pytest.mark.parametrize("shows_tools", [True, False])
+def test_tools_that_llama_cpps_template_drops_are_described_in_words(api, monkeypatch, shows_tools):
+    def answer(body):
+        prompt = json.dumps(body if shows_tools else body["messages"])
+        return 200, {"prompt": prompt} | saying("Hm.")[1]
+
+    def list_models(handler):
+        handler.send_response(200)
+        handler.end_headers()
+        handler.wfile.write(b'{"data": [{"owned_by": "llamacpp"}]}')
+
+    monkeypatch.setattr(Handler, "do_GET", list_models, raising=False)
+    server = api(answer)
+    evaluate(Desk, server.spec, env_args=DESK | {"max_turns": 2})
+    _, *sent = server.requests
+    assert [("tools" in body, json.dumps(body).count("Add to the stock")) for body in sent] == [
+        (shows_tools, 1)
+    ] * 2
+
+
 def test_reasoning_that_was_cut_off_has_no_answer_and_is_not_sent_back(api):
     server = api(lambda body: saying(None, "length", reasoning_content="abc"))
     result = evaluate(Letters, server.spec, episodes=1)

@@ -45,6 +45,7 @@ _log = logging.getLogger("spicegym")
 
 _ROUTE = "/chat/completions"
 _TOKENS_OF_AN_OPENING = 10
+_LLAMA_CPP = "llamacpp"
 
 
 class ChatModel(Model):
@@ -56,7 +57,7 @@ class ChatModel(Model):
         keys = {Endpoint(url + path, settings): address.key_for(url) for url in address.urls}
         self._keys, self._balancer = keys, Balancer(list(keys))
         self._templates = {
-            server: _ServedTemplate(server, key, address.model, self._is_engine)
+            server: _ServedTemplate(server, key, address.model, address.kind if self._is_engine else None)
             for server, key in keys.items()
         }
         self._refused: set[str] = set()
@@ -179,26 +180,25 @@ class _ServedTemplate:
     Use it on the I/O thread. Each question is put to the server once.
     """
 
-    def __init__(self, server: Endpoint, key: str, model: str, is_engine: bool) -> None:
+    def __init__(self, server: Endpoint, key: str, model: str, kind: str | None) -> None:
         self._server, self._key, self._model = server, key, {"model": model} if model else {}
-        self._is_engine: bool | None = is_engine or None
-        self._trials: dict[str, tuple[int, ...]] = {}
+        self._kind = kind
+        self._trials: dict[str, str] = {}
         self._texts: dict[tuple[int, ...], str] = {}
-        self._asking, self._listing = asyncio.Lock(), asyncio.Lock()
+        self._asking, self._listing, self._trying = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
 
     async def shows_tools(self, sampling: Sampling) -> bool:
         """An engine takes tools without a word even if the template leaves them out."""
-        shown = await self._text(await self._trial(sampling))
+        shown = await self._trial(sampling)
         return not shown or TRIAL_CALLS[0].name in shown
 
     async def is_engine(self) -> bool:
         async with self._listing:
             # After a fault the request itself fails, and this is asked again.
             with contextlib.suppress(httpx.HTTPError):
-                if self._is_engine is None:
-                    models = await self._server.send("GET", "/models", None, self._key)
-                    self._is_engine = _lists_an_engine(models)
-        return bool(self._is_engine)
+                if self._kind is None:
+                    self._kind = _owner(await self._server.send("GET", "/models", None, self._key))
+        return self._kind in ENGINES
 
     async def leaves_a_thought_open(self, answer: dict[str, Any]) -> bool:
         """Without a reasoning parser, an engine gives such a thought as if it were the answer."""
@@ -208,25 +208,30 @@ class _ServedTemplate:
         # With a parser, a thought that the model closed at once leaves no trace but its ids.
         return split_thoughts(await self._text(reply[:_TOKENS_OF_AN_OPENING]), opened=True).is_unfinished
 
-    async def _trial(self, sampling: Sampling) -> tuple[int, ...]:
-        """The ids of a short prompt with one tool. Empty where they cannot be had."""
+    async def _trial(self, sampling: Sampling) -> str:
+        """A short prompt with one tool, as the model would get it. Empty where it cannot be had."""
         chosen = {"chat_template_kwargs": sampling.chat_template_kwargs, **sampling.extra_body}
         options = {"reasoning_effort": sampling.reasoning_effort, **chosen}
-        if not await self.is_engine():
-            return ()
-        async with self._asking:
+        if not (await self.is_engine() or self._kind == _LLAMA_CPP):
+            return ""
+        body = {"messages": [TRIAL_QUESTION], "tools": [TRIAL_TOOL], **self._model}
+        body |= {key: value for key, value in options.items() if value}
+        async with self._trying:
             if (known := json.dumps(options, default=str)) not in self._trials:
-                self._trials[known] = await self._ask_for_ids(options)
+                self._trials[known] = await self._prompt_for(body)
         return self._trials[known]
 
-    async def _ask_for_ids(self, options: dict[str, Any]) -> tuple[int, ...]:
-        body = {
-            "messages": [TRIAL_QUESTION],
-            "tools": [TRIAL_TOOL],
-            "max_tokens": 1,
-            "return_token_ids": True,
-        }
-        body |= self._model | {key: value for key, value in options.items() if value}
+    async def _prompt_for(self, body: dict[str, Any]) -> str:
+        if self._kind in ENGINES:
+            return await self._text(
+                await self._ask_for_ids({"max_tokens": 1, "return_token_ids": True} | body)
+            )
+        with contextlib.suppress(RefusedError), self._server.reading("/apply-template"):
+            answer = await self._server.beside("/v1").call("/apply-template", body, key=self._key)
+            return str(answer["prompt"])
+        return ""
+
+    async def _ask_for_ids(self, body: dict[str, Any]) -> tuple[int, ...]:
         # vLLM refuses the default without a parser, and SGLang hides the tools from "none".
         for choice in ({}, {"tool_choice": "none"}):
             with contextlib.suppress(RefusedError), self._server.reading(_ROUTE):
@@ -270,8 +275,8 @@ def _ids_of(answer: dict[str, Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(prompt or ()), tuple(choice.get("response_token_ids") or choice.get("token_ids") or ())
 
 
-def _lists_an_engine(models: httpx.Response) -> bool:
+def _owner(models: httpx.Response) -> str:
     try:
-        return models.json()["data"][0]["owned_by"] in ENGINES
+        return str(models.json()["data"][0]["owned_by"])
     except (ValueError, LookupError, TypeError):
-        return False
+        return ""
