@@ -97,7 +97,7 @@ class _Searcher:
         feedback, info = self._retrying(lambda: self._submit(parent, reply))
         works, cost = info["reached_target"], 1 + pilots * settings.pilot_share
         script, index = self._env.script, tree.planned.pop(0)
-        fsr, strict_fsr = info["run_fsr"], info.get("strict")
+        fsr, strict_fsr = info["run_fsr"], info.get("strict") if self._env.is_published else None
         tree.nodes.append(Node(script, index, reply, feedback, works, fsr, cost, coin_flips, strict_fsr))
 
     def _prompt(self, parent: Node) -> str:

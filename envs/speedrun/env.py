@@ -123,6 +123,13 @@ def _verdict(task: Task, run: Run, start: float, record: float) -> Verdict:
     return Verdict(run, speedup_recovered(run.seconds, start=start, record=record), start)
 
 
+def _published_fsr(task: Task, run: Run) -> float:
+    if not task.published or run.logged_seconds is None or run.loss is None or run.loss >= PUBLISHED_CEILING:
+        return 0.0
+    start, record = task.published
+    return speedup_recovered(run.logged_seconds, start=start, record=record)
+
+
 def _renew_lock() -> None:
     global _one_run_at_a_time
     _one_run_at_a_time = threading.Lock()
@@ -195,9 +202,9 @@ class SpeedrunEnv(TextEnv):
         self.num_tasks = len(self.tasks)
 
     def begin(self, task: int) -> str:
-        self.task, self._best = self.tasks[task], 0.0
-        self._verified: float | None = 0.0
-        """Under the published protocol, the best strict score. None once those rules could not be applied."""
+        self.task, self._published = self.tasks[task], 0.0
+        self._strict: float | None = 0.0
+        """None once the strict rules could not be applied, under the published protocol."""
         number = self.task.number
         self.script, self.hidden = self._track.record(number), self._track.record(number + 1)
         goal = f"Make this script reach a validation loss of {self.task.target:g} in less time."
@@ -214,19 +221,15 @@ class SpeedrunEnv(TextEnv):
         except ReplyError as error:
             verdict = Verdict(Run(fault=f"{error} {HOW_TO_REPLY}"))
         else:
-            verdict = (
-                self._as_published()
-                if self.is_published
-                else self._referee.judge(self.task, self.script, self._best)
-            )
+            verdict = self._as_published() if self.is_published else self._strictly()
+            self._published = max(self._published, _published_fsr(self.task, verdict.run))
         most, target = (math.inf, TARGET) if self.is_published else (1.0, self.task.target)
-        self._best = max(self._best, min(verdict.fsr, most))
         info = {
             "fsr": self._best,
             "run_fsr": verdict.fsr,
             "run_seconds": verdict.run.seconds,
             "reached_target": verdict.run.reaches(target),
-            **(verdicts(self._best, self._verified) if self.is_published else {}),
+            **(verdicts(self._published, self._strict) if self.task.published else {}),
         }
         if verdict.run.loss is not None:
             info["run_loss"] = verdict.run.loss
@@ -249,22 +252,28 @@ class SpeedrunEnv(TextEnv):
         ending = "The pilot was stopped here." if run.fault == OUT_OF_TIME else run.fault
         return f"{run.log}\n{ending or f'Validation loss {run.loss:.4f}.'}".strip()
 
+    @property
+    def _best(self) -> float:
+        return self._published if self.is_published else self._strict or 0.0
+
+    def _strictly(self) -> Verdict:
+        best = self._strict or 0.0
+        verdict = self._referee.judge(self.task, self.script, best)
+        self._strict = max(best, min(verdict.fsr, 1.0))
+        return verdict
+
     def _as_published(self) -> Verdict:
         """One run, by its own account, against the benchmark's times. One that scores is also refereed."""
         run = self._referee.as_published(self.task, self.script)
-        if run.loss is None or run.loss >= PUBLISHED_CEILING:
-            return Verdict(run)
-        assert self.task.published
-        start, record = self.task.published
-        fsr = speedup_recovered(run.seconds, start=start, record=record)
-        if fsr > self._best and self._verified is not None:
+        fsr = _published_fsr(self.task, run)
+        if fsr > self._published and self._strict is not None:
             try:
-                checked = self._referee.judge(self.task, self.script, self._verified)
-                self._verified = max(self._verified, min(checked.fsr, 1.0))
+                self._strictly()
             except InfrastructureError as error:
                 warn_once(f"There is no strict verdict. {error}")
-                self._verified = None
-        return Verdict(run, fsr, start if run.reaches(TARGET) else None)
+                self._strict = None
+        assert self.task.published
+        return Verdict(run, fsr, self.task.published[0] if run.reaches(TARGET) else None)
 
     def _feedback(self, verdict: Verdict) -> str:
         run = verdict.run

@@ -254,9 +254,9 @@ class OriginalTrack:
             self._shards(pattern)
         result, seconds = self._launch_with_all_data(script, timeout or self.timeout)
         loss, fault = reported_loss(result.stdout) if result.status == "ok" else (None, fault_of(result))
-        if loss is None or not (milliseconds := _LOSS.findall(result.stdout)[-1][1]):
+        if loss is None or (logged := _logged_seconds(result)) is None:
             return Run(log_of(result), seconds, fault=fault or "The last validation line has no time.")
-        return Run(log_of(result), int(milliseconds) / 1000, loss)
+        return Run(log_of(result), logged, loss, logged_seconds=logged)
 
     def run(self, script: str, *, timeout: float | None = None) -> Run:
         if len(script) > _MAX_CHARACTERS:
@@ -282,7 +282,7 @@ class OriginalTrack:
         result, seconds = self._launch_with_all_data(record, timeout)
         if result.status != "ok":
             return Run(log_of(result), seconds, fault=fault_of(result))
-        return Run(log_of(result), seconds, *reported_loss(result.stdout))
+        return Run(log_of(result), seconds, *reported_loss(result.stdout), _logged_seconds(result))
 
     def _launch_with_all_data(self, script: str, timeout: float) -> tuple[Result, float]:
         with self._open_sandbox(self._data) as box, box.session() as session:
@@ -310,7 +310,7 @@ class OriginalTrack:
                 loss = verified_loss(session, files, _VARIABLES | _ALONE, text, claims, window, self.timeout)
         except ExamError as error:
             return replace(run, fault=str(error))
-        return replace(run, loss=loss)
+        return replace(run, loss=loss, logged_seconds=_logged_seconds(trained))
 
     def _launch(
         self,
@@ -401,6 +401,11 @@ def _training_folder(shards: Sequence[Path]) -> Iterator[str]:
             except OSError:
                 shutil.copyfile(shard, Path(folder, name))
         yield folder
+
+
+def _logged_seconds(result: Result) -> float | None:
+    lines = _LOSS.findall(result.stdout)
+    return int(lines[-1][1]) / 1000 if lines and lines[-1][1] else None
 
 
 def reported_loss(log: str) -> tuple[float | None, str]:

@@ -33,6 +33,8 @@ class Run:
     loss: float | None = None
     fault: str = ""
     """Why there is no loss."""
+    logged_seconds: float | None = None
+    """The training time by the script's own account, on the original track."""
 
     def reaches(self, target: float) -> bool:
         return self.loss is not None and self.loss <= target

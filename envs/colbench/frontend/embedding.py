@@ -63,6 +63,7 @@ class Embedder:
         size = getattr(self._processor, "crop_size", None) or self._processor.size
         self._size = (size.get("width") or size["shortest_edge"], size.get("height") or size["shortest_edge"])
         self._vector = functools.lru_cache(_REMEMBERED_VECTORS)(lambda png: self._embed(as_image(png)))
+        self._plain_vector = functools.lru_cache(_REMEMBERED_VECTORS)(self._embed_cropped)
         # A forked child needs a new thread: OpenMP hangs on one that its parent has used.
         self._worker = functools.cache(lambda process: Worker())
         # A model that gives no embedding should fail now, and not in an episode.
@@ -78,11 +79,15 @@ class Embedder:
         """As ColBench has it: each image as the model's processor crops it, and black for no page."""
 
         def compare() -> float:
-            images = as_image(page.png) if page else Image.new("RGB", self._size), as_image(wanted.png)
-            first, second = (self._unit_vector(self._processor(each, return_tensors="pt")) for each in images)
-            return round(float(first @ second), 6)
+            return round(
+                float(self._plain_vector(page.png if page else None) @ self._plain_vector(wanted.png)), 6
+            )
 
         return await self._worker(os.getpid()).call(compare)
+
+    def _embed_cropped(self, png: bytes | None) -> np.ndarray:
+        image = as_image(png) if png else Image.new("RGB", self._size)
+        return self._unit_vector(self._processor(image, return_tensors="pt"))
 
     def _embed(self, image: Image.Image) -> np.ndarray:
         # The usual centre crop would leave out a page's sides, or all but the middle of a long one.

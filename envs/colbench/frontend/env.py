@@ -158,11 +158,9 @@ class ColBenchFrontendEnv(TextEnv):
             said = await models_reply(self._collaborator, draft, wanted, message.words, seed)
         else:
             said = self._client.reply(found, message.words)
-        both = (
-            verdicts(await self._embedder.plain_cosine(draft, wanted), parts["similarity"])
-            if self._script
-            else {}
-        )
+        both = {}
+        if self._pages is not None:
+            both = verdicts(await self._embedder.plain_cosine(draft, wanted), parts["similarity"])
         # Only now, so that a step that raised can be taken again.
         self._draft, self._turns, self._drafts = draft, self._turns + 1, self._drafts + (drawn is not None)
         if first:
@@ -170,7 +168,7 @@ class ColBenchFrontendEnv(TextEnv):
         if isinstance(drawn, Page):
             self.attach("page.png", drawn.png)
         return Outcome(
-            score=both.get("published", parts["similarity"]),
+            score=both["published"] if self._script else parts["similarity"],
             observation=said if self._script else "\n".join(filter(None, [_notice(message, drawn), said])),
             done=message.submits,
             success=is_last and parts["look"] >= _SUCCESS_LOOK and not found,

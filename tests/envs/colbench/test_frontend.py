@@ -204,10 +204,10 @@ def test_a_clip_model_is_compared_by_its_projected_image_features(start, tmp_pat
     for part in (clip, processor):
         part.save_pretrained(tmp_path / "clip")
     env = start(embedding=tmp_path / "clip")
-    cosine = env.step(DRAFT)[4]["cosine"]
+    _, reward, _, _, strictly = env.step(DRAFT)
     images = [as_image(png).resize((224, 224)) for png in env.take_files().values()]
     first, second = clip(input_ids=torch.tensor([[0]]), **processor(images, return_tensors="pt")).image_embeds
-    assert cosine == pytest.approx((first @ second).item(), abs=1e-5)
+    assert strictly["cosine"] == pytest.approx((first @ second).item(), abs=1e-5)
 
     heard = []
     client = lambda chat: heard.append(chat[-1]["content"]) or "Bluer. " * 200  # noqa: E731
@@ -220,6 +220,7 @@ def test_a_clip_model_is_compared_by_its_projected_image_features(start, tmp_pat
         [(first @ o).item() for o in others], abs=1e-5
     )
     assert sum(step[1] for step in steps) == pytest.approx(steps[1][4]["published"])
+    assert (strictly["published"], strictly["strict"]) == (steps[1][4]["published"], reward)
     assert steps[1][4]["strict"] == steps[1][4]["similarity"] and env.prompt == "A shop's page."
     assert (
         [len(parts) for parts in heard] == [2, 3] and "secrets" not in str(heard) and len(steps[0][0]) == 1000

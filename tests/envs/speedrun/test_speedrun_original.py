@@ -140,6 +140,15 @@ def test_as_published_the_log_is_believed_and_the_score_has_no_cap(published, lo
     assert not done
 
 
+def test_a_strict_run_also_gives_the_fsr_of_its_logged_time(checkout, monkeypatch):
+    verdicts = iter([Verdict(Run("", 50, 3.285, "", 7.5)), Verdict(Run("", 40, 3.27, "", 8.4), 0.25, 45)])
+    monkeypatch.setattr(Referee, "judge", lambda *_: next(verdicts))
+    env = SpeedrunEnv(track="original", tasks=checkout)
+    env.reset(options={"task": 0})
+    steps = [env.step("import torch") for _ in range(2)]
+    assert [(s[1], s[4]["published"], s[4]["strict"]) for s in steps] == [(0, 0.5, 0), (0.25, 0.5, 0.25)]
+
+
 def test_as_published_a_crash_is_no_score_where_the_record_crashes_too(published):
     env = SpeedrunEnv(**published)
     env.reset(options={"task": 1})
@@ -222,7 +231,7 @@ def test_the_loss_is_measured_on_text_that_the_script_cannot_find(checkout, trac
     guesses = np.where(VALIDATION[:-1] < 32, (VALIDATION[:-1] + 1) % 32, 0)
     loss = np.log(np.exp(12) + 50256) - 12 * np.mean(guesses == VALIDATION[1:])
     assert (run.loss, run.fault) == (pytest.approx(loss, abs=1e-3), "") and "val_loss:0.1" in run.log
-    assert not list((checkout / "data").glob(".*"))
+    assert run.logged_seconds == 0.001 and not list((checkout / "data").glob(".*"))
 
 
 def test_a_model_that_looks_ahead_cannot_repeat_its_claims():
