@@ -306,9 +306,12 @@ def mean_parts(episodes: Sequence[Episode], labels: Collection[str] = ()) -> dic
 def warn_if_cut_off(episodes: Sequence[Episode], max_new_tokens: int) -> bool:
     cut = sum(episode.cut_off for episode in episodes)
     if dominates := 2 * cut > len(episodes):
+        usages = [turn.usage for episode in episodes for turn in episode.turns if turn.cut_off]
+        filled_context = usages and all(usage and usage.sampled < max_new_tokens for usage in usages)
+        limit = "the end of the model's context" if filled_context else f"max_new_tokens={max_new_tokens}"
         _log.warning(
-            f"{cut} of {len(episodes)} episodes had a reply cut off at max_new_tokens={max_new_tokens}. "
-            "Raise it if the model needs room to finish."
+            f"{cut} of {len(episodes)} episodes had a reply cut off at {limit}. "
+            f"{'Lengthen' if filled_context else 'Raise'} it if the model needs room to finish."
         )
     return dominates
 

@@ -161,6 +161,16 @@ def test_reasoning_that_was_cut_off_has_no_answer_and_is_not_sent_back(api):
     assert server.requests[1]["messages"][1] == {"role": "assistant", "content": ""}
 
 
+@pytest.mark.parametrize(
+    ("sampled", "limit"), [(8, "max_new_tokens=8"), (5, "the end of the model's context")]
+)
+def test_the_warning_names_the_limit_that_cut_a_reply_off(api, caplog, sampled, limit):
+    usage = {"usage": {"prompt_tokens": 3, "completion_tokens": sampled}}
+    server = api(lambda body: (200, saying("a", "length")[1] | usage))
+    evaluate(Letters, server.spec, episodes=1, max_new_tokens=8)
+    assert f"cut off at {limit}." in caplog.text
+
+
 def reasoning_model(body):
     if "max_tokens" in body:
         return refusing("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
