@@ -1,90 +1,94 @@
-"""Evaluate the expert and two small models on a suite, and write the tables of docs/results.md.
+"""Play a sample of each part of the full suite, and write the table of docs/results.md.
 
-python -m experiments.results --page docs/results.md
+python -m experiments.results --page docs/results.md --server URL
 """
 
 import argparse
 import logging
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from experiments.commands import exiting_on_error, summary_of
 from experiments.tables import markdown
-from spicegym.benchmarks.evaluation import Evaluation, compare, evaluate
-from spicegym.benchmarks.evaluation.suites import SUITES
+from spicegym.benchmarks.evaluation import Evaluation, evaluate
+from spicegym.benchmarks.evaluation.suites import SUITES, Entry, weights
+from spicegym.benchmarks.evaluation.summary import summarise_suite
 from spicegym.disk import atomic_write, explaining_write_failure
 from spicegym.errors import InputError
-from spicegym.intervals import Estimate
 from spicegym.runs.folder import SUMMARY
 
-SUITE = "Suite-Mini-v0"
-AGENTS = {
-    "expert": "expert",
-    "SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "SmolLM2-360M": "HuggingFaceTB/SmolLM2-360M-Instruct",
+SUITE = "Suite-Full-v0"
+EPISODES = {
+    "SPICE-Corpus-v0": 8,
+    "Principia-Math-v0": 2,
+    "ToolUse-Retail-v0": 1,
+    "ToolUse-Calc-v0": 1,
+    "ToolUse-Web-v0": 1,
+    "ColBench-Backend-v0": 1,
+    "ColBench-Frontend-v0": 1,
+    "Shop-v0": 1,
+    "NanoGPT-Speedrun-v0": 1,
 }
-_MISSING = "not measured"
+"""As many as one core had time for."""
+EXPERT = "expert"
+AGENTS = (EXPERT, "SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct")
 _OPENING, _CLOSING = "<!-- Written by experiments.results -->", "<!-- Up to here -->"
 _WRITTEN = re.compile(f"{_OPENING}.*?{_CLOSING}", re.DOTALL)
 
 
-def tables(out: Path) -> str:
+def play(entry: Entry, model: str, episodes: int, out: Path) -> Evaluation:
+    return evaluate(
+        entry.env,
+        model,
+        env_args=entry.env_args,
+        split="test",
+        episodes=episodes,
+        max_new_tokens=entry.max_new_tokens,
+        concurrency=1,  # So that a server with one slot keeps the conversation in its cache.
+        out=out,
+        resume=True,
+    )
+
+
+def table(out: Path) -> str:
     """From the runs in `out` that have finished."""
-    results = {
-        name: Evaluation.from_dict(summary_of(out / name))
-        for name in AGENTS
-        if (out / name / SUMMARY).is_file()
-    }
-    sections = [
-        _table("Success", results, lambda result: result.success.written(".0%")),
-        _table("Mean reward", results, lambda result: result.reward.written(".2f")),
-        _table("Turns / sampled tokens", results, _costs),
-        _table("Finished / cut off / out of turns / errors", results, _endings),
-    ]
-    *_, smaller, larger = AGENTS
-    if smaller in results and larger in results:
-        change = compare(out / smaller, out / larger).reward
-        gain = Estimate(change.difference, change.ci95).written("+.3f")
-        sections.append(
-            f"Paired by task, {larger} less {smaller} is {gain} in reward, with p = {change.p_value:.2g}."
-        )
-    return "\n\n".join(sections)
+    suite, columns = SUITES[SUITE], [_finished(out / agent) for agent in AGENTS]
+    counts = {entry.env: (EPISODES[entry.env], entry.episodes) for entry in suite}
+    counts[SUITE] = (sum(EPISODES[entry.env] for entry in suite), sum(entry.episodes for entry in suite))
+    rows = (
+        [f"`{env}`", f"{played} of {whole:,}", *(_cell(column.get(env)) for column in columns)]
+        for env, (played, whole) in counts.items()
+    )
+    return markdown([["Mean reward; cut off / out of turns / errors", "Episodes", *AGENTS], *rows])
 
 
-def _table(title: str, results: Mapping[str, Evaluation], cell: Callable[[Evaluation], str]) -> str:
-    rows = [[title, *AGENTS]]
-    for entry in SUITES[SUITE]:
-        cells = (
-            cell(results[name].environments[entry.env]) if name in results else _MISSING for name in AGENTS
-        )
-        rows.append([f"`{entry.env}`", *cells])
-    rows.append(["**The suite**", *(cell(results[name]) if name in results else _MISSING for name in AGENTS)])
-    return markdown(rows)
+def _finished(folder: Path) -> Mapping[str, Evaluation]:
+    shares = weights(SUITES[SUITE])
+    runs = {env: folder / env for env in shares if (folder / env / SUMMARY).is_file()}
+    parts = {env: Evaluation.from_dict(summary_of(run)) for env, run in runs.items()}
+    return parts | {SUITE: summarise_suite(parts, shares)} if len(parts) == len(shares) else parts
 
 
-def _costs(result: Evaluation) -> str:
-    costs = ((result.turns, ".1f"), (result.sampled_tokens, ".0f"))
-    return " / ".join(f"{cost.mean:{style}}" if cost else "none" for cost, style in costs)
+def _cell(result: Evaluation | None) -> str:
+    if result is None:
+        return "not measured"
+    return f"{result.reward.written('.2f')}; {result.cut_off} / {result.out_of_turns} / {result.errors}"
 
 
-def _endings(result: Evaluation) -> str:
-    return f"{result.finished} / {result.cut_off} / {result.out_of_turns} / {result.errors}"
-
-
-def _around_tables(page: Path) -> list[str]:
+def _around_table(page: Path) -> list[str]:
     try:
         parts = _WRITTEN.split(page.read_text(encoding="utf-8"))
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {page}: {error}") from None
     if len(parts) != 2:
-        raise InputError(f"{page} must mark one place for the tables, from {_OPENING} to {_CLOSING}.")
+        raise InputError(f"{page} must mark one place for the table, from {_OPENING} to {_CLOSING}.")
     return parts
 
 
 def _write(page: Path, text: str) -> None:
-    before, after = _around_tables(page)
+    before, after = _around_table(page)
     with explaining_write_failure(page), atomic_write(page) as draft:
         draft.write_text(f"{before}{_OPENING}\n\n{text}\n\n{_CLOSING}{after}", encoding="utf-8")
 
@@ -92,18 +96,22 @@ def _write(page: Path, text: str) -> None:
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="runs/results", help="the same command goes on from here")
-    parser.add_argument("--page", type=Path, help="a page to rewrite after each agent")
+    parser.add_argument("--page", type=Path, help="a page to rewrite after each run")
+    parser.add_argument("--server", help="the URL that serves the models; without it they run in process")
     parser.add_argument("--only", nargs="+", choices=AGENTS, default=AGENTS, help="the agents to play now")
     options = parser.parse_args(arguments)
     with exiting_on_error():
         if options.page:
-            _around_tables(options.page)  # A wrong page is reported before the wait.
-        for name in options.only:
-            print(f"{name} plays {SUITE}", file=sys.stderr)
-            evaluate(SUITE, AGENTS[name], out=options.out / name, resume=True, precision="fp32")
-            if options.page:
-                _write(options.page, tables(options.out))
-        print(tables(options.out))
+            _around_table(options.page)  # A wrong page is reported before the wait.
+        for agent in options.only:
+            model = f"openai:{agent}@{options.server}" if options.server else f"HuggingFaceTB/{agent}"
+            for entry in SUITES[SUITE]:
+                print(f"{agent} plays {entry.env}", file=sys.stderr)
+                run = options.out / agent / entry.env
+                play(entry, EXPERT if agent == EXPERT else model, EPISODES[entry.env], run)
+                if options.page:
+                    _write(options.page, table(options.out))
+        print(table(options.out))
 
 
 if __name__ == "__main__":

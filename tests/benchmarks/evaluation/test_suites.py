@@ -122,12 +122,21 @@ def test_a_suites_tasks_cannot_be_chosen(suite, change):
 
 
 def test_one_command_fills_the_results_page(suite, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(results, "AGENTS", {"expert": "expert", "small": parrot, "large": "expert"})
+    def parroting(env, model, **options):
+        assert model in ("expert", "openai:small@URL") and options["max_new_tokens"] == 8
+        return evaluate(env, model if model == "expert" else parrot, **options)
+
+    monkeypatch.setattr(results, "evaluate", parroting)
+    monkeypatch.setattr(results, "SUITE", suite)
+    monkeypatch.setattr(results, "AGENTS", ("expert", "small"))
+    monkeypatch.setattr(results, "EPISODES", {"SPICE-Corpus-v0": 1, "Shop-v0": 2})
     page = tmp_path / "results.md"
     page.write_text("Before\n<!-- Written by experiments.results --><!-- Up to here -->\nAfter\n")
     results.main([f"--out={run}", f"--page={page}", "--only", "expert"])
-    assert "| `Shop-v0` | 100% (34% to 100%) | not measured | not measured |" in page.read_text()
-    results.main([f"--out={run}", f"--page={page}"])
+    assert "| `Shop-v0` | 2 of 2 | 1.00 (0.34 to 1.00); 0 / 0 / 0 | not measured |" in page.read_text()
+    results.main([f"--out={run}", f"--page={page}", "--server=URL"])
     text = page.read_text()
-    assert "| `Shop-v0` | 100% (34% to 100%) | 0% (0% to 66%) | 100% (34% to 100%) |" in text
-    assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "large less small is +" in text
+    assert "| 1.00 (0.34 to 1.00); 0 / 0 / 0 | 0.00 (0.00 to 0.66); 0 / 2 / 0 |" in text
+    assert (
+        text.startswith("Before\n") and text.endswith("\nAfter\n") and f"| `{suite}` | 3 of 8 | 1.00" in text
+    )
