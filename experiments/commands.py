@@ -32,6 +32,10 @@ def add_names(parser: argparse.ArgumentParser, noun: str, known: Collection[str]
     parser.add_argument("names", nargs="*", type=checked, default=list(known), metavar=noun.upper())
 
 
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="For every run.")
+
+
 @contextlib.contextmanager
 def exiting_on_error() -> Iterator[None]:
     """With the message and the status that the `spicegym` command would give."""

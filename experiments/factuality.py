@@ -1,19 +1,17 @@
 """The factuality recipe beside its control, on all held-out questions.
 
-    spicegym train factuality --out runs/full
-    spicegym train factuality --out runs/control --set reward=precision --set eval_episodes=0
-    python -m experiments.factuality runs/full runs/control runs/factuality
+    python -m experiments.factuality FOLDER
 
+Rewards add no facts, so the default model is the largest of its family.
 The last two measures are ones that neither reward computes: of a reply's names and numbers that the
 question does not give, how many are in the article and how many are not.
 """
 
+import argparse
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-import typer
-
-from experiments.commands import episodes_of, mean_of
+from experiments.commands import add_overrides, episodes_of, finish, mean_of
 from experiments.tables import Rows, print_table
 from spicegym.benchmarks import evaluate
 from spicegym.corpus import Passage, open_corpus
@@ -26,6 +24,9 @@ from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG
 
 Measures = dict[str, list[float]]
+_TRIAL = (
+    "steps=100 tasks_per_step=8 group_size=4 max_new_tokens=128 temperature=1 lora_rank=16 eval_episodes=0"
+)
 
 
 def measured(episodes: Sequence[Episode], passages: Sequence[Passage]) -> Measures:
@@ -52,7 +53,17 @@ def table(arms: dict[str, Measures], pairs: Sequence[tuple[str, str]], clusters:
         yield name, *cells
 
 
-def main(full: Path, control: Path, out: Path) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    add_overrides(parser)
+    given = parser.parse_args()
+    out, command = given.folder.absolute(), ("train", "factuality", f"--model={given.model}")
+    full, control = (
+        finish(out / f"train-{reward}", *command, settings=[*_TRIAL.split(), *given.set, f"reward={reward}"])
+        for reward in ("full", "precision")
+    )
     config, arms = read_config(full / CONFIG), {}
     settings, passages = config["settings"], open_corpus(ARTICLES).passages("test")
     checkers = {key: settings[key] for key in ("embedding", "entailment")}
@@ -69,4 +80,4 @@ def main(full: Path, control: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

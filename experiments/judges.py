@@ -1,65 +1,113 @@
-"""The tables of "Judges, rewards and aggregation" in docs/results.md.
+"""Trials of the recipes for judges, rewards and aggregation, each against its paper's baseline.
 
     python -m experiments.judges FOLDER [EXPERIMENT...]
 
-Each method runs with its defaults, and each control differs only as `CONTROLS` says.
-Finished runs are skipped, and others resume.
+The task is a mix of the two on which SmolLM2-360M is right about half the time, so that groups hold right
+and wrong replies and there is room to improve. Its templates and articles give an interval its clusters.
+A run whose premise fails stops the trial. Finished runs are skipped, and others resume.
 """
 
 import argparse
-import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from experiments.commands import add_names, episodes_of, finish, mean_of, metrics_of, success_gain
+from experiments.commands import (
+    add_names,
+    add_overrides,
+    episodes_of,
+    finish,
+    mean_of,
+    metrics_of,
+    success_gain,
+    summary_of,
+)
 from experiments.tables import Rows, print_table
 from spicegym.benchmarks import Evaluation, evaluate
-from spicegym.episode import Episode, by_group, clusters_of
-from spicegym.intervals import paired_difference
-from spicegym.runs.folder import CONFIG
+from spicegym.episode import Episode, clusters_of
+from spicegym.intervals import Estimate, paired_difference
 
-_MATHS, _TASKS, _POOL, _TOKENS = "Principia-Math-v0", 300, 4, 24
-_PLAIN = f"temperature=1 max_new_tokens={_TOKENS}"
-_RANKER = "reward_model=cross-encoder/ms-marco-MiniLM-L6-v2"
-"""It ranks search results, and stands in for a reward model."""
-CONTROLS = {
-    "dpo-semi-online": ("dpo", "sync_every=5"),
-    "dpo-offline": ("dpo", "sync_every=0"),
-    "hero-control": ("grpo", f"{_PLAIN} steps=20 tasks_per_step=8 learning_rate=4e-5"),
-    "rllm-control": ("grpo", f"{_PLAIN} steps=8 tasks_per_step=4 learning_rate=2e-5"),
-    "paragator-control": ("paragator", "pass_k=1"),
-    "agglm-control": ("agglm", "masked=true"),
-    "j1-control": ("j1", "consistency_weight=0"),
-}
+_MIX = "Mix-v0", {"envs": "Principia-Math-v0,SPICE-Corpus-v0,SPICE-Corpus-v0"}
+_SMALL, _POLICY = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
+_TASKS, _POOL, _TOKENS, _JUDGE_TOKENS = 900, 8, 48, 192
 _START = "start"
-"""The model after the warm-up, which is the same in every run."""
+"""The policy after a warm-up. Every other run but the students' begins with it."""
+_COUNTS = ("steps", "collected_tasks", "premise_tasks")
+_SHARED = f"steps=100 tasks_per_step=8 group_size=8 learning_rate=1e-5 temperature=1 max_new_tokens={_TOKENS}"
+_PAIRS = "collected_tasks=1024 attempts=6 premise_tasks=128"
+_JUDGING = f"{_PAIRS} worked=true judge_warmup_steps=40 judge_tokens={_JUDGE_TOKENS}"
+_RLLM = f"{_JUDGING} reference=true judge_model={{judge}} judge_steps=30"
+_AGGLM = f"collected_tasks=2048 candidates={_POOL} review_steps=16"
+RUNS = {
+    _START: ("grpo", "warmup_steps=16 steps=0"),
+    "dpo": ("dpo", "learning_rate=5e-6 sync_reference=true"),
+    "dpo-semi-online": ("dpo", "learning_rate=5e-6 sync_reference=true sync_every=10"),
+    "dpo-offline": ("dpo", "learning_rate=5e-6 sync_reference=true sync_every=0"),
+    "hero": ("hero", f"{_PAIRS} reward_model_steps=60 reward_model_learning_rate=2e-5"),
+    "verifier-longer": ("grpo", "steps=208"),  # It plays as many episodes as hero does in all.
+    "rllm": ("rllm", _RLLM),
+    # The paper's prompted judge. One of this size must be shown the form of a verdict.
+    "rllm-control": ("rllm", f"{_RLLM} judge_warmup_steps=4 judge_steps=0 require_premises=false"),
+    "verifier": ("grpo", ""),
+    "paragator": ("paragator", "rounds=0"),
+    "paragator-control": ("paragator", "rounds=0 pass_k=1"),
+    "agglm": ("agglm", _AGGLM),
+    "agglm-control": ("agglm", f"{_AGGLM} masked=true"),
+    "j1": ("j1", f"{_JUDGING} group_size=5"),
+    "j1-control": ("j1", f"{_JUDGING} group_size=5 consistency_weight=0"),
+    "j1-warm-up": ("j1", f"{_JUDGING} steps=0"),
+    "distill": ("distill", "teacher={start} group_size=2 learning_rate=2e-5"),
+    "distill-control": ("sft", "teacher={start} group_size=2 learning_rate=2e-5"),
+}
+"""Each one's recipe, and what it adds to `_SHARED`."""
 
 
 @dataclass(frozen=True)
 class Bench:
     folder: Path
+    policy: str
+    judge: str
+    student: str
+    env: tuple[str, dict[str, str]]
+    scale: float
+    overrides: Sequence[str]
 
     def run(self, name: str) -> Path:
-        if name not in CONTROLS:
-            return finish(self.folder / name, "train", name, settings=[_RANKER] if name == "hero" else [])
-        recipe, changes = CONTROLS[name]
-        # The method's own file keeps the defaults that it took for the default model.
-        source = recipe if recipe == "grpo" else str(self.run(recipe) / CONFIG)
-        command = "train", source, f"--env={_MATHS}", f"--model={self.model(_START)}"
-        return finish(
-            self.folder / name, *command, settings=["warmup_steps=0", "eval_episodes=0", *changes.split()]
-        )
+        recipe, own = RUNS[name]
+        start = self.policy if name == _START else self.model(_START)
+        pairs = f"{_SHARED} warmup_steps=0 eval_episodes=0 {own}".split()
+        settings = dict(pair.format(judge=self.judge, start=start).split("=", 1) for pair in pairs)
+        settings |= {key: str(self.scaled(int(n))) for key, n in settings.items() if key.endswith(_COUNTS)}
+        settings |= dict(pair.split("=", 1) for pair in self.overrides)
+        if recipe == "sft":
+            del settings["warmup_steps"]
+        env, arguments = self.env
+        model = self.student if name.startswith("distill") else start
+        command = [
+            recipe,
+            f"--env={env}",
+            f"--model={model}",
+            *(f"--arg={k}={v}" for k, v in arguments.items()),
+        ]
+        return finish(self.folder / name, "train", *command, settings=map("=".join, settings.items()))
+
+    def scaled(self, count: int) -> int:
+        return math.ceil(self.scale * count)
 
     def model(self, name: str) -> Path:
-        return self.run("dpo") / "initial_model" if name == _START else self.run(name) / "model"
+        return self.run(name) / "model"
 
-    def play(self, name: str, way: str, env: str = _MATHS, **options: Any) -> tuple[Evaluation, Path]:
+    def play(self, name: str, way: str, env: str | None = None, **options: Any) -> tuple[Evaluation, Path]:
         out = self.folder / "held-out" / way / name
-        options = {"episodes": _TASKS, "max_new_tokens": _TOKENS, **options}
-        return evaluate(env, self.model(name), out=out, resume=True, **options), out
+        usual = {"episodes": self.scaled(_TASKS), "max_new_tokens": _TOKENS, "env_args": self.env[1]}
+        return evaluate(env or self.env[0], self.model(name), out=out, resume=True, **usual | options), out
+
+    def premises(self, name: str) -> Rows:
+        for figure, found in summary_of(self.run(name)).get("figures", {}).items():
+            yield f"{name}'s {figure}", Estimate(**found).written(".2f")
 
     def attempts(self, name: str = _START) -> tuple[Evaluation, Path]:
         return self.play(name, "sampled", samples=_POOL)
@@ -78,6 +126,12 @@ def _paired(control: Sequence[float], method: Sequence[float], episodes: Sequenc
     return paired_difference(control, method, clusters_of(episodes)).written("+.1%")
 
 
+def _review_gain(control: Path, method: Path) -> str:
+    """Each reviews pools of its own, so `compare` would take them for different tasks."""
+    first, second = map(episodes_of, (control, method))
+    return _paired([float(e.success) for e in first], [float(e.success) for e in second], second)
+
+
 def _greedy_rows(bench: Bench, control: str, *methods: str) -> Rows:
     yield "Model", "Success", f"Less {control}"
     baseline = bench.play(control, "greedy")[1]
@@ -91,13 +145,16 @@ def dpo_rows(bench: Bench) -> Rows:
 
 
 def hero_rows(bench: Bench) -> Rows:
-    return _greedy_rows(bench, "hero-control", "hero")
+    return _greedy_rows(bench, "verifier-longer", "hero")
+
+
+def distill_rows(bench: Bench) -> Rows:
+    """The start is the teacher. The control imitates its samples, in place of being scored on its own."""
+    return _greedy_rows(bench, "distill-control", "distill")
 
 
 def rllm_rows(bench: Bench) -> Rows:
-    yield from _greedy_rows(bench, "rllm-control", "rllm")
-    judge = Evaluation.from_dict(json.loads((bench.run("rllm") / "judge.json").read_text()))
-    yield "The judge, on right and wrong replies", judge.success.written(".1%"), ""
+    yield from _greedy_rows(bench, "rllm-control", "rllm", "verifier")
     steps = metrics_of(bench.run("rllm"), "policy")
     for label, part in {"first": steps[:4], "last": steps[-4:]}.items():
         paid, true = (fmean(step[key] for step in part) for key in ("mean_reward", "true_reward"))
@@ -105,15 +162,12 @@ def rllm_rows(bench: Bench) -> Rows:
 
 
 def paragator_rows(bench: Bench) -> Rows:
-    yield "Model", "pass@1", f"pass@{_POOL}", "Its review of those", f"pass@{_POOL}, less the control's"
-    solved = {}
+    yield "Model", "pass@1", f"pass@{_POOL}", "Its review of those", "Less the control's review"
+    baseline = bench.review("paragator-control", "paragator-control")[1]
     for name in (_START, "paragator-control", "paragator"):
-        result, out = bench.attempts(name)
-        shares = result.pass_at_k[1], result.pass_at_k[_POOL], bench.review(name, name)[0].success
-        groups = by_group(episodes_of(out))
-        solved[name] = [float(any(e.success for e in group)) for group in groups]
-        firsts = [group[0] for group in groups]
-        gain = _paired(solved["paragator-control"], solved[name], firsts) if name == "paragator" else ""
+        result, (reviewed, out) = bench.attempts(name)[0], bench.review(name, name)
+        shares = result.pass_at_k[1], result.pass_at_k[_POOL], reviewed.success
+        gain = _review_gain(baseline, out) if name == "paragator" else ""
         yield name, *(share.written(".1%") for share in shares), gain
 
 
@@ -138,13 +192,18 @@ def agglm_rows(bench: Bench) -> Rows:
 
 def j1_rows(bench: Bench) -> Rows:
     figures = "accuracy", "consistent", "flipped"
-    yield "Model", *figures, "Accuracy, less the control's"
-    options = {"env_args": {"episodes": str(bench.attempts()[1])}, "split": "all", "episodes": None}
-    baseline = bench.play("j1-control", "pairs", "Judge-v0", **options)[1]
-    for name in (_START, "j1-control", "j1"):
+    yield "Model", *figures, "j1's accuracy, less this"
+    options: dict[str, Any] = {
+        "env_args": {"episodes": str(bench.attempts()[1])},
+        "split": "all",
+        "episodes": None,
+    }
+    options["max_new_tokens"] = _JUDGE_TOKENS
+    method = bench.play("j1", "pairs", "Judge-v0", **options)[1]
+    for name in ("j1-warm-up", "j1-control", "j1"):
         result, out = bench.play(name, "pairs", "Judge-v0", **options)
         cells = (result.figures[figure].written(".1%") for figure in figures)
-        yield name, *cells, _gain(baseline, out) if name == "j1" else ""
+        yield name, *cells, "" if name == "j1" else _gain(out, method)
 
 
 EXPERIMENTS: Mapping[str, Callable[[Bench], Rows]] = {
@@ -154,6 +213,7 @@ EXPERIMENTS: Mapping[str, Callable[[Bench], Rows]] = {
     "paragator": paragator_rows,
     "agglm": agglm_rows,
     "j1": j1_rows,
+    "distill": distill_rows,
 }
 
 
@@ -161,9 +221,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     add_names(parser, "experiment", EXPERIMENTS)
-    options = parser.parse_args()
-    for name in options.names:
-        print_table(EXPERIMENTS[name](Bench(options.folder.absolute())))
+    for role, default in {"policy": _POLICY, "judge": _POLICY, "student": _SMALL}.items():
+        parser.add_argument(f"--{role}", default=default)
+    parser.add_argument("--env", help="In place of the mix.")
+    parser.add_argument("--scale", type=float, default=1.0, help="Multiplies every count of steps and tasks.")
+    add_overrides(parser)
+    given = parser.parse_args()
+    env = (given.env, {}) if given.env else _MIX
+    bench = Bench(
+        given.folder.absolute(), given.policy, given.judge, given.student, env, given.scale, given.set
+    )
+    for name in given.names:
+        print_table(EXPERIMENTS[name](bench))
+        for premise in bench.premises(name):
+            print(*premise, sep=": ")
 
 
 if __name__ == "__main__":

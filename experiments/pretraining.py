@@ -2,7 +2,8 @@
 
     python -m experiments.pretraining EXPERIMENT
 
-Finished runs are skipped, and others resume.
+Each `trial-` is a longer one, in which the method has what it rests on. Finished runs are skipped, and
+others resume.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from typing import Any
 
 import torch
 
-from experiments.commands import evaluations_of, finish, mean_of, metrics_of, summary_of
+from experiments.commands import add_overrides, evaluations_of, finish, mean_of, metrics_of, summary_of
 from experiments.tables import Rows, print_table
 from spicegym.agents import Runner
 from spicegym.agents.learners.turns import encoded, requests_of
@@ -111,6 +112,8 @@ class Experiment:
     arms: Mapping[str, str]
     """Each one's settings. `{cocomix}` stands for that arm's folder."""
     rows: Callable[[Runs], Rows]
+    shared: str = ""
+    """Settings of every arm, where it has none of its own."""
 
 
 _TEACHER = "teacher={cocomix}/teacher_model"
@@ -130,6 +133,14 @@ EXPERIMENTS = {
             "dpo-rollouts": "suffix=false rewriter=",
         },
         self_improving_rows,
+        "group_size=4 suffix=true rewriter=HuggingFaceTB/SmolLM2-135M-Instruct",
+    ),
+    # A step of DPO samples 16 continuations and trains on 2, which costs about 7 of the control's.
+    "trial-self-improving": Experiment(
+        "self-improving-pretraining",
+        {_CONTROL: "method=next-token steps=840", "next-token-short": "method=next-token", "dpo": ""},
+        self_improving_rows,
+        "steps=120 tasks_per_step=8 learning_rate=1e-5",
     ),
     "thinking": Experiment(
         "thinking-midtraining", {_CONTROL: "method=next-token sft_steps=2350", "thinking": ""}, thinking_rows
@@ -146,7 +157,27 @@ EXPERIMENTS = {
         },
         cocomix_rows,
     ),
+    # The paper's teacher, which knows far more than these students can learn from the text alone.
+    "trial-cocomix": Experiment(
+        "cocomix",
+        {
+            _CONTROL: "method=next-token width=160",  # It has more parameters than cocomix.
+            "cocomix": "",
+            "distillation": "method=distillation",
+            "shuffled": "method=shuffled autoencoder={cocomix}",
+        },
+        cocomix_rows,
+        "teacher=openai-community/gpt2 width=128 layers=4 concept_layer=2 learning_rate=3e-3 "
+        "concepts=4096 active_concepts=32 autoencoder_steps=1000",
+    ),
     "igsp": Experiment("igsp", _ADAPTERS, igsp_rows),
+    # Routers need steps to settle, and only a task that comes again has experts to reuse.
+    "trial-igsp": Experiment(
+        "igsp --env=Principia-Math-v0,SPICE-Corpus-v0,Shop-v0,Shop-v0 --arg=4.level=2",
+        {arm: _ADAPTERS[arm] for arm in ("shared", "separate", "igsp")},
+        igsp_rows,
+        "steps=120 eval_episodes=200 max_new_tokens=48",
+    ),
     "igsp-images": Experiment("igsp --env=drawn --model=facebook/dinov2-small", _ADAPTERS, igsp_rows),
 }
 
@@ -160,12 +191,14 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("experiment", choices=EXPERIMENTS)
     parser.add_argument("--out", type=Path, default=Path("runs/pretraining"))
     parser.add_argument("--seed", type=int, default=0)
+    add_overrides(parser)
     given = parser.parse_args(arguments)
     experiment = EXPERIMENTS[given.experiment]
     runs = {arm: given.out.absolute() / f"{given.experiment}-{given.seed}" / arm for arm in experiment.arms}
     for arm, out in runs.items():
-        settings = [*(pair.format(**runs) for pair in experiment.arms[arm].split()), f"seed={given.seed}"]
-        finish(out, "train", *experiment.command.split(), settings=settings)
+        own = (pair.format(**runs) for pair in f"{experiment.shared} {experiment.arms[arm]}".split())
+        settings = dict(pair.split("=", 1) for pair in (*own, f"seed={given.seed}", *given.set))
+        finish(out, "train", *experiment.command.split(), settings=map("=".join, settings.items()))
     print_table(experiment.rows(runs))
 
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from statistics import fmean, pstdev
+from typing import TYPE_CHECKING, Any, cast
 
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
-from spicegym.llm.small_models import ScorerSource, load_scorer
+from spicegym.llm.small_models import Scorer, ScorerSource, load_scorer
 from spicegym.rewards.formulas import banded, spread_weight
+
+if TYPE_CHECKING:
+    from spicegym.agents.learners.critic import Critic
 
 SCORE = "dense_score"
 _MOMENTUM = 0.9
@@ -21,7 +25,7 @@ class Hero:
 
     def __init__(
         self,
-        reward_model: ScorerSource,
+        reward_model: "ScorerSource | Critic",
         *,
         alpha: float = 0.1,
         beta: float = 0.1,
@@ -32,7 +36,8 @@ class Hero:
             raise InputError("alpha and beta must be 0 or more, and sum to under 1 so that right wins.")
         if not 0 < weights[0] <= weights[1]:
             raise InputError(f"HERO's weights must be above 0, the lower one first, not {weights}.")
-        self._scorer = load_scorer(reward_model)
+        is_critic = hasattr(reward_model, "score_replies")  # Importing its class would load torch.
+        self._scorer = cast("Critic", reward_model) if is_critic else load_scorer(cast(Any, reward_model))
         self._bands, self._weighting = (alpha, beta), (*weights, steepness)
         self.usual_spread: float | None = None
         """The running mean of the groups' spreads. Keep it with a checkpoint."""
@@ -40,7 +45,9 @@ class Hero:
     def observe(self, groups: Sequence[Group]) -> None:
         """Score a step's episodes in one batch, and move the running mean once."""
         kept = [episodes for group in groups if (episodes := scored(group))]
-        run_sync(gather(self._score(episode) for group in kept for episode in group))
+        for group, scores in zip(kept, self.scores(kept), strict=True):
+            for episode, score in zip(group, scores, strict=True):
+                episode.info[SCORE] = score
         if kept:
             spread = fmean(map(_spread, kept))
             before = spread if self.usual_spread is None else self.usual_spread
@@ -53,9 +60,18 @@ class Hero:
         scores = [episode.info[SCORE] for episode in group]
         return [weight * reward for reward in banded([e.success for e in group], scores, *self._bands)]
 
-    async def _score(self, episode: Episode) -> None:
-        actions = "\n".join(turn.action for turn in episode.turns)
-        episode.info[SCORE] = await self._scorer.score(episode.turns[0].observation, actions)
+    def scores(self, groups: Sequence[Group]) -> list[list[float]]:
+        """The reward model's, from one batch."""
+        episodes = [episode for group in groups for episode in group]
+        if isinstance(self._scorer, Scorer):
+            found = iter(run_sync(gather(self._scorer.score(*_exchange(episode)) for episode in episodes)))
+        else:
+            found = iter([sum(turns) for turns in self._scorer.score(episodes)])
+        return [[next(found) for _ in group] for group in groups]
+
+
+def _exchange(episode: Episode) -> tuple[str, str]:
+    return episode.turns[0].observation, "\n".join(turn.action for turn in episode.turns)
 
 
 def _spread(group: Group) -> float:

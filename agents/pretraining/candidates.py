@@ -1,5 +1,6 @@
 """Self-Improving Pretraining's candidates for one prefix: a rewrite of its suffix, and which is best."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -44,6 +45,18 @@ class Rewriter(Model):
         text = without_thinking((await self._model.reply(Request(asked, sampling, request.seed))).text)
         ends = word_ends(text)[:length]
         return Reply(following(prefix, text[: ends[-1]]) if ends else "")
+
+
+class Spoiler(Model):
+    """Plays the true suffix with its words shuffled, which any sound judge ranks lower."""
+
+    name, reads_hidden = "spoiler", True
+
+    async def reply(self, request: Request) -> Reply:
+        ends = word_ends(request.hidden)
+        words = [request.hidden[start:end].strip() for start, end in itertools.pairwise([0, *ends])]
+        Random(request.seed).shuffle(words)
+        return Reply(following(request.messages[-1]["content"], " ".join(words)))
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,8 @@ class AggregateEnv(Relay):
         self.metadata = {**inner.env.metadata, **self.metadata, "answer_in_prompt": True}
 
     def begin(self, task: int) -> str:
-        self._pool = self._live_pool() or (self._pools[task] if self._pools else self._scripted_pool(task))
-        problem = self._pool.problem
+        self.pool = self._live_pool() or (self._pools[task] if self._pools else self._scripted_pool(task))
+        problem = self.pool.problem
         check_reopened(self._inner, problem, self._enter(self._inner, problem.task, problem.seed))
         self.task_source = self.task_source or problem.prompt  # A problem may have several pools.
         if problem.split == "test":
@@ -84,7 +84,7 @@ class AggregateEnv(Relay):
 
     def respond(self, action: str) -> Outcome:
         # A copy of the pool is no answer, though a grader would find its last candidate there.
-        outcome, pool = self._pass_on(action.replace(self._listed, "")), self._pool
+        outcome, pool = self._pass_on(action.replace(self._listed, "")), self.pool
         parts = {"is_hard": pool.is_hard, "vote_correct": pool.vote, "pool_has_gold": pool.has_gold}
         # They would tell an agent with turns left whether to trust the vote.
         has_ended = outcome.done or outcome.truncated or len(self._actions) + 1 >= self.max_turns

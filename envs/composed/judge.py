@@ -48,6 +48,7 @@ class JudgeEnv(TextEnv):
         writer: ModelSource | None = None,
         mode: str | Sequence[str] = "verdict",
         reference: bool = False,
+        worked: bool = False,
         max_pairs: int | None = None,
         split: str | None = None,
         **base: Any,
@@ -59,6 +60,7 @@ class JudgeEnv(TextEnv):
             )
         check_columns(columns, tasks)
         self._modes, self._shows_reference = chosen_modes(mode), check_flag("reference", reference)
+        self._is_worked = check_flag("worked", worked)
         self._pairs: Sequence[Pair] = ()
         self._inner: Inner | None = None
         if episodes is not None:
@@ -108,7 +110,7 @@ class JudgeEnv(TextEnv):
         return Outcome(float(parts["correct"]), feedback, info=self._place | parts)
 
     def expert_action(self) -> str:
-        return self.hidden
+        return self._item.worked_judgment() if self._is_worked else self.hidden
 
     def cheats(self) -> Iterator[Cheat]:
         wrong = replace(self._item, chosen_first=not self._item.chosen_first).right_judgment()

@@ -10,16 +10,22 @@ from spicegym.episode import Episode, Group
 from spicegym.intervals import Estimate, interval
 from spicegym.rewards.formulas import consistency, is_flip, score_order
 from spicegym.rewards.judges.prompts import (
+    Exchange,
     has_mark,
     judge_prompt,
     read_choice,
     read_rightness,
     read_score,
     read_scores,
+    shown_actions,
+    without_verdicts,
 )
+from spicegym.rewards.thoughts import without_thinking
+from spicegym.rewards.votes import answer_of
 
 ONE_REPLY = ("pointwise", "right-wrong")
 LABELS = ("pair", "side")
+_LONGEST_QUOTE = 80
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,17 @@ class Item:
             "pointwise": f"<score>{first}</score>",
             "right-wrong": "[[RIGHT]]" if self.chosen_first else "[[WRONG]]",
         }[self.mode]
+
+    def worked_judgment(self) -> str:
+        """It quotes the answers first, since a small model compares texts far better by copying them."""
+        better, worse = map(_quoted_answer, (self.pair.chosen, self.pair.rejected))
+        first, second = [better, worse][:: self._order]
+        if self.mode in ONE_REPLY:
+            right = _quoted(self.pair.reference) if self.shows_reference else better
+            steps = f"{right} is right.\n{first} is {'right' if self.chosen_first else 'wrong'}."
+        else:
+            steps = f"{first} is A.\n{second} is B.\nThe right one:\n{better} is {'BA'[self.chosen_first]}."
+        return f"{steps} {self.right_judgment()}"
 
     def grade(self, judgment: str) -> dict[str, Any]:
         """The parts of the reward. `favours_first` is for A, or for the one reply that is shown."""
@@ -71,6 +88,14 @@ class Item:
             return None if (choice := read_choice(judgment)) is None else choice == "A"
         scores = read_scores(judgment, "AB")
         return None if scores is None or scores[0] == scores[1] else scores[0] > scores[1]
+
+
+def _quoted_answer(reply: Exchange) -> str:
+    return _quoted(answer_of(shown_actions(reply)[-1]) or "")
+
+
+def _quoted(answer: str) -> str:
+    return f'"{without_verdicts(without_thinking(answer))[:_LONGEST_QUOTE]}"'
 
 
 def compare_sides(one: Group, other: Group) -> None:

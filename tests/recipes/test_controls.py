@@ -173,6 +173,8 @@ def test_j1_trains_on_neither_order_of_a_validation_pair(run):
         tasks_per_step=10,
         group_size=2,
         eval_every=3,
+        judge_tokens=0,
+        require_premises=False,
     )
     validated, trained = (
         {e["task"] // 2 for e in lines_of(done, f"{log}.jsonl")} for log in ("evaluations", "episodes")
@@ -285,7 +287,10 @@ def test_distillation_brings_the_policy_to_a_teacher_with_no_reward(run, tiny):
     )
     first, last = done.metrics[0], done.metrics[-1]
     assert last["teacher_kl"] < first["teacher_kl"] / 2 and last["mean_reward"] > 1.5 * first["mean_reward"]
-    itself = run("itself", "distill", teacher=tiny(), steps=1, precision="fp32").metrics[0]
+    settings = {"teacher": tiny(), "steps": 1, "precision": "fp32", "premise_tasks": 8}
+    with pytest.raises(InputError, match="teacher's lead in reward above 0"):
+        run("itself", "distill", **settings)
+    itself = run("itself", "distill", require_premises=False, **settings).metrics[0]
     assert itself["teacher_kl"] == pytest.approx(0, abs=1e-5) and itself["grad_norm"] < 1e-4
 
 

@@ -248,7 +248,9 @@ def test_an_outage_and_then_a_kill_lose_nothing(request, recipe, policy, monkeyp
 @pytest.mark.parametrize("recipe", ["sd-ra-it", "rlhi"])
 def test_the_bundled_data_and_a_model_that_samples(recipe, tiny, tmp_path):
     settings = {"limit": 2, "group_size": 2, "max_new_tokens": 2, "eval_episodes": 2}
-    result = train(recipe, out=tmp_path, model=tiny(), **settings)
+    with pytest.raises(InputError, match="share of records that are kept above 0"):
+        train(recipe, out=tmp_path, model=tiny(), **settings)
+    result = train(recipe, out=tmp_path, resume=True, require_premises=False)
     assert funnel(result)[1] == 0 and result.evaluations["before"].figures and result.report
 
 

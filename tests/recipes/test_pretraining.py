@@ -1,6 +1,7 @@
 """The recipes for pretraining and continual learning, on tiny models."""
 
 import asyncio
+import functools
 import json
 import re
 import shutil
@@ -16,6 +17,7 @@ import spicegym
 import support
 from spicegym import InfrastructureError, InputError
 from spicegym.agents.pretraining import ConceptModel, RoutedClassifier, images
+from spicegym.envs.spice.sources import passages
 from spicegym.llm.local.loading import open_tokenizer
 from spicegym.model import Request, Sampling
 from spicegym.recipes import train
@@ -26,7 +28,7 @@ LETTERS, SECRET = (f"{support.__file__}:{name}" for name in ("Letters", "Secret"
 COCOMIX = {
     **{"steps": 3, "teacher_steps": 3, "autoencoder_steps": 3, "checkpoint_every": 2, "tasks_per_step": 2},
     **{"layers": 2, "width": 16, "teacher_layers": 2, "teacher_width": 16, "vocabulary": 270},
-    **{"concepts": 12, "active_concepts": 4, "labels": 2, "precision": "fp32"},
+    **{"concepts": 12, "active_concepts": 4, "labels": 2, "precision": "fp32", "require_premises": False},
 }
 IGSP = {"steps": 4, "tasks_per_step": 2, "eval_episodes": 2, "max_new_tokens": 3, "checkpoint_every": 1}
 IGSP |= {"learning_rate": 0.03, "prune_below": 0.3, "rank": 2}
@@ -92,6 +94,7 @@ def favour_rewrites(messages):
 @pytest.fixture(scope="module")
 def improve(tiny, tmp_path_factory):
     usual = {"steps": 2, "tasks_per_step": 2, "group_size": 2, "max_new_tokens": 4, "eval_episodes": 2}
+    usual |= {"suffix": True, "premise_tasks": 1, "require_premises": False}
     usual |= {"model": tiny(), "rewriter": f"{__file__}:rewrite", "checkpoint_every": 1, "precision": "fp32"}
 
     def run(out=None, judge=favour_rewrites, **settings):
@@ -128,6 +131,31 @@ def test_best_only_and_the_control_imitate_one_source_and_learn_no_end_of_text(i
     )
 
 
+def knows_the_articles(messages):
+    replies = re.findall(r"^reply ?(.?): (.*)", messages[-1]["content"], re.MULTILINE)
+    tags = {f"score_{label}".strip("_"): json.loads(text) in articles() for label, text in replies}
+    return "".join(f"<{tag}>{9 if is_real else 2}</{tag}>" for tag, is_real in tags.items())
+
+
+@functools.cache
+def articles():
+    return " ".join(passage.text for passage in passages(None, None, "train", 120))
+
+
+def test_the_judge_must_prefer_real_text_to_its_words_shuffled(improve):
+    settings = {"steps": 0, "eval_episodes": 0, "premise_tasks": 10, "require_premises": True}
+    (found,) = improve(judge=knows_the_articles, **settings).figures.values()
+    assert found.mean > 0.8
+    with pytest.raises(InputError, match=r"shuffled words above 0\.5, and it is 0\.50"):
+        improve(**settings)
+
+
+@pytest.mark.parametrize(("criterion", "wanted"), [("quality", (16, False)), ("safety", (4, True))])
+def test_only_for_safety_is_the_suffix_a_candidate_by_default(criterion, wanted):
+    settings = configured("self-improving-pretraining", env_args={"criterion": criterion}).settings
+    assert (settings.group_size, settings.suffix) == wanted and bool(settings.rewriter) == settings.suffix
+
+
 def test_further_arguments_for_the_template_leave_the_text_bare():
     given = {"chat_template_kwargs": {"mood": "calm"}}
     settings = configured("self-improving-pretraining", None, None, {}, given, None).settings
@@ -151,6 +179,7 @@ def annotate(messages):
 @pytest.fixture(scope="module")
 def think(tmp_path_factory):
     usual = {"chunks": 3, "sft_steps": 2, "steps": 2, "tasks_per_step": 2, "group_size": 2, "batch_size": 2}
+    usual |= {"premise_tasks": 1, "require_premises": False}
     usual |= {"layers": 1, "width": 16, "max_new_tokens": 2, "eval_episodes": 2, "precision": "fp32"}
     return lambda out=None, **settings: train(
         "thinking-midtraining", out=out or tmp_path_factory.mktemp("run"), **usual | settings
@@ -191,6 +220,20 @@ def test_a_teachers_changed_text_is_counted_and_left_out(think, tmp_path):
         think(**options)
     with pytest.raises(InputError, match="in all 3 chunks"):
         think(teacher=f"{support.__file__}:parrot", **options)
+
+
+def agrees(messages):
+    return "[[RIGHT]]"
+
+
+def test_grpo_on_predictions_needs_a_right_one(think, tmp_path):
+    rows = "".join(f"Text {number} is,quite short\n" for number in range(9))
+    (tmp_path / "a.csv").write_text(f"prefix,suffix\n{rows}")
+    arguments = {"tasks": tmp_path / "a.csv", "split": "all"}
+    options = {"teacher": f"{__file__}:annotate", "steps": 1, "premise_tasks": 4, "require_premises": True}
+    assert stage(think(env_args=arguments | {"judge": agrees}, **options), "grpo", "step")
+    with pytest.raises(InputError, match="right prediction above 0"):
+        think(env_args=arguments | {"judge": lambda _: "[[WRONG]]"}, **options)
 
 
 @pytest.fixture(scope="module")
@@ -249,6 +292,13 @@ def test_a_control_sees_the_same_tokens_and_learns_something_else(cocomix, mixed
     assert stage(control, "student", "loss") != stage(mixed, "student", "loss")
     assert ("mixer.pre_bias" in weights_of(control.model)) == (method == "shuffled")
     assert ("teacher_loss" in control.metrics[-1]) == (method != "next-token")
+
+
+def test_a_teacher_must_predict_better_than_the_new_student(cocomix, mixed):
+    settings = {"method": "distillation", "steps": 1, "eval_episodes": 0, "require_premises": True}
+    assert stage(cocomix(teacher=mixed.path / "teacher_model", **settings), "student", "step")
+    with pytest.raises(InputError, match="teacher predicts better"):
+        cocomix(teacher=mixed.path / "untrained_teacher", **settings)
 
 
 def test_cocomix_reads_text_that_has_no_sentences(cocomix, tmp_path):
@@ -425,7 +475,9 @@ def test_tasks_that_look_alike_and_differ_in_rule_are_told_apart_only_if_the_tas
     root, run = on_images
     for label, other in (("red", "blue"), ("blue", "red")):
         shutil.copytree(root / "dark" / label, tmp_path / other)
-    results = run(env=f"{root}/dark,{tmp_path}").evaluations
+    with pytest.raises(InputError, match="task is recognised"):
+        run(env=f"{root}/dark,{tmp_path}")
+    results = run(env=f"{root}/dark,{tmp_path}", require_premises=False).evaluations
     assert (results["after"].success_rate, results["after, task given"].success_rate) == (0.5, 1)
 
 

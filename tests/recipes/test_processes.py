@@ -61,8 +61,11 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
 
     served = {"sampler": serve().spec, "max_staleness": 1, "steps": 3, "lora_rank": 2, "kl_weight": 0.1}
     paired = {"recipe": "sweet-rl", "env": f"{support.__file__}:Secret", "steps": 1, "warmup_steps": 0}
+    dense = {"recipe": "hero", "steps": 1, "collected_tasks": 3, "reward_model_steps": 1, "premise_tasks": 4}
+    dense |= {"eval_episodes": 0, "require_premises": False}
     launch(
         mode,
+        run("dense", **dense),
         run("paired", **paired),
         run("first", steps=1),
         run("whole", steps=3, gradient_checkpointing=True),
@@ -85,6 +88,12 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
         for path in (tmp_path / "paired", train(**run("paired alone", **paired)).path)
     ]
     assert norms[0] == pytest.approx(norms[1], rel=1e-3) and min(norms[0]) > 0
+
+    train(**run("dense alone", **dense))
+    shared, own = (
+        json.loads((tmp_path / name / "summary.json").read_text()) for name in ("dense", "dense alone")
+    )
+    assert shared["figures"] == own["figures"] and len(own["figures"]) == 1
 
     whole = weights_of(tmp_path / "whole" / "model")
     torch.testing.assert_close(weights_of(tmp_path / "resumed" / "model"), whole, atol=0, rtol=0)

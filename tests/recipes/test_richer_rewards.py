@@ -19,6 +19,7 @@ from support import same_tensors, weights_of
 EVEN, LETTERS = (f"{support.__file__}:{name}" for name in ("Even", "Letters"))
 SMALL = {"tasks_per_step": 2, "group_size": 4, "max_new_tokens": 3, "eval_episodes": 4, "learning_rate": 1e-3}
 SMALL |= {"precision": "fp32"}  # In bf16, the samples would depend on the processor.
+SMALL |= {"require_premises": False}  # test_premises.py has those.
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,10 @@ def judging(tiny, tmp_path_factory):
 @pytest.fixture
 def run(tiny, tmp_path):
     def run(recipe, name="run", **settings):
+        if recipe in ("dpo", "hero", "j1", "paragator", "rllm"):
+            settings = {"premise_tasks": 1} | settings
+        if recipe in ("j1", "rllm"):
+            settings = {"judge_tokens": 0} | settings
         return train(recipe, out=tmp_path / name, **{"env": EVEN, "model": tiny(), **SMALL, **settings})
 
     return run
@@ -117,11 +122,18 @@ def test_hero_learns_where_every_reply_is_wrong_and_keeps_its_running_spread(res
     assert all("dense_score" in line["info"] for line in logged(whole))
 
 
+def test_hero_trains_a_reward_model_that_orders_fresh_replies(resumed):
+    own = {"collected_tasks": 24, "reward_model_steps": 6, "reward_model_learning_rate": 0.01}
+    whole = resumed("hero", updates=5, steps=2, premise_tasks=24, require_premises=True, **own)
+    assert [*dict.fromkeys(line["stage"] for line in whole.metrics)] == ["collect", "reward model", "hero"]
+    assert len({line["info"]["dense_score"] for line in logged(whole, "hero") if not line["success"]}) > 2
+
+
 @pytest.mark.parametrize(
     ("recipe", "settings", "message"),
     [
         ("hero", {"normalise_advantages": True}, "undo HERO's bands"),
-        ("hero", {}, "needs a reward model"),
+        ("hero", {"reward_model": "a", "reward_model_steps": 2}, "reward_model_steps would do nothing"),
         ("rlhi", {"env": "Chat-v0", "env_args": {"tasks": __file__}}, "needs a reward model"),
         ("grpo", {"pass_k": 4}, "under group_size"),
         ("grpo", {"pass_k": 2, "env": LETTERS}, "0 or 1"),
@@ -144,7 +156,7 @@ def test_settings_that_would_spoil_a_method_are_refused(run, recipe, settings, m
 
 
 def test_j1_trains_on_both_sides_of_its_own_pairs(resumed, judging):
-    whole = resumed("j1", updates=13, steps=4, **judging)
+    whole = resumed("j1", updates=13, steps=4, premise_tasks=12, require_premises=True, **judging)
     judged = logged(whole, "judge")
     for step in {line["step"] for line in judged}:
         tasks = sorted({line["task"] for line in judged if line["step"] == step})
@@ -152,6 +164,12 @@ def test_j1_trains_on_both_sides_of_its_own_pairs(resumed, judging):
     assert {(line["reward"], line["info"]["consistent"]) for line in judged} == {(0, 0), (1, 0), (1, 1)}
     prompts = {line["turns"][0]["observation"].splitlines()[2][7:11] for line in judged}
     assert prompts == {"trai"} and "consistent" in whole.evaluations["after"].figures
+
+
+def test_a_judge_has_more_tokens_than_the_replies_that_it_judges(run):
+    done = run("j1", steps=1, judge_tokens=7, collected_tasks=4, eval_episodes=0)
+    longest = (max(e["turns"][0]["sampled_tokens"] for e in logged(done, s)) for s in ("collect", "judge"))
+    assert list(longest) == [3, 7]
 
 
 def test_rllm_pays_the_policy_by_the_judge_that_it_trained(resumed, judging, tmp_path):
@@ -199,6 +217,14 @@ def test_agglm_reviews_the_starting_models_attempts(resumed):
     whole = resumed("agglm", updates=3, steps=4, collected_tasks=6, candidates=3, pools_per_task=2)
     assert {line["turns"][0]["observation"].count("Attempt ") for line in logged(whole, "aggregate")} == {3}
     assert {"vote_correct", "pool_has_gold"} <= whole.evaluations["after"].parts.keys()
+
+
+def test_agglm_first_imitates_reviews_of_the_pools_that_hold_a_right_answer(run):
+    settings = {"collected_tasks": 12, "candidates": 2, "easy_per_hard": None, "eval_episodes": 0}
+    done = run("agglm", steps=1, review_steps=1, require_premises=True, **settings)
+    solved = {line["group"] for line in logged(done, "collect") if line["success"]}
+    (lesson,) = (line for line in done.metrics if line["stage"] == "review warm-up")
+    assert 0 < lesson["episodes"] == len(solved) < 12 and lesson["trained_tokens"]
 
 
 def test_paragator_aggregates_what_it_has_just_proposed(resumed):

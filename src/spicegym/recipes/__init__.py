@@ -21,10 +21,12 @@ from spicegym.training.settings import RLSettings, TrainSettings
 
 if TYPE_CHECKING:
     from spicegym.training.loop import Training
+    from spicegym.training.premises import check_premise
     from spicegym.training.stages import grpo_learner, sft_learner
 else:
     __getattr__ = on_first_use(
-        "spicegym.training", {"Training": "loop", "grpo_learner": "stages", "sft_learner": "stages"}
+        "spicegym.training",
+        {"Training": "loop", "grpo_learner": "stages", "sft_learner": "stages", "check_premise": "premises"},
     )
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "Run",
     "TrainSettings",
     "Training",
+    "check_premise",
     "grpo_learner",
     "make_data",
     "sft_learner",

@@ -25,6 +25,7 @@ from spicegym.corpus import Passage
 from spicegym.envs.spice import sources
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
+from spicegym.intervals import Estimate
 from spicegym.llm.local import scratch
 from spicegym.llm.local.concept_model import ConceptConfig
 from spicegym.llm.local.loading import explaining_failure, open_module, open_tokenizer
@@ -35,6 +36,7 @@ from spicegym.llm.specs import is_server
 from spicegym.runs.config import anchored
 from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed, text_key
+from spicegym.training import premises
 from spicegym.training.loop import Training
 from spicegym.training.recipe import Recipe
 from spicegym.training.recorded import FROM_SCRATCH, UNTRAINED
@@ -46,7 +48,7 @@ from spicegym.training.settings import (
 )
 
 TEACHER, UNTRAINED_TEACHER, CONCEPTS = "teacher_model", "untrained_teacher", "concepts.json"
-_EXAMPLE_PASSAGES, _TOKENIZER_PASSAGES = 200, 20_000
+_EXAMPLE_PASSAGES, _TOKENIZER_PASSAGES, _PREMISE_PASSAGES = 200, 20_000, 32
 _Width = Annotated[int, Field(ge=scratch.HEAD_SIZE, multiple_of=scratch.HEAD_SIZE)]
 
 
@@ -131,6 +133,14 @@ def teacher_loss_for(training: Training, settings: Settings, text: Text) -> Teac
         return None
     teacher = open_teacher(training, settings, text)
     measure(training, "teacher", teacher)
+    premises.check_premise(
+        training,
+        "student",
+        "the share of passages that the teacher predicts better than the new student",
+        lambda: _teacher_wins(training, teacher),
+        above=0.5,
+        advice="Raise teacher_steps, or name a teacher that knows this kind of text.",
+    )
     if settings.method == "distillation":
         return distillation(teacher)
     return concepts(
@@ -140,6 +150,12 @@ def teacher_loss_for(training: Training, settings: Settings, text: Text) -> Teac
         absolute=settings.attribution == "absolute",
         shuffled=settings.method == "shuffled",
     )
+
+
+def _teacher_wins(training: Training, teacher: Any) -> Estimate:
+    text = text_of(training, training.train_env, _PREMISE_PASSAGES)
+    bits = zip(text.bits(teacher), text.bits(training.model.network.module), strict=True)
+    return premises.share([float(taught < own) for taught, own in bits])
 
 
 def open_teacher(training: Training, settings: Settings, text: Text) -> Any:

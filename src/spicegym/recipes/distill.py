@@ -4,19 +4,23 @@ A step descends on the reverse KL divergence from the teacher, as the sampled to
 from every episode, even where none succeeds.
 """
 
+import math
+from statistics import fmean
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from spicegym.episode import Group
+from spicegym.episode import Group, task_of
 from spicegym.errors import InputError
+from spicegym.intervals import Estimate, paired_difference
 from spicegym.recipes import grpo
-from spicegym.training import stages
+from spicegym.training import premises, stages
 from spicegym.training.loop import Training
 from spicegym.training.recipe import Recipe
+from spicegym.training.settings import PremiseSettings
 
 
-class Settings(grpo.Settings):
+class Settings(grpo.Settings, PremiseSettings):
     teacher: str
     """Required: a Hugging Face name or folder, with the policy's tokenizer."""
     reward_weight: float = Field(0.0, ge=0)
@@ -24,6 +28,7 @@ class Settings(grpo.Settings):
     tasks_per_step: int = Field(8, ge=1)
     group_size: int = Field(2, ge=1)
     learning_rate: float = Field(2e-5, gt=0)
+    premise_tasks: int = Field(64, ge=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -45,9 +50,29 @@ def run(training: Training, settings: Settings) -> None:
 
     stages.warm_up_on_expert(training, settings)
     learner = stages.grpo_learner(training, settings, teacher=settings.teacher, transform=rewards)
+    premises.check_premise(
+        training,
+        "distill",
+        "the teacher's lead in reward",
+        lambda: _lead(training, settings.teacher),
+        above=0,
+        advice="The policy would only come to play as the teacher does. Take a better teacher, or raise "
+        "max_new_tokens if it is cut off. If the interval is wide, raise premise_tasks.",
+    )
     training.evaluate("before")
     training.stage("distill", settings.steps, learner, training.batches(training.runner()))
     training.evaluate("after")
+
+
+def _lead(training: Training, teacher: str) -> Estimate:
+    policy, taught = (
+        {group[0].group: group for group in premises.sample(training, 2, player)}
+        for player in (None, teacher)
+    )
+    if not (both := sorted(policy.keys() & taught.keys())):
+        return Estimate(0.0, (-math.inf, math.inf))
+    first, second = ([fmean(e.reward for e in own[name]) for name in both] for own in (policy, taught))
+    return paired_difference(first, second, [task_of(policy[name][0]) for name in both])
 
 
 recipe = Recipe(run, Settings)

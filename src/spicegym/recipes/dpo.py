@@ -6,13 +6,13 @@ from pydantic import Field
 
 from spicegym.agents import DPO
 from spicegym.agents.learners.pairs import best_and_worst, margin_pairs
-from spicegym.training import offline, stages
+from spicegym.training import offline, premises, stages
 from spicegym.training.loop import Training
 from spicegym.training.recipe import MATHS, Recipe, for_small_model
-from spicegym.training.settings import ExpertWarmUpSettings
+from spicegym.training.settings import ExpertWarmUpSettings, PremiseSettings
 
 
-class Settings(ExpertWarmUpSettings):
+class Settings(ExpertWarmUpSettings, PremiseSettings):
     group_size: int = Field(8, ge=2)
     temperature: float = Field(1.0, gt=0)
     learning_rate: float = Field(1e-6, gt=0)
@@ -30,6 +30,7 @@ class Settings(ExpertWarmUpSettings):
 
 def run(training: Training, settings: Settings) -> None:
     start = stages.warm_up_on_expert(training, settings)
+    premises.check_rewards_differ(training, "dpo")
     training.evaluate("before")
     play = training.batches(training.runner())
     learner = DPO(

@@ -11,14 +11,15 @@ from pydantic import Field
 
 from spicegym.episode import Episode
 from spicegym.training.loop import Training
+from spicegym.training.premises import check_rewards_differ
 from spicegym.training.recipe import Recipe
-from spicegym.training.settings import RLSettings
+from spicegym.training.settings import PremiseSettings, RLSettings
 from spicegym.training.stages import grpo_learner
 
 _LOGGED = ("claims", "supported", "counted", "off_topic", "repeated", "wins")
 
 
-class Settings(RLSettings):
+class Settings(RLSettings, PremiseSettings):
     steps: int = Field(8, ge=0)
     max_new_tokens: int = Field(40, ge=1)
     temperature: float = Field(0.7, gt=0)
@@ -35,6 +36,8 @@ class Settings(RLSettings):
 def run(training: Training, settings: Settings) -> None:
     models = {"embedding": settings.embedding, "entailment": settings.entailment}
     runner = training.runner("factuality", None, reward=settings.reward, **models)
+    advice = "Rewards add no facts. Take a model that knows this corpus, or first train one on it."
+    check_rewards_differ(training, "factuality", advice, reward=settings.reward, **models)
     training.evaluate("before", **models)
     training.stage(
         "factuality",

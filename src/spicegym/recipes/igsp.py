@@ -11,6 +11,7 @@ import gymnasium as gym
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from spicegym.agents.learners.learner import Metrics
 from spicegym.agents.pretraining.descent import Descent
@@ -23,12 +24,14 @@ from spicegym.env import text_start
 from spicegym.episode import Episode, Turn, clusters_of, scored
 from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvFactory, EnvSource, env_name
+from spicegym.intervals import Estimate
 from spicegym.llm.local.experts import ExpertPool, Method
 from spicegym.llm.local.loading import EXPERTS
 from spicegym.llm.local.world import World
 from spicegym.llm.settings import TrainableSettings
 from spicegym.runs.folder import RunFolder
 from spicegym.seeds import derive_seed
+from spicegym.training import premises
 from spicegym.training.loop import Loop, Training
 from spicegym.training.recipe import Recipe, Setup
 from spicegym.training.settings import (
@@ -166,6 +169,15 @@ def run(tasks: TaskSequence, settings: Settings) -> None:
         raise InputError(
             f"This run gives each task {planned} steps, so it cannot resume with another number."
         )
+    if len(tasks.names) > 1 and settings.method != "shared" and not tasks.steps_done:
+        premises.check_premise(
+            tasks,
+            "tune 1",
+            "the share of inputs whose task is recognised",
+            lambda: _recognised(tasks),
+            above=1 / len(tasks.names),
+            advice="These tasks look alike, so the model would be of use only with the task given.",
+        )
     if settings.transfer:
         measure(tasks, settings, "before", learned=0)
     rows = []
@@ -179,6 +191,14 @@ def run(tasks: TaskSequence, settings: Settings) -> None:
         measure(tasks, settings, "after, task given", learned=len(tasks.names), given=True)
     for name, count in tasks.pool.counts().items():
         tasks.add_result(name, count)
+
+
+def _recognised(tasks: TaskSequence) -> Estimate:
+    """Half of each task's inputs give its centre, and the other half look for the nearest."""
+    features = [normalize(tasks.features(task).float(), dim=-1) for task in range(len(tasks.names))]
+    centres = torch.stack([own[::2].mean(dim=0) for own in features])
+    nearest = (torch.cdist(own[1::2], centres).argmin(dim=1).tolist() for own in features)
+    return premises.share([float(found == task) for task, own in enumerate(nearest) for found in own])
 
 
 def learn(tasks: TaskSequence, settings: Settings, task: int) -> None:

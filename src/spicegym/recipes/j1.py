@@ -4,9 +4,10 @@ On `Judge-v0` it takes that environment's pairs. On any other it first plays, an
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from statistics import fmean
+from typing import Any
 
 from pydantic import Field, field_validator
 
@@ -16,11 +17,14 @@ from spicegym.envs.composed.judge import NoPairError, chosen_modes
 from spicegym.envs.composed.judgments import compare_sides
 from spicegym.episode import Episode, Group, by_group, scored
 from spicegym.factory import EnvFactory
+from spicegym.intervals import Estimate
 from spicegym.llm.local.model import LocalModel
 from spicegym.recipes import grpo
-from spicegym.training import offline, stages
-from spicegym.training.loop import Training
-from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training import offline, premises, stages
+from spicegym.training.loop import SCHEDULES, Training
+from spicegym.training.premises import check_premise
+from spicegym.training.recipe import MATHS, Recipe, Setup, for_small_model
+from spicegym.training.settings import PremiseSettings
 from spicegym.training.stages import grpo_learner, sft_learner, succeeded
 
 JUDGE = "Judge-v0"
@@ -28,15 +32,22 @@ _WARM_UP = "judge warm-up"
 _log = logging.getLogger("spicegym")
 
 
-class JudgeSettings(grpo.Settings):
+class PairSettings(grpo.Settings, PremiseSettings):
     collected_tasks: int = Field(256, ge=1)
     """Tasks that are played to make pairs."""
     attempts: int = Field(6, ge=2)
     """Episodes on each of those."""
+
+
+class JudgeSettings(PairSettings):
     reference: bool = False
     """Show the judge the reference answer."""
     judge_warmup_steps: int = Field(0, ge=0)
     """Steps in which the judge first imitates right verdicts."""
+    worked: bool = False
+    """Those verdicts come after a scripted comparison of the answers, so that the judge learns to reason."""
+    judge_tokens: int = Field(0, ge=0)
+    """The limit on a judgment, where it is above max_new_tokens."""
     consistency_weight: float = Field(0.5, ge=0, le=1)
     """The share of the judge's reward that needs both orders of a pair right."""
 
@@ -66,11 +77,24 @@ def run(training: Training, settings: Settings) -> None:
     else:
         stages.warm_up_on_expert(training, settings)
         splits = own_pairs(training, settings, settings.mode)
-    with stages.playing(training, *splits, whole=True):
+    with stages.playing(training, *splits, whole=True, min_tokens=settings.judge_tokens):
         warm_up_judge(training, settings, training.model)
+        check_premise(
+            training,
+            "judge",
+            "the share of judgments that reach a verdict",
+            lambda: _readable(training),
+            above=0.5,
+            advice="Raise judge_tokens if they are cut off, and otherwise judge_warmup_steps.",
+        )
         training.evaluate("before")
         train_judge(training, settings, training.model, settings.steps)
         training.evaluate("after")
+
+
+def _readable(training: Training) -> Estimate:
+    groups = premises.sample(training, 2)
+    return premises.share([fmean(e.info["readable"] for e in group) for group in groups], groups)
 
 
 def own_pairs(training: Training, settings: JudgeSettings, mode: str) -> tuple[EnvFactory, EnvFactory | None]:
@@ -95,13 +119,15 @@ def own_pairs(training: Training, settings: JudgeSettings, mode: str) -> tuple[E
 
 def warm_up_judge(training: Training, settings: JudgeSettings, model: LocalModel) -> None:
     """On both sides of each pair, or a step's chance excess of one verdict drowns what tells them apart."""
-    expert, pairs = training.runner(_WARM_UP, "expert"), max(1, settings.warmup_tasks // 2)
+    shown = {"worked": True} if settings.worked else {}
+    expert, pairs = training.runner(_WARM_UP, "expert", **shown), max(1, settings.warmup_tasks // 2)
     training.stage(
         _WARM_UP,
         settings.judge_warmup_steps,
         sft_learner(training, settings.warmup_learning_rate, model),
         lambda step: _both_sides(expert, step, pairs, 1),
         select=succeeded,
+        schedule=SCHEDULES["linear"],  # Or the last step's noise would decide which verdict it leans to.
         preparatory=True,
     )
 
@@ -145,10 +171,16 @@ def _both_sides(runner: Runner, step: int, count: int, group_size: int) -> list[
     return groups
 
 
+def judge_defaults(**small: Any) -> Callable[[Setup], Mapping[str, Any]]:
+    """Room to reason. A small model is also shown how, briefly."""
+    tuned = for_small_model(judge_tokens=128, worked=True, judge_warmup_steps=12, learning_rate=2e-5, **small)
+    return lambda setup: {"judge_tokens": 512, **tuned(setup)}
+
+
 recipe = Recipe(
     run,
     Settings,
     env=MATHS,
     writes=offline.RECORDINGS,
-    defaults=for_small_model(steps=20, collected_tasks=160, judge_warmup_steps=6, learning_rate=2e-5),
+    defaults=judge_defaults(steps=20, collected_tasks=128),
 )

@@ -11,13 +11,14 @@ from spicegym.agents.rollout.play import Assignment
 from spicegym.episode import Episode, Group, by_group, scored
 from spicegym.errors import InputError
 from spicegym.recipes import grpo
-from spicegym.training import stages
+from spicegym.training import premises, stages
 from spicegym.training.loop import Training
 from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.settings import PremiseSettings
 from spicegym.training.stages import grpo_learner
 
 
-class Settings(grpo.Settings):
+class Settings(grpo.Settings, PremiseSettings):
     pass_k: int = Field(4, ge=1)
     candidates: int = Field(4, ge=2)
     """Proposals in a pool."""
@@ -33,6 +34,7 @@ class Settings(grpo.Settings):
 
 def run(training: Training, settings: Settings) -> None:
     stages.warm_up_on_expert(training, settings)
+    premises.check_rewards_differ(training, "paragator")
     training.evaluate("before")
     train(training, settings)
     if settings.rounds:

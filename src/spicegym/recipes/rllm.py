@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,14 +11,17 @@ from pydantic import Field
 from spicegym.agents.rejudging import rejudge, stop_if_unranked
 from spicegym.benchmarks.evaluation import play_tasks, summarise
 from spicegym.concurrency import gather, run_sync
+from spicegym.envs.composed.attempts import Attempt
 from spicegym.episode import Group, scored
+from spicegym.intervals import Estimate
 from spicegym.model import Model
 from spicegym.recipes import j1
 from spicegym.rewards.formulas import Matching
-from spicegym.rewards.judges.judge import Judge
-from spicegym.training import offline, stages
+from spicegym.rewards.judges.judge import Judge, UnreadableJudgeError
+from spicegym.seeds import derive_seed
+from spicegym.training import offline, premises, stages
 from spicegym.training.loop import Training
-from spicegym.training.recipe import MATHS, Recipe, for_small_model
+from spicegym.training.recipe import MATHS, Recipe
 from spicegym.training.stages import grpo_learner, train_grpo
 
 JUDGE, ACCURACY = "judge", "judge.json"
@@ -25,7 +30,8 @@ _OF_THE_JUDGE = (
     "judge_steps",
     "judge_warmup_steps",
     "collected_tasks",
-    "attempts",
+    "worked",
+    "judge_tokens",
     "consistency_weight",
 )
 _log = logging.getLogger("spicegym")
@@ -41,6 +47,7 @@ class Settings(j1.JudgeSettings):
     judge_steps: int = Field(30, ge=0)
     """Steps of GRPO for the judge."""
     consistency_weight: float = Field(0.0, ge=0, le=1)
+    premise_tasks: int = Field(64, ge=1)
 
     @property
     def mode(self) -> str:
@@ -57,7 +64,18 @@ def run(training: Training, settings: Settings) -> None:
         if not training.has_begun("policy"):
             train_judge(training, settings, settings.judge_model or start)
         judge = training.open(training.folder.path / JUDGE)
-        judge.sampling = settings.sampling()
+        limit = max(settings.judge_tokens, settings.max_new_tokens)
+        judge.sampling = replace(settings.sampling(), max_new_tokens=limit)
+    premises.check_premise(
+        training,
+        "policy",
+        "the share of pairs that the judge orders",
+        lambda: _order_of_fresh_pairs(training, settings, Judge(judge)),
+        above=0.5,
+        advice="A judge that is no better pays wrong replies as well as right ones. Set reference=true, or "
+        "give it more collected_tasks, judge_warmup_steps or judge_tokens, or a larger judge_model. "
+        "If the interval is wide, raise premise_tasks.",
+    )
     train_policy(training, settings, judge)
     training.evaluate("after")
 
@@ -67,7 +85,7 @@ def train_judge(training: Training, settings: Settings, start: str) -> None:
     train_env, test_env = j1.own_pairs(training, settings, settings.mode)
     with (
         training.model.learning(),
-        stages.playing(training, train_env, test_env, validated=False),
+        stages.playing(training, train_env, test_env, validated=False, min_tokens=settings.judge_tokens),
     ):  # A server makes room.
         model = training.second_model("judge", start)
         j1.warm_up_judge(training, settings, model)
@@ -79,6 +97,27 @@ def train_judge(training: Training, settings: Settings, start: str) -> None:
             training.world.on_leader(lambda: training.folder.write_json(ACCURACY, result.as_dict()))
             _log.info(f"held-out accuracy of the judge: {result.success.written('.1%')}")
         training.release(model)
+
+
+def _order_of_fresh_pairs(training: Training, settings: Settings, judge: Judge) -> Estimate:
+    """It is asked as it will be in training, on tasks that it has not learned from."""
+
+    async def scores(pair: Group) -> Sequence[float]:
+        task, answer = pair[0].turns[0].observation, pair[0].hidden if settings.reference else ""
+        replies, seed = [Attempt.of(episode).exchange for episode in pair], derive_seed(pair[0].seed)
+        try:
+            if settings.mode == "scores":
+                order = Random(seed).choice((1, -1))
+                return (await judge.scores(task, replies[::order], answer, seed))[::order]
+            ask = judge.rightness if settings.mode == "right-wrong" else judge.score
+            return await gather(ask(task, reply, answer, seed) for reply in replies)
+        except UnreadableJudgeError:
+            return 0.0, 0.0
+
+    groups = premises.sample(training, settings.attempts, after=settings.collected_tasks)
+    return premises.in_order(
+        groups, lambda pairs: training.world.on_leader(lambda: run_sync(gather(map(scores, pairs))))
+    )
 
 
 def train_policy(training: Training, settings: Settings, judge: Model) -> None:
@@ -106,12 +145,5 @@ recipe = Recipe(
     Settings,
     env=MATHS,
     writes=(*offline.RECORDINGS, JUDGE, ACCURACY),
-    defaults=for_small_model(
-        steps=8,
-        learning_rate=2e-5,
-        collected_tasks=192,
-        reference=True,
-        judge_warmup_steps=32,
-        judge_steps=4,
-    ),
+    defaults=j1.judge_defaults(steps=8, collected_tasks=128, reference=True, judge_steps=2),
 )

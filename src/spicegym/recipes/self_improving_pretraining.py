@@ -12,12 +12,14 @@ from spicegym.agents.rejudging import stop_if_unranked
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, scored
 from spicegym.errors import InputError
+from spicegym.intervals import Estimate
 from spicegym.llm.local.scratch import BARE_TEMPLATE
 from spicegym.rewards.formulas import Matching
 from spicegym.rewards.judges.judge import Judge
+from spicegym.training import premises
 from spicegym.training.loop import Training, measure
-from spicegym.training.recipe import DEFAULT_MODEL, Recipe
-from spicegym.training.settings import TrainSettings
+from spicegym.training.recipe import DEFAULT_MODEL, Recipe, Setup
+from spicegym.training.settings import PremiseSettings, TrainSettings
 from spicegym.training.stages import sft_learner
 
 UNJUDGED: dict[str, Any] = {"judge": None, "votes": 1}
@@ -40,7 +42,7 @@ class BareTextSettings(TrainSettings):
         return {"chat_template": BARE_TEMPLATE} | given
 
 
-class Settings(BareTextSettings):
+class Settings(BareTextSettings, PremiseSettings):
     method: Literal["dpo", "best", "next-token"] = "dpo"
     """DPO on the best and worst, imitation of the best, or the control, imitation of the suffix."""
     steps: int = Field(12, ge=0)
@@ -74,6 +76,14 @@ def run(training: Training, settings: Settings) -> None:
     contest = None if settings.method == "next-token" else _Contest(training, settings)
     training.evaluate("before", instruct=False)
     if contest:
+        premises.check_premise(
+            training,
+            settings.method,
+            "the share of suffixes that the judge prefers to their shuffled words",
+            contest.prefers_the_suffix,
+            above=0.5,
+            advice="Pass a judge that can read this text, with --arg judge=.",
+        )
         training.stage(
             settings.method,
             settings.steps,
@@ -138,6 +148,18 @@ class _Contest:
         stop_if_unranked([episode for own in entrants for episode in own], settings.max_error_rate)
         return groups
 
+    def prefers_the_suffix(self) -> Estimate:
+        real, spoiled = (
+            {own[0].group: own for own in premises.sample(self._training, 1, player, instruct=False)}
+            for player in ("expert", candidates.Spoiler())
+        )
+        pairs = [own + spoiled[name] for name, own in real.items() if name in spoiled]
+        rankings = self._training.world.on_leader(
+            lambda: run_sync(gather(candidates.rank(pair, self._judge, "pairs") for pair in pairs))
+        )
+        scores = ([score or 0.0 for score in ranking.scores] for ranking in rankings)
+        return premises.first_is_higher(scores, pairs)
+
     def describe(self, episodes: Sequence[Episode]) -> Metrics:
         """The usual means are of the rollouts alone."""
         undecided = self._settings.tasks_per_step - sum(map(candidates.is_chosen, episodes))
@@ -162,6 +184,12 @@ def _play(training: Training, runner: Runner, source: str, step: int, count: int
     return groups
 
 
+def defaults(setup: Setup) -> dict[str, Any]:
+    """As in the paper, only safety needs other candidates. Elsewhere they would win nearly every contest."""
+    is_for_safety = setup.env_args.get("criterion") == "safety"
+    return {} if is_for_safety else {"group_size": 16, "suffix": False, "rewriter": ""}
+
+
 recipe = Recipe(
     run,
     Settings,
@@ -169,4 +197,5 @@ recipe = Recipe(
     only_env=True,
     model="distilbert/distilgpt2",
     sets_arguments=("instruct",),
+    defaults=defaults,
 )

@@ -13,16 +13,17 @@ from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, Turn, by_group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
+from spicegym.intervals import Estimate
 from spicegym.llm.local import scratch
 from spicegym.llm.local.scratch import bare_text_tokenizer
 from spicegym.recipes.self_improving_pretraining import UNJUDGED, BareTextSettings
 from spicegym.runs.folder import INITIAL_MODEL, RunFolder
 from spicegym.seeds import derive_seed
-from spicegym.training import offline
+from spicegym.training import offline, premises
 from spicegym.training.loop import SCHEDULES, Training
 from spicegym.training.recipe import Recipe
 from spicegym.training.recorded import FROM_SCRATCH, UNTRAINED, RecordedSettings, starting_model
-from spicegym.training.settings import Config, RLSettings
+from spicegym.training.settings import Config, PremiseSettings, RLSettings
 from spicegym.training.stages import grpo_learner, sft_learner
 
 ANNOTATED = "annotated.jsonl"
@@ -30,7 +31,7 @@ _PREDICTING: dict[str, Any] = {"criterion": "prediction", "instruct": False}
 _TOKENIZER_CHUNKS, _VOCABULARY = 1000, 1024
 
 
-class Settings(BareTextSettings, RLSettings, RecordedSettings):
+class Settings(BareTextSettings, RLSettings, RecordedSettings, PremiseSettings):
     group_size: int = Field(8, ge=2)
     method: Literal["thinking", "next-token"] = "thinking"
     """next-token is the control: the same texts without thoughts, and no GRPO."""
@@ -134,15 +135,24 @@ def predict(training: Training, settings: Settings) -> None:
     """Dr. GRPO on the second half."""
     runner, (first, count) = training.runner("predict", None, **_PREDICTING), _halves(training.train_env)
 
-    def collect(step: int) -> list[Group]:
-        numbers = range(step * settings.tasks_per_step, (step + 1) * settings.tasks_per_step)
+    def play(start: int, tasks: int) -> list[Group]:
         work = [
             Assignment(str(n), first + runner.seed_for("task", n) % count, runner.seed_for(n), member)
-            for n in numbers
+            for n in range(start, start + tasks)
             for member in range(settings.group_size)
         ]
         return by_group(runner.play(work))
 
+    def collect(step: int) -> list[Group]:
+        return play(step * settings.tasks_per_step, settings.tasks_per_step)
+
+    def predicted() -> Estimate:
+        groups = play(0, settings.premise_tasks)
+        return premises.share([float(any(episode.success for episode in own)) for own in groups], groups)
+
+    advice = "Raise max_new_tokens if thoughts are cut off. Otherwise raise sft_steps, or lower suffix_words."
+    name = "the share of groups with a right prediction"
+    premises.check_premise(training, "grpo", name, predicted, above=0, advice=advice)
     learner = grpo_learner(training, settings)
     training.stage("grpo", settings.steps, learner, collect, open_ended=not _has_stories(training.train_env))
 

@@ -22,6 +22,7 @@ from spicegym.model import Message, Request
 from spicegym.seeds import derive_seed
 from spicegym.training import offline
 from spicegym.training.loop import SCHEDULES, Training
+from spicegym.training.premises import check_premise, share
 from spicegym.training.settings import TrainSettings
 
 FILES = (offline.COLLECTED, DATA, REJECTED, FUNNEL)
@@ -120,6 +121,14 @@ class Funnel:
 
     def learn(self, stage: str, learner: Callable[[], Learner], examples: Sequence[Group]) -> None:
         training, settings = self._training, self._settings
+        check_premise(
+            training,
+            stage,
+            "the share of records that are kept",
+            lambda: share([float(number < len(examples)) for number in range(len(self._tasks))]),
+            above=0,
+            advice=f"{REJECTED} says why each fell. Raise max_new_tokens, or take a larger model.",
+        )
         if examples:
             size = settings.tasks_per_step
             offline.learn_from(

@@ -119,7 +119,7 @@ class Loop:
             if done and learner:
                 learner.load_optimizer_state(checkpoint.load_part(self.folder, "optimizer"))
             self.world.on_leader(self._cut_evaluations)
-            self._report_progress()
+            self.report_progress()
             with progress(name, steps, done) as advance:
                 for step in range(done, steps):
                     started = time.perf_counter()
@@ -130,7 +130,7 @@ class Loop:
                     self._record(line, episodes)
                     if step + 1 == steps or (step + 1) % self.settings.checkpoint_every == 0:
                         self._save(learner)
-                    self._report_progress()
+                    self.report_progress()
                     self._call_back(line, episodes, learner)
                     advance(_progress_note(metrics, learns=learner is not None))
         if learner:
@@ -262,9 +262,10 @@ class Loop:
         self.world.on_leader(write)
         self._unsaved = False
 
-    def _report_progress(self) -> None:
+    def report_progress(self, now: bool = False) -> None:
         """About once a minute, but never for more than a fiftieth of the run's time."""
-        if self.world.is_leader and (started := time.monotonic()) >= self._next_report:
+        started = time.monotonic()
+        if self.world.is_leader and (now or started >= self._next_report):
             with contextlib.suppress(Exception):  # The run goes on, and its last report says what is wrong.
                 self.folder.write_json(PROGRESS, self.summary())
                 write_report(self.folder.path)

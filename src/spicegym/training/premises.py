@@ -1,13 +1,28 @@
-"""What a method rests on, measured before it trains."""
+"""What a method rests on, measured on training tasks before it trains.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+Intervals here count tasks, and not templates or documents: the run will draw from these very ones, so
+nothing is claimed of others.
+"""
 
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from spicegym.agents.learners.pairs import best_and_worst
+from spicegym.episode import Group, scored, task_of
 from spicegym.errors import InputError
-from spicegym.intervals import Estimate
+from spicegym.intervals import Estimate, interval
+from spicegym.llm.specs import ModelSource
+from spicegym.seeds import derive_seed
+from spicegym.training.settings import PremiseSettings
 
 if TYPE_CHECKING:
-    from spicegym.training.loop import Loop
+    from spicegym.training.loop import Loop, Training
+
+_MORE_VARIETY = (
+    "If every reply fails, raise warmup_steps or max_new_tokens, or take a larger model or easier tasks. "
+    "If every reply succeeds, take harder ones."
+)
 
 
 class PremiseError(InputError):
@@ -23,10 +38,62 @@ def check_premise(
     """
     if training.has_begun(stage):
         return
-    found = measure()
+    own = measure()
+    found = training.world.on_leader(lambda: own)  # Rounding must not stop one process alone.
     training.add_result(f"premise, {name}", found)
-    if found.ci95[0] <= above and training.settings.require_premises:
+    if not found.ci95[0] > above and training.settings.require_premises:
+        training.report_progress(now=True)
         raise PremiseError(
             f"This method needs {name} above {above:g}, and it is {found.written('.2f')}. {advice} "
-            "To train anyway, add --set require_premises=false."
+            "To train anyway, add --resume --set require_premises=false."
         )
+
+
+def share(marks: Sequence[float], groups: Sequence[Group] = ()) -> Estimate:
+    """The mean of one mark for each of `groups`, or of independent marks. With none, nothing is known."""
+    if not marks:
+        return Estimate(0.0, (0.0, 1.0))
+    return Estimate(fmean(marks), interval(marks, [task_of(g[0]) for g in groups] or range(len(marks))))
+
+
+def sample(
+    training: "Training", size: int, player: ModelSource | None = None, *, after: int = 0, **env_args: Any
+) -> list[Group]:
+    """Groups of scored episodes on `premise_tasks` tasks: those `after` so many that a run has collected."""
+    settings, validation = training.settings, training.validation
+    assert isinstance(settings, PremiseSettings)
+    seed = derive_seed(settings.seed, "collect")
+    with training.shared_runner(training.train_env, player or training.model, env_args, seed=seed) as runner:
+        if validation and validation.out_of == runner.num_tasks:
+            runner.skipped_tasks = validation.numbers
+        runner.groups_drawn = after
+        groups = runner.collect(settings.premise_tasks, size)[: settings.premise_tasks]
+    return [kept for group in groups if (kept := scored(group))]
+
+
+def check_rewards_differ(
+    training: "Training", stage: str, advice: str = _MORE_VARIETY, **env_args: Any
+) -> None:
+    """A method that compares a group's replies learns nothing from one whose rewards are all equal."""
+
+    def measure() -> Estimate:
+        groups = sample(training, training.settings.group_size, **env_args)
+        return share([float(bool(best_and_worst(group))) for group in groups], groups)
+
+    check_premise(
+        training, stage, "the share of groups whose rewards differ", measure, above=0, advice=advice
+    )
+
+
+def in_order(groups: Sequence[Group], score: Callable[[list[Group]], Sequence[Sequence[float]]]) -> Estimate:
+    """How often `score` puts a group's best episode above its worst.
+
+    Only this order reaches a gradient. Accuracy over all replies would also pay for knowing the easy tasks.
+    """
+    pairs = [[best, worst] for group in groups for best, worst in best_and_worst(group)]
+    return first_is_higher(score(pairs), pairs)
+
+
+def first_is_higher(scores: Iterable[Sequence[float]], pairs: Sequence[Group]) -> Estimate:
+    """A tie counts half, so chance is 0.5."""
+    return share([(1 + (first > second) - (first < second)) / 2 for first, second in scores], pairs)

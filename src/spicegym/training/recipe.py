@@ -28,7 +28,7 @@ _SMALL_MODELS = range(50_000_000, 250_000_000)
 _MAY_CHANGE_ON_RESUME = {
     *LOGISTICS,
     *("steps", "real_training_steps", "checkpoint_every", "micro_batch_tokens", "max_staleness"),
-    *("tensorboard", "wandb", "save_adapter", "require_premises"),
+    *("tensorboard", "wandb", "save_adapter", "require_premises", "premise_tasks"),
     *TrainableSettings.model_fields.keys() - {"seed", "precision", "lora_rank", "lora_modules"},
 }
 

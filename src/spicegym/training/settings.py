@@ -144,6 +144,13 @@ class TrainSettings(PlaySettings, TrainableSettings):
         return {name: float(f"{10 * cls.default_of(name):g}") for name in names} | values
 
 
+class PremiseSettings(TrainSettings):
+    """For a recipe that plays to measure its premise."""
+
+    premise_tasks: int = Field(16, ge=1)
+    """Training tasks that are played to measure the method's premise. More narrow its interval."""
+
+
 class WarmUpSettings(TrainSettings):
     """For a recipe that may begin with supervised steps."""
 

@@ -43,7 +43,7 @@ def grpo_learner(training: Training, settings: RLSettings, **changes: Any) -> GR
         options["reference"] = training.warmed_up
     if settings.critic:
         options["step_rewards"] = open_critic(training, settings.critic).score
-    options["length_scale"] = None if settings.normalise_length else settings.max_new_tokens
+    options["length_scale"] = None if settings.normalise_length else training.settings.max_new_tokens
     options |= settings.model_dump(include={"step_weight", "kl_weight", "updates_per_step", "importance_cap"})
     settings.refuse_unused(changes.keys() & {"advantage", "loss"}, "this recipe has its own.")
     return GRPO(**settings.for_learner() | options | changes)
@@ -116,8 +116,16 @@ def playing(
     *,
     whole: bool = False,
     validated: bool = True,
+    min_tokens: int = 0,
 ) -> Iterator[None]:
-    """While this lasts, new runners, stages and evaluations use these. `whole` plays every test task."""
+    """While this lasts, new runners, stages and evaluations use these.
+
+    `whole` plays every test task, and `min_tokens` raises a lower `max_new_tokens`.
+    """
+    settings = training.settings
+    training.settings = settings.model_copy(
+        update={"max_new_tokens": max(min_tokens, settings.max_new_tokens)}
+    )
     before = training.train_env, training.test_env, training.eval_episodes, training.validation
     training.eval_episodes = None if whole else training.eval_episodes
     training.train_env, training.test_env = train_env, test_env
@@ -126,4 +134,5 @@ def playing(
     try:
         yield
     finally:
+        training.settings = settings
         training.train_env, training.test_env, training.eval_episodes, training.validation = before

@@ -224,9 +224,10 @@ def test_the_control_is_trained_on_precision_and_evaluated_on_the_full_reward(co
     settings = {"steps": 1, "tasks_per_step": 1, "group_size": 2, "max_new_tokens": 2, "eval_episodes": 1}
     settings |= {"embedding": "", "entailment": "", "reward": "precision", "model": tiny()}
     parts = {"extractor": lambda text: [FACTS[1], PADDING[3]], "verifier": lambda *texts: True}
-    run = spicegym.recipes.train(
-        "factuality", out=tmp_path / "run", env_args={"corpus": corpus, **parts}, **settings
-    )
+    settings |= {"out": tmp_path / "run", "env_args": {"corpus": corpus, **parts}, "premise_tasks": 2}
+    with pytest.raises(spicegym.InputError, match="groups whose rewards differ"):
+        spicegym.recipes.train("factuality", **settings)
+    run = spicegym.recipes.train("factuality", resume=True, require_premises=False, **settings)
     assert run.metrics[0].items() >= {"mean_reward": 1, "claims": 2, "counted": 1}.items()
     assert (
         run.evaluations["after"].mean_reward < 0.5 and run.evaluations["before"].figures["claims"].mean == 2
