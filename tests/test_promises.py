@@ -34,8 +34,8 @@ NAMES = {
     "spicegym.envs.tools": "State ToolEnv ToolError",
     "spicegym.intervals": "Estimate interval",
     "spicegym.llm": "load",
-    "spicegym.recipes": "DataRun RLSettings Recipe Run TrainSettings Training grpo_learner make_data "
-    "sft_learner train",
+    "spicegym.recipes": "DataRun RLSettings Recipe Run TrainSettings Training check_premise "
+    "grpo_learner make_data sft_learner train",
     "spicegym.rewards": "Criterion Rubric equivalent explain grade trl_reward verl_reward",
     "spicegym.spaces": "UnicodeText",
     "spicegym.world_models": "ExperienceModel ReplayBuffer Result Situation measure replay",

@@ -76,6 +76,16 @@ class Text:
                 found[row] = loss.sum().item() / math.log(2), len(read.encode())
         return [found[row] for row in range(len(found))]
 
+    def bits_by_frequency(self, vocabulary: int) -> list[float]:
+        """For each passage, the bits that it takes to know only how common each token is in all of them."""
+        ids = {
+            row: own
+            for batch in self.in_order()
+            for row, own in zip(batch.rows, batch.targets.split(batch.real.sum(dim=1).tolist()), strict=True)
+        }
+        counts = torch.cat(list(ids.values())).bincount(minlength=vocabulary) + 1
+        return [-(counts[ids[row]] / counts.sum()).log2().sum().item() for row in range(len(ids))]
+
     def per_byte(self, bits: Sequence[tuple[float, int]]) -> Estimate:
         """All bits over all bytes. The interval is the delta method's, clustered by document."""
         size = fmean(count for _, count in bits)

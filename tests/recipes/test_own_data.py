@@ -130,7 +130,7 @@ def test_a_judge_without_a_verdict_costs_one_record(sd_ra_it):
 
 
 def test_a_run_that_keeps_nothing_warns_and_leaves_the_model(sd_ra_it, tiny, caplog):
-    result = sd_ra_it(lambda prompt: "I don't know.")
+    result = sd_ra_it(lambda prompt: "I don't know.", require_premises=False)
     assert funnel(result) == ({"too_many_refusals": 6}, 0) and "6 at too_many_refusals" in caplog.text
     assert same_tensors(weights_of(result.model), weights_of(tiny()))
 

@@ -294,11 +294,11 @@ def test_a_control_sees_the_same_tokens_and_learns_something_else(cocomix, mixed
     assert ("teacher_loss" in control.metrics[-1]) == (method != "next-token")
 
 
-def test_a_teacher_must_predict_better_than_the_new_student(cocomix, mixed):
+def test_a_teacher_must_predict_better_than_token_counts(cocomix, tiny):
     settings = {"method": "distillation", "steps": 1, "eval_episodes": 0, "require_premises": True}
-    assert stage(cocomix(teacher=mixed.path / "teacher_model", **settings), "student", "step")
+    assert stage(cocomix(teacher_steps=30, **settings), "student", "step")
     with pytest.raises(InputError, match="teacher predicts better"):
-        cocomix(teacher=mixed.path / "untrained_teacher", **settings)
+        cocomix(teacher=tiny(), **settings)
 
 
 def test_cocomix_reads_text_that_has_no_sentences(cocomix, tmp_path):

@@ -124,6 +124,7 @@ def test_hero_learns_where_every_reply_is_wrong_and_keeps_its_running_spread(res
 
 def test_hero_trains_a_reward_model_that_orders_fresh_replies(resumed):
     own = {"collected_tasks": 24, "reward_model_steps": 6, "reward_model_learning_rate": 0.01}
+    own |= {"max_new_tokens": 1}  # Only the first token counts, and others would drown it.
     whole = resumed("hero", updates=5, steps=2, premise_tasks=24, require_premises=True, **own)
     assert [*dict.fromkeys(line["stage"] for line in whole.metrics)] == ["collect", "reward model", "hero"]
     assert len({line["info"]["dense_score"] for line in logged(whole, "hero") if not line["success"]}) > 2

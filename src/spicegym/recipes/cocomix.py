@@ -136,7 +136,7 @@ def teacher_loss_for(training: Training, settings: Settings, text: Text) -> Teac
     premises.check_premise(
         training,
         "student",
-        "the share of passages that the teacher predicts better than the new student",
+        "the share of passages that the teacher predicts better than token counts do",
         lambda: _teacher_wins(training, teacher),
         above=0.5,
         advice="Raise teacher_steps, or name a teacher that knows this kind of text.",
@@ -153,9 +153,12 @@ def teacher_loss_for(training: Training, settings: Settings, text: Text) -> Teac
 
 
 def _teacher_wins(training: Training, teacher: Any) -> Estimate:
+    """Any student soon learns the counts. The untrained one is no bar, as even a random teacher beats it."""
     text = text_of(training, training.train_env, _PREMISE_PASSAGES)
-    bits = zip(text.bits(teacher), text.bits(training.model.network.module), strict=True)
-    return premises.share([float(taught < own) for taught, own in bits])
+    counted = text.bits_by_frequency(teacher.config.get_text_config().vocab_size)
+    return premises.share(
+        [float(own < bar) for (own, _), bar in zip(text.bits(teacher), counted, strict=True)]
+    )
 
 
 def open_teacher(training: Training, settings: Settings, text: Text) -> Any:
