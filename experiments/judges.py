@@ -102,8 +102,9 @@ class Bench:
 
     def play(self, name: str, way: str, env: str | None = None, **options: Any) -> tuple[Evaluation, Path]:
         out = self.folder / "held-out" / way / name
-        usual = {"episodes": self.scaled(_TASKS), "max_new_tokens": _TOKENS, "env_args": self.env[1]}
-        return evaluate(env or self.env[0], self.model(name), out=out, resume=True, **usual | options), out
+        sizes = {"episodes": self.scaled(_TASKS), "max_new_tokens": _TOKENS}
+        options = {"env_args": self.env[1], **sizes, **options}
+        return evaluate(env or self.env[0], self.model(name), out=out, resume=True, **options), out
 
     def premises(self, name: str) -> Rows:
         for figure, found in summary_of(self.run(name)).get("figures", {}).items():
