@@ -64,8 +64,11 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
     paired["require_premises"] = False
     valued = {"recipe": "dreamgym", "learner": "ppo", "recorded_episodes": 1, "real_training_steps": 2}
     valued |= {"steps": 0, "warmup_steps": 0, "eval_episodes": 0}
+    dense = {"recipe": "hero", "steps": 1, "collected_tasks": 3, "reward_model_steps": 1, "premise_tasks": 4}
+    dense |= {"eval_episodes": 0, "require_premises": False}
     launch(
         mode,
+        run("dense", **dense),
         run("paired", **paired),
         run("valued", **valued),
         run("first", steps=1),
@@ -94,6 +97,12 @@ def test_two_processes_give_the_gradients_of_one_and_resume(mode, tiny, tmp_path
     assert [line["value_loss"] for line in lines(tmp_path / "valued", "metrics.jsonl")] == pytest.approx(
         errors, rel=1e-3
     )
+
+    train(**run("dense alone", **dense))
+    shared, own = (
+        json.loads((tmp_path / name / "summary.json").read_text()) for name in ("dense", "dense alone")
+    )
+    assert shared["figures"] == own["figures"] and len(own["figures"]) == 1
 
     whole = weights_of(tmp_path / "whole" / "model")
     torch.testing.assert_close(weights_of(tmp_path / "resumed" / "model"), whole, atol=0, rtol=0)
