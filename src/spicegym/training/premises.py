@@ -5,13 +5,12 @@ nothing is claimed of others.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from spicegym.agents.learners.pairs import best_and_worst
 from spicegym.episode import Group, scored, task_of
 from spicegym.errors import InputError
-from spicegym.intervals import Estimate, interval
+from spicegym.intervals import Estimate, rate_of
 from spicegym.llm.specs import ModelSource
 from spicegym.seeds import derive_seed
 from spicegym.training.settings import PremiseSettings
@@ -50,10 +49,8 @@ def check_premise(
 
 
 def share(marks: Sequence[float], groups: Sequence[Group] = ()) -> Estimate:
-    """The mean of one mark for each of `groups`, or of independent marks. With none, nothing is known."""
-    if not marks:
-        return Estimate(0.0, (0.0, 1.0))
-    return Estimate(fmean(marks), interval(marks, [task_of(g[0]) for g in groups] or range(len(marks))))
+    """The mean of one mark for each of `groups`, or of independent marks."""
+    return rate_of(marks, [task_of(group[0]) for group in groups] or range(len(marks)))
 
 
 def sample(
