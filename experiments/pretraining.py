@@ -1,4 +1,4 @@
-"""The tables of "Pretraining and continual learning" in docs/results.md.
+"""The pretraining and continual learning recipes, each beside its controls.
 
     python -m experiments.pretraining EXPERIMENT
 

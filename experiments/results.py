@@ -21,17 +21,17 @@ from spicegym.runs.folder import SUMMARY
 
 SUITE = "Suite-Full-v0"
 EPISODES = {
-    "SPICE-Corpus-v0": 8,
-    "Principia-Math-v0": 2,
-    "ToolUse-Retail-v0": 1,
-    "ToolUse-Calc-v0": 1,
-    "ToolUse-Web-v0": 1,
-    "ColBench-Backend-v0": 1,
-    "ColBench-Frontend-v0": 1,
-    "Shop-v0": 1,
+    "SPICE-Corpus-v0": 46,
+    "Principia-Math-v0": 6,
+    "ToolUse-Retail-v0": 3,
+    "ToolUse-Calc-v0": 3,
+    "ToolUse-Web-v0": 3,
+    "ColBench-Backend-v0": 3,
+    "ColBench-Frontend-v0": 2,
+    "Shop-v0": 4,
     "NanoGPT-Speedrun-v0": 1,
 }
-"""As many as one core had time for."""
+"""Few, since a small model often repeats itself until its context is full."""
 EXPERT = "expert"
 AGENTS = (EXPERT, "SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct")
 _OPENING, _CLOSING = "<!-- Written by experiments.results -->", "<!-- Up to here -->"

@@ -1,4 +1,4 @@
-"""The measurements in docs/speedrun.md. Run: python -m experiments.speedrun --help"""
+"""The speedrun's measurements. Run: python -m experiments.speedrun --help"""
 
 import argparse
 import sys

@@ -54,44 +54,44 @@ _Width = Annotated[int, Field(ge=scratch.HEAD_SIZE, multiple_of=scratch.HEAD_SIZ
 
 class Settings(TrainSettings):
     method: Literal["cocomix", "next-token", "distillation", "shuffled"] = "cocomix"
-    """Or a control: next-token, distillation, or shuffled concept labels."""
+    """cocomix, or a control: next-token, distillation, or shuffled concept labels."""
     steps: int = Field(300, ge=0)
     tasks_per_step: int = Field(8, ge=1)
     learning_rate: float = Field(1e-2, gt=0)
     layers: int = Field(3, ge=2)
-    """Of the student."""
+    """The student's layers."""
     width: _Width = 64
-    """Of the student."""
+    """The student's width, a multiple of 16."""
     concept_layer: int = Field(1, ge=1)
     """The student's layer after which concepts are predicted."""
     teacher_weight: float = Field(0.1, ge=0)
-    """Of the loss on the teacher's concepts or probabilities."""
+    """The weight of the loss on the teacher's concepts or probabilities."""
     labels: int = Field(4, ge=1)
     """Concepts to predict at each position."""
     attribution: Literal["signed", "absolute"] = "signed"
-    """Choose concepts by their signed effect on the loss, or by its size."""
+    """signed picks concepts that most raise the loss, as the authors' code does; absolute goes by size."""
     teacher: str = FROM_SCRATCH
     """A Hugging Face name or folder, whose tokenizer the student takes."""
     teacher_steps: int = Field(300, ge=1)
-    """Of a teacher from scratch."""
+    """Steps that train a teacher from scratch."""
     teacher_layers: int = Field(4, ge=2)
-    """Of a teacher from scratch."""
+    """The layers of a teacher from scratch."""
     teacher_width: _Width = 96
-    """Of a teacher from scratch."""
+    """The width of a teacher from scratch."""
     vocabulary: int = Field(1024, ge=257)
-    """Of a teacher from scratch."""
+    """The vocabulary size of a teacher from scratch."""
     autoencoder: Annotated[str | None, BeforeValidator(anchored)] = None
-    """A cocomix run with the same teacher, or a safetensors file."""
+    """A cocomix run, or a safetensors file of encoder.weight, decoder.weight, latent_bias and pre_bias."""
     autoencoder_steps: int = Field(150, ge=1)
     """Steps that fit a new sparse autoencoder."""
     autoencoder_rate: float = Field(3e-3, gt=0)
-    """The learning rate of those."""
+    """The autoencoder's learning rate."""
     autoencoder_layer: int | None = Field(None, ge=1)
-    """The teacher's layer that it reads. By default, the middle one."""
+    """The teacher's layer that the autoencoder reads. By default, the middle one."""
     concepts: int = Field(1024, ge=1)
-    """Its latents."""
+    """The autoencoder's latents."""
     active_concepts: int = Field(16, ge=1)
-    """How many of those are active at a position."""
+    """How many concepts are active at a position."""
     eval_episodes: int = Field(200, ge=0)
     checkpoint_every: int = Field(100, ge=1)
     share_prefixes: bool = False

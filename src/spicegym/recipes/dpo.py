@@ -23,9 +23,9 @@ class Settings(ExpertWarmUpSettings, PremiseSettings):
     pairs: Literal["best-worst", "all"] = "best-worst"
     """One pair a group, or every two episodes whose rewards differ."""
     beta: float = Field(0.1, gt=0)
-    """DPO's."""
+    """DPO's beta."""
     nll_weight: float = Field(0.0, ge=0)
-    """Of the chosen reply's likelihood, in DPO's loss."""
+    """The weight of the chosen reply's negative log-likelihood, in DPO's loss."""
 
 
 def run(training: Training, settings: Settings) -> None:

@@ -51,40 +51,40 @@ _log = logging.getLogger("spicegym")
 
 class Settings(RLSettings, RecordedSettings, WarmUpSettings):
     learner: Literal["grpo", "ppo"] = "grpo"
-    """In the dream, and in any real stage."""
+    """The learner in the dream, and in any real stage."""
     discount: float = Field(1.0, ge=0, le=1)
-    """PPO's, for each turn."""
+    """PPO's discount for each turn."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
-    """PPO's. At 0 a turn's advantage rests on the next turn's value, and at 1 on the rewards alone."""
+    """PPO's GAE lambda. At 0 an advantage rests on the next turn's value, and at 1 on the rewards alone."""
     experience: str | None = None
     """A run's folder, an episodes.jsonl or a saved buffer, in place of recording."""
     recorded_episodes: int = Field(500, ge=1)
     """How many real episodes to record."""
     noise: float = Field(0.5, ge=0, le=1)
-    """The share of those that are mostly random."""
+    """The share of recorded episodes that are mostly random."""
     teacher: str | None = None
     """A model that explains each recorded step."""
     warmup_steps: int = Field(30, ge=0)
     warmup_batch_size: int = Field(4, ge=1)
     """Recorded episodes in a step of the warm-up."""
     experience_model: str | None = None
-    """A model spec, from-scratch, analogy or retrieval. By default, a copy of the starting model."""
+    """A model spec, from-scratch, retrieval, or analogy, which counts. By default, the starting model."""
     fit_steps: int = Field(100, ge=0)
     """Steps that train the experience model. With 0 it is only prompted."""
     fit_learning_rate: float = Field(1e-4, gt=0)
-    """Of those steps."""
+    """The learning rate of a pretrained experience model."""
     scratch_rate: float = Field(3e-3, gt=0)
-    """In place of that, for an experience model from scratch."""
+    """The learning rate of an experience model from scratch."""
     examples: int = Field(1, ge=0)
     """Similar recorded steps that the experience model is shown."""
     dreamed_examples: bool = False
-    """Whether dreamed steps may be among those."""
+    """Whether dreamed steps may be among the examples."""
     prediction_tokens: int = Field(512, ge=1)
     """The limit on the experience model's replies."""
     variation_share: float = Field(0.0625, ge=0, le=1)
     """The curriculum's share of the tasks."""
     task_writer: str | None = None
-    """A model that writes those tasks. By default a rule does."""
+    """A model that writes the curriculum's tasks. By default a rule does."""
     check_every: int = Field(10, ge=0)
     """Steps between checks of the dream in the real environment. 0 for none."""
     real_training_steps: int = Field(0, ge=0)

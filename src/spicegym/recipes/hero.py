@@ -27,20 +27,20 @@ class Settings(j1.PairSettings):
     reward_model: str = ""
     """A sequence classifier that scores replies, or file.py:function. By default, one is trained."""
     reward_model_steps: int = Field(30, ge=1)
-    """Steps in which it learns the verifier's order of the policy's own replies."""
+    """Steps in which a new reward model learns the verifier's order of the policy's own replies."""
     reward_model_learning_rate: float = Field(1e-5, gt=0)
-    """Of those steps."""
+    """A new reward model's learning rate."""
     premise_tasks: int = Field(64, ge=1)
     alpha: float = 0.05
     """Wrong replies get rewards within this of 0."""
     beta: float = 0.05
-    """Right replies get rewards within this of 1."""
+    """Right replies get rewards within this of 1. With alpha, it must sum to under 1."""
     min_weight: float = 0.4
-    """Of a group whose scores hardly differ."""
+    """The weight of a group whose scores hardly differ."""
     max_weight: float = 3.0
-    """Of a group whose scores differ widely."""
+    """The weight of a group whose scores differ widely."""
     steepness: float = Field(6.0, ge=0)
-    """Of the sigmoid between those weights."""
+    """The slope of the sigmoid from min_weight to max_weight. It depends on the scale of the scores."""
 
     @model_validator(mode="after")
     def _keep_the_bands(self) -> "Settings":

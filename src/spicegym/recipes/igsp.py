@@ -52,17 +52,17 @@ _OPEN_AT_ONCE = 32
 
 class Settings(TrainSettings):
     method: Method = "igsp"
-    """Or a control: one adapter that is shared by every task, or a separate one for each."""
+    """igsp, or a control: one adapter that is shared by every task, or a separate one for each."""
     steps: int = Field(12, ge=2)
     """Updates for each task."""
     group_size: int = Field(1, ge=1)
     learning_rate: float = Field(3e-3, gt=0)
     rank: int = Field(4, ge=1)
-    """Of each expert."""
+    """The rank of each expert."""
     candidates: int = Field(2, ge=1)
     """New experts that a task may add to a layer."""
     penalty: float = Field(0.1, ge=0)
-    """On the use of new experts."""
+    """The weight of the penalty on new experts: their mean routing weight times their squared norm."""
     prune_below: float = Field(0.1, ge=0, le=1)
     """A new expert whose mean routing weight is under this is dropped."""
     transfer: bool = False

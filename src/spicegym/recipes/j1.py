@@ -36,7 +36,7 @@ class PairSettings(grpo.Settings, PremiseSettings):
     collected_tasks: int = Field(256, ge=1)
     """Tasks that are played to make pairs."""
     attempts: int = Field(6, ge=2)
-    """Episodes on each of those."""
+    """Episodes on each collected task."""
 
 
 class JudgeSettings(PairSettings):
@@ -45,7 +45,7 @@ class JudgeSettings(PairSettings):
     judge_warmup_steps: int = Field(0, ge=0)
     """Steps in which the judge first imitates right verdicts."""
     worked: bool = False
-    """Those verdicts come after a scripted comparison of the answers, so that the judge learns to reason."""
+    """The warm-up's verdicts follow a scripted comparison of the answers, so the judge learns to reason."""
     judge_tokens: int = Field(0, ge=0)
     """The limit on a judgment, where it is above max_new_tokens."""
     consistency_weight: float = Field(0.5, ge=0, le=1)

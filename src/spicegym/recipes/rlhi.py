@@ -40,7 +40,7 @@ class Settings(CuratingSettings):
     min_rejected_score: float | None = None
     """Drop a pair whose rejected reply scores less."""
     max_gap: float | None = Field(None, gt=0)
-    """Drop a pair whose scores differ by more."""
+    """Drop a pair whose scores differ by more than this."""
     min_rejected_length: int = Field(0, ge=0)
     """Drop a pair whose rejected reply has fewer characters."""
     max_length_ratio: float = Field(3.0, ge=1)

@@ -39,7 +39,7 @@ _log = logging.getLogger("spicegym")
 
 class Settings(j1.JudgeSettings):
     scoring: Literal["right-wrong", "pointwise", Matching] = "right-wrong"
-    """Whether the judge marks each reply alone, or sees a group's replies together."""
+    """The judge marks each reply alone, or with pivot, pairs or triples compares a group's replies."""
     judge: str | dict[str, Any] | None = None
     """A judge to use as it is, in place of training one."""
     judge_model: str | None = None

@@ -56,11 +56,11 @@ class Settings(BareTextSettings, PremiseSettings):
     rewriter: Annotated[str, BeforeValidator(_empty_if_none)] = DEFAULT_MODEL
     """A model whose rewrite of the suffix is a candidate, or none."""
     rewrite_tokens: int | None = Field(None, ge=1)
-    """The limit on its reply. By default, max_new_tokens."""
+    """The limit on a rewrite. By default, max_new_tokens."""
     matching: Matching = "pairs"
-    """Which candidates a judge compares."""
+    """Which candidates a judge compares: all pairs, triples, or each with one pivot."""
     beta: float = Field(0.1, gt=0)
-    """DPO's."""
+    """DPO's beta."""
     eval_episodes: int = Field(48, ge=0)
 
     @model_validator(mode="after")

@@ -58,41 +58,41 @@ class Settings(ExpertWarmUpSettings):
     eval_episodes: int = Field(400, ge=0)
     checkpoint_every: int = Field(20, ge=1)
     method: Literal["sweet-rl", "dpo", "rft"] = "sweet-rl"
-    """Or a baseline with no critic: DPO on whole episodes, or imitation of the successes."""
+    """sweet-rl, or a baseline with no critic: dpo on whole episodes, or rft, which imitates successes."""
     collected_tasks: int = Field(ge=1)
     """Tasks that the starting model plays. By default, 4 times steps."""
     episodes_from: str | None = None
-    """An earlier run whose episodes are used again."""
+    """An earlier run whose episodes are used again. Give its environment and starting model too."""
     margin: float | None = Field(None, ge=0)
     """Pair any two episodes whose rewards differ by this, in place of a success and a failure."""
     prefer_short: bool = False
     """The success with the fewest turns also beats longer ones."""
     beta: float = Field(0.1, gt=0)
-    """DPO's, for the policy."""
+    """DPO's beta, for the policy."""
     nll_weight: float = Field(0.01, ge=0)
-    """Of the chosen reply's likelihood, in DPO's loss."""
+    """The weight of the chosen reply's negative log-likelihood, in both losses."""
     critic_steps: int = Field(ge=1)
     """Updates of the critic. By default, 1.5 times steps."""
     critic_learning_rate: float = Field(1e-6, gt=0)
-    """Of those."""
+    """The critic's learning rate."""
     critic_beta: float = Field(0.1, gt=0)
-    """DPO's, for the critic."""
+    """DPO's beta, for the critic."""
     critic_sees_hidden: bool = True
     """Whether the critic reads the environment's hidden text."""
     ranked_turns: int = Field(ge=1)
     """Turns at which new actions are ranked. By default, 9 times steps."""
     ranked_from: Literal["failed", "rejected", "all"] = "all"
-    """Take those turns from the episodes that did not succeed, from those that lost a pair, or from all."""
+    """Rank the turns of episodes that did not succeed, of those that lost a pair, or of all."""
     turns_per_step: int = Field(4, ge=1)
     """Ranked turns in an update of the policy."""
     candidates: int = Field(16, ge=2)
-    """Actions drawn at each of those turns."""
+    """Actions drawn at each ranked turn."""
     chosen_from: int = Field(8, ge=1)
     """The chosen action is one of the best so many."""
     advantage_margin: float = Field(0.0, ge=0)
-    """Its least lead over the rejected one."""
+    """The chosen action's least lead over the rejected one."""
     advantage_floor: float | None = None
-    """Its least advantage."""
+    """The chosen action's least advantage."""
     pairs_per_turn: int = Field(4, ge=1)
     """Pairs drawn from each turn's actions."""
 
@@ -103,22 +103,23 @@ class Settings(ExpertWarmUpSettings):
         return {name: round(each * max(steps, 1)) for name, each in _FOR_EACH_STEP.items()} | values
 
 
-# It never succeeds at first, and has few episodes to learn from. docs/sweet-rl.md gives the reasons.
+# It never succeeds at first, and has few episodes to learn from.
 _FOR_A_SMALL_MODEL = {
     "max_new_tokens": 32,
     "learning_rate": 2e-5,
     "anneal": True,
     "warmup_steps": 8,
-    "prefer_short": True,
+    "prefer_short": True,  # Asking is free, so it would learn never to submit.
     "beta": 0.2,
     "nll_weight": 1.0,
     "critic_learning_rate": 2e-5,
+    # With nll_weight, this holds a right action's advantage near 0, which gives the floor its meaning.
     "critic_beta": 5.0,
     "ranked_from": "failed",
     "chosen_from": 4,
     "turns_per_step": 12,
     "advantage_margin": 0.3,
-    "advantage_floor": -0.1,
+    "advantage_floor": -0.1,  # Where every candidate is wrong, the best is no example.
     "pairs_per_turn": 2,
 }
 

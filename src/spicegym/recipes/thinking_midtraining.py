@@ -36,13 +36,13 @@ class Settings(BareTextSettings, RLSettings, RecordedSettings, PremiseSettings):
     method: Literal["thinking", "next-token"] = "thinking"
     """next-token is the control: the same texts without thoughts, and no GRPO."""
     teacher: str | None = None
-    """A model that puts thoughts into your own text."""
+    """A model that puts thoughts into your own text, in replies of at most 512 tokens."""
     chunks: int = Field(16_000, ge=1)
     """The most texts to annotate."""
     sft_steps: int = Field(100, ge=1)
     """Steps of imitating the annotated texts."""
     sft_learning_rate: float = Field(2e-5, gt=0)
-    """Of those steps."""
+    """The peak learning rate of SFT."""
 
 
 _FROM_SCRATCH = {
