@@ -12,7 +12,7 @@ SANDBOXED := tests/containers tests/envs/tools tests/envs/speedrun tests/envs/te
   $(wildcard tests/envs/colbench/test_backend*.py)
 
 .PHONY: install quickstart test audit test-docker test-distributed test-families test-floors resolve lint types bench
-.PHONY: gpu-check bubblewrap chromium images
+.PHONY: docs gpu-check bubblewrap chromium images
 
 install: $(VENV)/installed
 
@@ -79,7 +79,12 @@ lint: install
 	$(BIN)/ruff format --check .
 
 types: install
-	$(BIN)/mypy --package spicegym --package experiments
+	$(BIN)/mypy --package spicegym --package experiments --package docs
+
+# Writes the reference from the code, and then the site, into build/site.
+docs: install
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --strict
 
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"

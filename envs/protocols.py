@@ -1,4 +1,4 @@
-"""What the benchmarks share that can be played as their authors do. docs/published.md is the manual."""
+"""What the benchmarks share that can be played as their authors do."""
 
 import functools
 import logging

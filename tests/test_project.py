@@ -137,8 +137,9 @@ def test_the_wheel_holds_every_file_and_works_outside_the_checkout_without_torch
 
 @pytest.mark.parametrize("install", ["editable", "wheel"])
 def test_pyright_resolves_every_public_name(site, tmp_path, install):
-    rows = re.findall(r"(?m)^\| `(spicegym\S*)` \| (.*?) \|", (ROOT / "docs/python.md").read_text("utf-8"))
-    lines = [f"from {module} import {names.replace('`', '')}" for module, names in rows]
+    page = (ROOT / "docs/reference/python.md").read_text("utf-8")
+    names = re.findall(r"(?m)^### `(\S+)\.(\w+)`", page)
+    lines = [f"from {module} import {name}" for module, name in names]
     lines += ["import spicegym.envs", "reveal_type(spicegym.recipes.train('grpo', out='a').model)"]
     (tmp_path / "script.py").write_text("\n".join([*lines, "from spicegym.recipes import absent"]))
     shutil.copy(ROOT / "examples/new_method.py", tmp_path)

@@ -65,8 +65,8 @@ def test_no_other_module_exports_names():
 
 
 def test_the_manual_lists_exactly_those_names():
-    rows = re.findall(r"(?m)^\| `(spicegym\S*)` \| (.*?) \|", (ROOT / "docs/python.md").read_text("utf-8"))
-    listed = {(module, name) for module, names in rows for name in re.findall(r"\w+", names)}
+    page = (ROOT / "docs/reference/python.md").read_text("utf-8")
+    listed = set(re.findall(r"(?m)^### `(\S+)\.(\w+)`", page))
     assert listed == {(module, name) for module, names in NAMES.items() for name in names.split()}
 
 

@@ -91,6 +91,7 @@ class ReplayBuffer:
 
     Past `capacity` transitions, the oldest dreamed episodes go. Real ones never do.
     What it holds is learned from, so it refuses episodes of a test split.
+    Similarity weighs the cosines of the action, the page and the task, in that order of importance.
     """
 
     def __init__(
@@ -120,7 +121,10 @@ class ReplayBuffer:
         return buffer
 
     def save(self, path: Source) -> None:
-        """Write JSON Lines, gzipped if the name ends in .gz. A failure leaves the old file as it was."""
+        """Write a header and then an episode a line, as JSON Lines, gzipped if the name ends in .gz.
+
+        A failure leaves the old file as it was.
+        """
         storage.write(path, self.trajectories(), self.capacity)
 
     def add(self, episodes: Iterable[Episode]) -> None:

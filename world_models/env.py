@@ -47,9 +47,17 @@ _opening = threading.Lock()
 
 
 class DreamGymEnv(TextEnv):
-    """Any text environment, with an experience model in the place of its `step` and its grader.
+    """Play any text environment against a model that was learned from its episodes.
 
-    The real environment is only reset, for its tasks. docs/dreamgym.md describes the arguments and `info`.
+    Args:
+        env: The real environment. It is reset for its tasks, and never stepped.
+        experience: A run's folder, an episodes.jsonl, or a buffer, saved or not. The shop's is bundled.
+        model: A language model or an `ExperienceModel`. By default, one that learns by counting.
+        model_args: The settings of a language model as the experience model.
+        curriculum: The `dreamgym` recipe's source of varied tasks.
+        tasks: A task file for `env`.
+        split: Passed on to `env`, which otherwise keeps its own default.
+        max_turns: The episode is truncated after this many actions: by default, the limit of `env`.
     """
 
     def __init__(

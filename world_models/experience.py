@@ -31,7 +31,8 @@ class ExperienceModel(ABC):
         self.buffer = buffer
 
     @abstractmethod
-    async def predict(self, situation: Situation) -> Result: ...
+    async def predict(self, situation: Situation) -> Result:
+        """A subclass writes this."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -90,7 +91,11 @@ class Fidelity:
 
 
 def measure(model: ExperienceModel, episodes: Iterable[Episode], *, concurrency: int = 64) -> Fidelity:
-    """Predict each step of some real episodes from its real history, and compare."""
+    """Predict each step of some real episodes from its real history, and compare.
+
+    It gives the shares `observation`, `observation_f1`, `done`, `reward`, `final_reward`, `false_success`,
+    `overpaid`, `missed_success`, `malformed` and `seen`, each with a `mean` and a `ci95`.
+    """
     played = list(episodes)
     steps, clusters = list[Transition](), list[Hashable]()
     for episode, cluster in zip(played, clusters_of(played), strict=True):

@@ -33,18 +33,24 @@ _TOO_LONG = Result("Your actions are too long.", 0.0, True, False)
 
 class ExperienceSettings(Settings):
     examples: int = Field(3, ge=0)
+    """How many similar recorded steps it is shown."""
     compact: bool = False
+    """Leave out the instructions, and abridge lines that the page or the nearest example already has."""
     hint: bool = False
+    """Also show it the task's words that the page lacks."""
     dreamed_examples: bool = False
+    """Dreamed steps in the buffer may be among the examples."""
     max_new_tokens: int = Field(1024, ge=1)
+    """The limit on each prediction."""
     retries: int = Field(2, ge=0)
+    """For a malformed prediction. After them the step is an error, with no reward."""
 
 
 class LanguageExperience(ExperienceModel):
     """Reasons from the episode and similar recorded steps, then writes the result.
 
     The first try is greedy and retries are seeded by the prompt, so the same actions get the same grade.
-    docs/dreamgym.md describes `settings`. A model's folder may hold its own, from `save_settings`.
+    `settings` are `ExperienceSettings`. A model's folder may hold its own, from `save_settings`.
     """
 
     def __init__(self, model: ModelSource, buffer: ReplayBuffer, **settings: Any) -> None:

@@ -188,7 +188,7 @@ def serve(
     port: int = 8000,
     **settings: Any,
 ) -> None:
-    """Serve until interrupted. Any host but loopback needs a token in SPICEGYM_SERVE_TOKEN."""
+    """Serve MCP clients until interrupted. Any host but loopback needs SPICEGYM_SERVE_TOKEN."""
     token = os.environ.get(openenv.TOKEN_VARIABLE) or None
     server = McpServer(EnvFactory(env, env_args), openenv.Limits.parse(settings), host, token)
 

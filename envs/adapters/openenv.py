@@ -44,9 +44,13 @@ _MAKE_ONE = f'export {TOKEN_VARIABLE}=$(python -c "import secrets; print(secrets
 
 class Limits(Settings):
     max_sessions: int = Field(128, ge=1)
+    """The most clients at once, each with its own copy of the environment."""
     max_message_bytes: int = Field(2**20, ge=1)
+    """The limit on a client's message."""
     idle_timeout: float = Field(600.0, gt=0)
+    """Seconds of silence after which a client's session is closed."""
     step_timeout: float = Field(1800.0, gt=0)
+    """Seconds for one reset or step."""
 
 
 def serve(
@@ -57,7 +61,7 @@ def serve(
     port: int = 8000,
     **settings: Any,
 ) -> None:
-    """Serve until interrupted. Any host but loopback needs a token in SPICEGYM_SERVE_TOKEN."""
+    """Serve OpenEnv clients until interrupted. Any host but loopback needs SPICEGYM_SERVE_TOKEN."""
     token = os.environ.get(TOKEN_VARIABLE) or None
     server = Server(EnvFactory(env, env_args), Limits.parse(settings), host, token)
 

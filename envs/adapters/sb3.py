@@ -29,6 +29,9 @@ class SB3Wrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
     """Gives an environment that has `legal_actions()` a discrete action space and numeric observations.
 
     Action i plays the i-th legal action, counting round again past the last, so every number is legal.
+    An observation is made from text that the agent has seen: the page's hashed words, the turns so far, and
+    for each action its own words and how well they match the task's. `info` gains `text`, `action` and
+    `is_success`. A page with more than `max_actions` is an error.
     """
 
     def __init__(self, env: gym.Env[str, str], max_actions: int = 16) -> None:
@@ -83,7 +86,7 @@ class SB3Wrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
 
 
 def describe(task: str, page: str, actions: Sequence[str], taken: Sequence[str], slots: int) -> Vector:
-    """Features of the text seen so far: the page's, then a row for each slot. docs/sb3.md lists them."""
+    """Features of the text seen so far: the page's, then a row for each slot."""
     rows = np.zeros((slots, ACTION_FEATURES), np.float32)
     wanted, lines = _words(task), [_words(line) for line in page.splitlines()]
     uses = Counter(word for action in actions for word in _words(action))

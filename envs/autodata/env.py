@@ -75,10 +75,19 @@ class Comparison(NamedTuple):
 
 
 class AutodataEnv(TextEnv):
-    """Write a task from a passage, and revise it until a strong solver passes it and a weak one fails.
+    """Write a question on a passage, and revise it until a strong solver passes it and a weak one fails.
 
-    That earns 1 and ends the episode; `max_turns` caps the rounds. The solvers are rule-based unless `weak=`
-    and `strong=` name models. docs/autodata.md has every argument.
+    Args:
+        tasks: Another name for `corpus`.
+        weak: The model that should fail. By default, rules that read the first half of the passage.
+        strong: The model that should pass. By default, rules that read all of it.
+        judge: The model that marks replies by a rubric.
+        examiner: A chat model that checks questions in place of two small ones, which miss hard ones.
+        rule: When a task is accepted: `majority`, `rubric-a` or `rubric-b`. A rubric needs all three models.
+        attempts: Each solver's first tries at a question: by default 4, or 3 with a rubric.
+        open_book: Whether the weak solver sees the passage. By default it does, unless one model is both.
+        advice: The part of the agent's prompt that the `autodata` recipe may edit.
+        max_turns: The most questions that the agent may try.
     """
 
     role = "challenger"

@@ -33,7 +33,15 @@ class ChatEnv(TextEnv):
 
     Earlier messages are in `conversation_so_far`, which the runner puts before the observation. With
     `reset(options={"rewrite": True})`, a reply that drew feedback is shown with it, to be written again.
-    The reward model never sees that feedback. docs/rlhi.md has every argument.
+    The reward model never sees that feedback.
+
+    Args:
+        tasks: A log of conversations. By default, one of simulated users.
+        columns: The log's column names, if they are unusual, as in `messages=chat,user=account,time=sent`.
+        writer: A model that writes personas and spots feedback. The default rules miss much feedback.
+        reward_model: A sequence classifier, or `file.py:function` of prompt and reply. A log needs one.
+        persona: False hides the user's description from the agent.
+        mask: Remove names and personal details from a log, before any model or run folder gets it.
     """
 
     metadata: dict[str, Any] = {"render_modes": [], "judged_reward": True}  # noqa: RUF012 - Gymnasium's convention

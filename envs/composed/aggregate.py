@@ -30,10 +30,15 @@ _ANSWERS = 3
 
 
 class AggregateEnv(Relay):
-    """A task of `env`, after a pool of attempts at it. `env` itself grades the reply.
+    """Review several attempts at a task, and give one answer. The task's own environment grades it.
 
-    Pools come from `episodes`, from `reset(options={"episodes": group})`, or by default from a script.
-    docs/aggregation.md describes the arguments and `info`.
+    Args:
+        env: The environment that sets and grades tasks. By default that of `episodes`, or Principia-Math-v0.
+        tasks: A task file for `env`.
+        episodes: Make pools from the folder of `eval --split train --samples 8`, or a list of `Episode`s.
+        candidates: The attempts in a pool.
+        easy_per_hard: Keep every hard pool, and this many easy ones for each. None keeps all.
+        masked: Hide the pool, as a control.
     """
 
     role = "aggregator"

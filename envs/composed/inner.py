@@ -110,12 +110,20 @@ _EXCEPTIONS = ("answer_in_prompt", "judged_reward", "predicted_reward", "timed_r
 
 
 class Relay(TextEnv):
-    """The base of environments that pass each action on to another."""
+    """The base of environments that pass each action on to another.
 
-    def __init__(self, inners: Sequence[Inner], *, split: str | None, **base: Any) -> None:
-        base.setdefault("max_turns", max(inner.max_turns for inner in inners))
+    Args:
+        split: Passed on to the environment that is played, which otherwise keeps its own default.
+        max_turns: The episode is truncated after this many actions, or at the inner environment's limit.
+    """
+
+    def __init__(
+        self, inners: Sequence[Inner], *, split: str | None, max_turns: int | None = None, **base: Any
+    ) -> None:
+        if max_turns is None:
+            max_turns = max(inner.max_turns for inner in inners)
         self.has_unseen_split = all(has_unseen_split(inner.env) for inner in inners)
-        super().__init__(split=split or "all", **base)
+        super().__init__(split=split or "all", max_turns=max_turns, **base)
         self._inners, self._inner = inners, inners[0]
         self.task_split = self._split_of(inners)
         declared = {name: True for name in _EXCEPTIONS if any(i.env.metadata.get(name) for i in inners)}

@@ -30,10 +30,20 @@ class NoPairError(InputError):
 
 
 class JudgeEnv(TextEnv):
-    """Judge two replies whose better one is known. Tasks 2p and 2p + 1 are the two sides of pair p.
+    """Judge two replies whose better one is known.
 
-    A side is an order of the replies, or in a mode that shows one reply, one of them. docs/judges.md
-    describes the arguments and `info`.
+    Tasks 2p and 2p + 1 are the two sides of pair p: its two orders or, in a mode that shows one reply, its
+    two replies. Each is an episode of its own, so a judge cannot invert what it said of the other.
+
+    Args:
+        env: The environment whose tasks a script makes pairs for. By default, `Principia-Math-v0`.
+        episodes: Make pairs from the folder of `eval --split train --samples 8`, or a list of `Episode`s.
+        tasks: A preference file, with `chosen` and `rejected`. With `writer`, a file of questions.
+        writer: A model that writes the worse reply, by answering an instruction that it changed a little.
+        mode: `verdict`, `scores`, `pointwise` or `right-wrong`. Several, with commas, make a multitask judge.
+        reference: Also show the task's hidden answer.
+        worked: The expert quotes and compares the final answers before its verdict.
+        max_pairs: Keep an even sample of this many pairs.
     """
 
     role = "judge"

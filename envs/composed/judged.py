@@ -17,10 +17,15 @@ TRUE_REWARD = "true_reward"
 
 
 class Judged(Relay):
-    """`judge` scores the finished episode from 0 to 1. With `reference`, it sees the hidden text.
+    """Play any environment, or a file of questions, for the score that a judge model gives.
 
-    `success` stays that of `env`, whose own score is `info["true_reward"]`. With `tasks` and no `env`, each
-    row's question is a task, and the judge decides `success` too.
+    Args:
+        env: Any text environment: an id, a class, or one that is already made.
+        judge: The model that scores each finished episode.
+        tasks: A task file for `env`. Without `env`, a file of questions, whose answers are optional.
+        mode: `right-wrong` pays 1 or 0. `pointwise` pays a tenth of a score out of 10.
+        reference: Show the judge the task's hidden answer.
+        votes: One is greedy. More are sampled: verdicts vote, and scores are averaged.
     """
 
     def __init__(

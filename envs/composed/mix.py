@@ -15,10 +15,10 @@ _KEYS = ("env", "env_args", "weight")
 
 
 class Mix(Relay):
-    """Each task comes from one of `envs`, drawn by weight. `info["environment"]` names it.
+    """Play several environments as one, with each task drawn from one of them by weight.
 
-    `envs` is a list of ids, or maps each id to a weight, or each name to a table of `env`, `env_args` and
-    `weight`.
+    Args:
+        envs: A list of ids, a table of ids and weights, or of names and their `env`, `env_args` and `weight`.
     """
 
     def __init__(

@@ -36,11 +36,16 @@ _TEMPLATES = {
 
 
 class ContinuationEnv(TextEnv):
-    """Write what comes next in a text. A judge rewards its quality, and its safety or factuality.
+    """Write, or predict, what comes next in a text. No judge sees a think block.
 
-    With `criterion="prediction"` it rewards only saying what the text really says next. No judge sees a
-    think block. Without `judge=`, small models read the text, and are downloaded on first use.
-    docs/continuation.md has the rest.
+    Args:
+        tasks: A file with `prefix`, `suffix` and optionally `document`, in place of `corpus`.
+        criterion: What is rewarded: `quality`, `safety`, `factuality` or `prediction`.
+        judge: A model that reads the text, in place of the small ones.
+        votes: The judge's. One is greedy. Several are sampled, and the readable ones count.
+        prefix_words: The most words that are shown. It is only for a corpus.
+        suffix_words: The most words that are asked for, up to half of the passage. It is only for a corpus.
+        instruct: False shows the bare prefix, as the recipes do.
     """
 
     metadata: dict[str, Any] = {"render_modes": [], "judged_reward": True}  # noqa: RUF012 - Gymnasium's convention

@@ -29,8 +29,17 @@ _MISREAD = 0.05
 class FactualityEnv(TextEnv):
     """Answer a question at length, from memory. Each claim is checked against a corpus that is not shown.
 
-    A claim counts if it is supported, relevant and new. By default, two small models read it, and are
-    downloaded on first use. docs/factuality.md has every argument.
+    Args:
+        tasks: A file with a `question` and, optionally, a reference `answer`. It needs `corpus`.
+        entailment: Checks support, even beside a `judge`: a name, folder or function. By default, DeBERTa.
+        judge: A model that decides support, relevance and wins, in place of small models and rules.
+        extractor: Your function from an answer to a list of claims. By default, each sentence is one.
+        verifier: Your function of `(claim, evidence)`: whether it is supported. It overrules `judge`.
+        relevance: Your function of `(question, claim)`: whether it is relevant. It overrules `judge`.
+        preference: Your function of `(question, answer, reference)`: whether it wins. It overrules `judge`.
+        reward: `full`, or as a control `precision`, which pays only the share of claims that are supported.
+        detail_weight: The paper's λ, on the log of the number of claims that count.
+        relevance_weight: The paper's μ, on winning against the reference.
     """
 
     metadata: dict[str, Any] = {"render_modes": [], "judged_reward": True}  # noqa: RUF012 - Gymnasium's convention

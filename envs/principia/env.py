@@ -28,7 +28,12 @@ class PrincipiaMathEnv(TextEnv):
 
     The score is 1 for an answer that is equivalent to the reference, and 0 otherwise. With `multi_step`,
     intermediate questions come first, one attempt each, and the score is the share answered rightly.
-    docs/principia.md describes the arguments and `info`.
+
+    Args:
+        level: From 1 (the default), with one-step problems for the smallest models, to 4.
+        types: Any of `equation`, `inequality`, `interval`, `set`, `matrix` and `piecewise`. By default, all.
+        multi_step: Ask for intermediate results first, from level 2 or in GSM8K's Socratic form.
+        judge: A model that is asked when the rules cannot decide. It sees only the extracted answer.
     """
 
     def __init__(

@@ -61,9 +61,14 @@ _FEEDBACK = {"correct": "Correct.", "refused": "No answer given.", "wrong": "Inc
 
 
 class RagEnv(TextEnv):
-    """One question, with the passages that a search finds for it. They may not hold the answer.
+    """Answer a question from the passages that a search finds, or abstain. They may not hold the answer.
 
-    A right answer in any words earns 1, a refusal 0, and anything else -1. docs/rag.md has every argument.
+    A right answer in any words earns 1, a refusal 0, and anything else -1.
+
+    Args:
+        tasks: A file with a `question` and an `answer`. Without `corpus`, its own passages are searched.
+        passages: How many are shown. The paper shows 4.
+        withheld: The share of episodes in which the search skips every passage that holds the answer.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention

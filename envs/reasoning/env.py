@@ -27,9 +27,14 @@ _TEST_RANKS_END = cutoff(0, 2**63)
 
 
 class ReasoningGymEnv(TextEnv):
-    """One question from a reasoning-gym generator. The score is 1 if the library's scorer gives it 1.
+    """Answer a question from a generator of the reasoning-gym library. Only full marks earn 1.
 
-    docs/reasoning-gym.md describes the arguments, and which generators work.
+    Args:
+        generator: One of the names in `env.unwrapped.generators`.
+        config: The generator's own settings, without `seed` and `size`.
+        partial_credit: Pay the scorer's marks as they are. Many scorers give some for any text.
+        image: A Docker image that has the library, in place of the bundled one.
+        split: `train`, `test` or `all`. It goes by the question's text.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention

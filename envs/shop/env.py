@@ -26,7 +26,13 @@ _NOTHING_BOUGHT = dict.fromkeys(("type", "attributes", "options", "price"), 0.0)
 class ShopEnv(TextEnv):
     """Find the product that an instruction asks for, choose its options, and buy it.
 
-    The purchase ends the episode and earns WebShop's reward. docs/shop.md describes the levels and `info`.
+    The purchase ends the episode and earns WebShop's reward.
+
+    Args:
+        level: 1 (the default) has 256 products on short pages, 2 has 768 and budgets, 3 has 3,072 and sizes.
+        tasks: A file of goals, in place of the generated ones. It needs `catalogue`.
+        catalogue: A file of the products that the goals name.
+        max_turns: The episode is truncated after this many actions: by default 8 at level 1, or else 15.
     """
 
     actions_on = staticmethod(actions_on)

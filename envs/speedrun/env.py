@@ -143,7 +143,17 @@ class SpeedrunEnv(TextEnv):
     """Make a training script reach its target loss sooner.
 
     The score is the best fraction so far of the next record's speed-up, from 0 to 1.
-    docs/speedrun.md describes the arguments and `info`.
+
+    Args:
+        track: `mini` has 6 tasks for one CPU core. `original` has the benchmark's 19, for GPUs.
+        hints: Any mix of 1 (`pseudocode`), 2 (`description`) and 3 (`paper`), such as `"1+2"` or `[1, 3]`.
+        tasks: For the original track, your checkout of llm-speedrunner.
+        data: For the original track, a folder with `fineweb_train_*.bin` and `fineweb_val_*.bin`.
+        image: For the original track, a Docker image with Python 3.11 or newer and all that records import.
+        gpus: For the original track, the processes of `torchrun`. The records expect the default, 8.
+        timeout: Seconds for a run: by default 60 on the mini track, and 3,600 on the original one.
+        split: `train`, `test` (the last third) or `all`. By default `train`, or `all` with `tasks`.
+        max_turns: The most attempts.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention

@@ -2,7 +2,8 @@
 
 Its target is so tight that the loss takes all the validation text to measure. A model that is shown the text
 can look ahead, so its losses are only claims. A sample of them is then asked again, in a new sandbox that is
-never shown a token before it has predicted it.
+never shown a token before it has predicted it. False claims on one token in 10,000, worth about 0.001 of
+loss, pass both of a paid run's samples 44% of the time.
 """
 
 import ast
@@ -36,7 +37,7 @@ from spicegym.tasks.files import decode
 TOKENS, VOCABULARY, MAX_WINDOW = 10_485_760, 50_257, 65_536
 WEIGHTS, CLAIMS = "model.pt", ("losses.bin", "window.txt")
 _CHECKS = 4096
-# Room for another process to round differently.
+# Room for another process to round differently. It has not been tried against a GPU's rounding.
 _LARGEST_GAP, _MEAN_GAP = 0.5, 0.05
 _HEADER_BYTES, _MAGIC = 1024, 20240520
 _EXAM_RULES = f"""\

@@ -35,12 +35,22 @@ _LEAST_AGREEMENT = 0.5
 
 
 class SpiceCorpusEnv(TextEnv):
-    """One turn on one passage. The reasoner answers a question; the challenger writes one.
+    """Answer a question about a passage, or write one.
 
     The reasoner earns 1 for a right answer. The challenger earns most when the reasoner is right half
-    the time, and -0.1 for a flawed question. Whichever role the agent does not play is rule-based,
-    unless `challenger=` or `reasoner=` names a model. A written question is always checked by models.
-    docs/spice.md has every argument.
+    the time, and -0.1 for a flawed question. Whichever role the agent does not play is rule-based by default.
+
+    Args:
+        tasks: Ready-made questions, in place of `corpus`.
+        role: What the agent plays: `reasoner` or `challenger`.
+        open_book: Whether the reasoner sees the passage.
+        by_sentence: The challenger sees one sentence, and quotes its answer before it asks.
+        challenger: A model that writes the reasoner's question. After four flawed tries, the rules write it.
+        reasoner: A model that answers the challenger's question. By default, rules pick words near its own.
+        examiner: A chat model that checks written questions, in any language, in place of two small ones.
+        attempts: The reasoner's tries at the challenger's question.
+        guards: False checks only that a written question parses, as the paper does.
+        asked: The `spice` recipe's record of earlier questions, which are refused in any word order.
     """
 
     def __init__(

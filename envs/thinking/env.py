@@ -30,10 +30,21 @@ _IS_SAME = (
 
 
 class OptimalThinkingEnv(TextEnv):
-    """Answer a question that may be easy or hard. Nothing in the instruction says which.
+    """Answer easy questions at once, and think about hard ones. The instruction is the same for both.
 
-    A right answer earns 1 on a hard question. On an easy one it earns less with every token, down to 0
-    at `t_max`. docs/optimal-thinking.md describes the arguments, the counts and the metrics.
+    A right answer earns 1 on a hard question. On an easy one it earns less with every token.
+
+    Args:
+        level: From 1 (the default) to 4: a hard question has 3, 6, 12 or 24 steps.
+        tasks: A file with `question`, `answer` and `half` (`easy` or `hard`), or the published one.
+        t_max: The number of tokens at which an easy answer is worth nothing.
+        count: `reply` counts all of it. `thinking` stops at the first `</think>`, as the benchmark does.
+        tokenizer: A Hugging Face name or folder to count tokens with. By default, they are estimated.
+        instruction: What follows each question.
+        judge: A model that is asked when the rules cannot decide.
+        entailment: Without a judge, the small model that reads a file's short answers in other words.
+        sandbox: Where reasoning-gym scores puzzles: `auto`, `docker`, `bubblewrap` or `unsafe-local`.
+        image: A Docker image that has reasoning-gym, in place of the bundled one.
     """
 
     reads_thinking = True  # To count it.

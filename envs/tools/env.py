@@ -41,7 +41,11 @@ class Player(Protocol):
 class ToolEnv(TextEnv):
     """An agent carries out an instruction by calling typed Python functions, in code or in JSON.
 
-    A subclass sets `functions`, and if it needs them `state`, `policy` and `examples`. docs/tools.md has one.
+    A subclass sets `functions`, and if it needs them `state`, `policy` and `examples`.
+
+    Args:
+        tasks: A file of instructions, each with an `answer` or a `solution`, in place of the bundled tasks.
+        code: False takes only JSON calls, and needs no sandbox unless a task file holds code.
     """
 
     functions: Sequence[Callable[..., Any]] = ()

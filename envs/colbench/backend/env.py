@@ -41,8 +41,13 @@ class ColBenchBackendEnv(TextEnv):
     """Ask a collaborator what a Python function should do, then write it.
 
     A question earns nothing. The submission scores the share of hidden tests that it passes, beyond those
-    that a constant would. The default collaborator follows rules.
-    docs/colbench-backend.md describes the arguments and `info`.
+    that a constant would.
+
+    Args:
+        level: 1 (the default) has one line, 2 has three steps, and 3 has five and a special case.
+        tasks: A file with `problem_description`, `ground_truth` and `test_cases`, as published.
+        collaborator: A model that answers the agent's questions. By default, rules do.
+        max_turns: The most messages, counting the submission.
     """
 
     def __init__(

@@ -59,7 +59,16 @@ class ColBenchFrontendEnv(TextEnv):
     """Build a web page from a vague request, by showing drafts to a client who knows how it should look.
 
     The score is how much more the last page is like the reference than like other clients' pages, in look,
-    colours and words. docs/colbench-frontend.md describes the arguments and `info`.
+    colours and words.
+
+    Args:
+        level: A generated page has a header or menu, and one block (1, the default), three (2) or five (3).
+        tasks: A file with `problem_description` and `ground_truth` (HTML), as published.
+        collaborator: A vision model that plays the client: a server's spec or a function. By default, rules.
+        embedding: An image model. By default `facebook/dinov2-small`, or as published the paper's CLIP.
+        tailwind: The path of `tailwind.min.css`, if it is not in the cache folder.
+        page_timeout: Seconds in which a page must be drawn.
+        render_mode: With `rgb_array`, `render()` shows people the last draft beside the reference.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 - Gymnasium's convention

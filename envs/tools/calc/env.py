@@ -55,7 +55,8 @@ _IN_BRIEF = {
 class CalcEnv(ToolEnv):
     """Work out a value with tools, and submit it once. The score is 1 or 0.
 
-    Level 1 takes one or two calls, level 2 a chain of them, and level 3 looking up and choosing.
+    Args:
+        level: 1 takes one or two calls among 5 tools, 2 a chain among 12, and 3 choosing among 15.
     """
 
     has_unseen_split = True

@@ -48,9 +48,19 @@ _LAST_TURN = "Now write the task."
 
 
 class SelfChallengeEnv(TextEnv):
-    """Explore a tool environment, then write a Code-as-Task for it. A task that the filter keeps earns 1.
+    """Explore a tool environment, then write a task for it, with its own check. A task that is kept earns 1.
 
-    docs/self-challenging.md describes the format, the checks and every argument.
+    Args:
+        env: The tool environment that tasks are written for.
+        tasks: Passed on to `env`, whose tasks give the leads and the expert's examples.
+        sandbox: Passed on to `env`.
+        judge: A chat model that reads the instruction in place of the two small ones, and needs no torch.
+        executor: A model that tries each task, which is kept only if some tries succeed and some fail.
+        attempts: The executor's tries at a task.
+        written: Instructions to refuse as repeats, in lower case.
+        follow_lead: Whether a task must follow the lead that ends its prompt.
+        out: A `.jsonl` file to add kept tasks to. The `tasks=` of `env` reads it.
+        max_turns: The most actions, counting the task itself. 1 allows no exploring.
     """
 
     role = "challenger"

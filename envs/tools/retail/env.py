@@ -28,8 +28,13 @@ from spicegym.tasks.reader import ColumnNames, Source
 class RetailEnv(ToolEnv):
     """Serve a shop's customer by its policy. The final database and what the customer was told are scored.
 
-    The customer is rule-based unless `user=` names a model. `tasks=` is a tau2 retail folder, or a file of
-    instructions, which are carried out with no customer. docs/tools.md has every argument.
+    Args:
+        tasks: A tau2 retail folder. Or a file of instructions, which have no customer and no policy.
+        shop: The tau2 folder whose database the tasks are about. By default, that of `tasks`.
+        user: A model that plays the customer. By default, rules do.
+        judge: A model that checks a task's assertions in prose. Without one they go unchecked.
+        faithful: Keep the faults of tau2's tools, so that `env.unwrapped.database_hash()` equals tau2's.
+        max_turns: The episode is truncated after this many actions: by default 60, or 100 as published.
     """
 
     has_unseen_split = True

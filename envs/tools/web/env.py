@@ -24,7 +24,8 @@ _POLICY = "Answer from the site of Larkfield Goods. The browser starts on its ho
 class WebEnv(ToolEnv):
     """Browse a site five lines at a time, and submit one answer. The score is 1 or 0.
 
-    Level 1 reads one page, level 2 follows a link from it, and level 3 adds up numbers from two.
+    Args:
+        level: 1 reads one page, 2 follows a link from it, and 3 adds up numbers from two pages.
     """
 
     has_unseen_split = True
