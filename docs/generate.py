@@ -76,7 +76,8 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _type(annotation: object) -> str:
     """No bar in a table's code shows rightly both on the site and in a git viewer."""
-    return f"`{annotation}`".replace(" | ", "` or `") if annotation else ""
+    choices = re.split(r" \| (?![^\[]*\])", str(annotation)) if annotation else []
+    return " or ".join(f"`{choice.replace(' | ', ' or ')}`" for choice in choices)
 
 
 # Environments
@@ -145,8 +146,10 @@ def _exporting(module: griffe.Module) -> Iterator[griffe.Module]:
 
 def _doc(found: Any) -> str:
     """An `Args:` section becomes a table."""
+    if "Args:" not in (text := found.docstring.value if found.docstring else ""):
+        return _prose(text)
     parts = []
-    for section in found.docstring.parse("google", warnings=False) if found.docstring else ():
+    for section in found.docstring.parse("google", warnings=False):
         if isinstance(section, griffe.DocstringSectionParameters):
             parts.append(
                 _table(("Argument", "Meaning"), ((f"`{p.name}`", p.description) for p in section.value))
@@ -158,11 +161,11 @@ def _doc(found: Any) -> str:
     return "\n\n".join(parts)
 
 
-def _signature(found: Any) -> str:
+def _signature(found: Any, owner: str = "") -> str:
     if isinstance(found, griffe.Attribute):
         return f"```python\n{found.name} = {found.value}\n```"
-    if not found.parameters:
-        return "" if found.is_class else f"```python\n{found.name}() -> {found.returns}\n```"
+    if found.is_class and not found.parameters:
+        return ""
     listed: list[str] = []
     for each in found.parameters:
         stars = {"variadic positional": "*", "variadic keyword": "**"}.get(each.kind.value, "")
@@ -171,7 +174,7 @@ def _signature(found: Any) -> str:
         if each.name not in ("self", "cls"):
             default = "" if stars or each.default is None else f" = {each.default}"
             listed.append(f"{stars}{each.name}: {each.annotation}{default}")
-    head = f"{'async ' if 'async' in found.labels else ''}{found.name}"
+    head = f"{'async ' if 'async' in found.labels else ''}{owner}{found.name}"
     tail = "" if found.is_class else f" -> {found.returns}"
     if len(line := f"{head}({', '.join(listed)}){tail}") > 80:
         line = "".join([f"{head}(\n", *(f"    {each},\n" for each in listed), f"){tail}"])
@@ -179,20 +182,23 @@ def _signature(found: Any) -> str:
 
 
 def _members(kind: griffe.Class) -> Iterator[str]:
-    if any(base.path == "spicegym.settings.Settings" for base in kind.mro()):
+    bases = [base.name for base in kind.mro()]
+    if "Settings" in bases:
         yield "Its fields are in [the settings](settings.md#shared-settings)."
         return
-    members = {name: each for name, each in (kind.inherited_members | kind.members).items() if name[0] != "_"}
+    every: dict[str, Any] = kind.members if "TextEnv" in bases else kind.inherited_members | kind.members
+    members = [member for name, member in every.items() if name[0] != "_"]
     # What `__init__` merely keeps is no field.
-    fields = (m for m in members.values() if m.is_attribute and (m.docstring or m.annotation))
-    rows = ((f"`{field.name}`", _type(field.annotation), _doc(field)) for field in fields)  # type: ignore[union-attr]
+    fields = (m for m in members if m.is_attribute and (m.docstring or m.annotation))
+    rows = ((f"`{field.name}`", _type(field.annotation), _doc(field)) for field in fields)
     yield _table(("Field", "Type", "Meaning"), rows)
-    for method in (member for member in members.values() if member.is_function):
-        yield from (_signature(method), _doc(method))
+    for method in (member for member in members if member.is_function):
+        yield from (_signature(method, f"{kind.name}."), _doc(method))
 
 
 # Settings
 
+# A group comes after those whose defaults it changes.
 _SHARED: dict[type[Settings], str] = {
     SamplingSettings: "Sampling",
     PlaySettings: "Playing episodes",
@@ -221,7 +227,8 @@ def settings_page() -> Iterator[str]:
     yield "# Settings"
     yield (
         "Give a setting as `--set NAME=VALUE`, or as a keyword in Python. A small model has 50 to 250 "
-        "million parameters. A few defaults follow from other settings, so see a run's `config.toml`."
+        "million parameters. A few defaults follow from other settings, so see a run's `config.toml`. "
+        "A table has its own settings, and the shared ones whose default or meaning it changes."
     )
     yield "## Shared settings"
     for kind, title in _SHARED.items():
@@ -259,7 +266,8 @@ def _training(recipe: Recipe[Any]) -> Iterator[str]:
     played = f" It plays `{recipe.env}`{'' if recipe.only_env else ' by default'}." if recipe.plays else ""
     yield f"{_summary(recipe.run)}\n\nThe default model is `{recipe.model}`.{played}"
     yield from _settings(usual)
-    variants = {"With a model that is not small": tuned("another", recipe.env, is_small=False)}
+    larger = "a pretrained model" if recipe.model == scratch else "a model that is not small"
+    variants = {f"With {larger}": tuned("another", recipe.env, is_small=False)}
     variants[f"With `--model {scratch}`"] = tuned(scratch, recipe.env, is_small=False)
     if not recipe.only_env:
         variants[f"With `--env {other}`"] = tuned(recipe.model, other, recipe.model != scratch)
@@ -279,17 +287,13 @@ def _settings(kind: type[Settings]) -> Iterator[str]:
     """Its own, and the shared ones to which it gives another default or meaning."""
     groups = [group for group in _SHARED if issubclass(kind, group) and kind is not group]
     rows = {name: _setting(kind, name) for name in kind.model_fields}
-    owners = {name: group for group in groups for name in group.model_fields if _is_new(group, name)}
-    own = (row for name, row in rows.items() if name not in owners)
-    changed = (row for name, row in rows.items() if name in owners and row != _setting(owners[name], name))
+    shared = {name: _setting(group, name) for group in groups for name in group.model_fields}
+    own = (row for name, row in rows.items() if name not in shared)
+    changed = (row for name, row in rows.items() if row != shared.get(name, row))
     yield _table(("Setting", "Default", "Meaning"), [*own, *changed])
     if groups and kind not in _SHARED:
         links = (f"[{_SHARED[g].lower()}](#{_SHARED[g].lower().replace(' ', '-')})" for g in groups)
         yield f"It also takes the settings of {', '.join(links)}."
-
-
-def _is_new(group: type[Settings], name: str) -> bool:
-    return name in inspect.get_annotations(group)
 
 
 def _setting(kind: type[Settings], name: str) -> tuple[str, str, str]:

@@ -7,7 +7,7 @@ Args:
     split: `train`, `test`, `all` or `unseen`. By default `train`, or `all` for your own files.
     max_turns: The episode is truncated after this many actions.
     step_rewards: Each step pays the progress that it made. False pays the whole score at the end.
-    render_mode: Gymnasium's. This environment draws nothing.
+    render_mode: Gymnasium's. It is unused, since only a web page has a picture.
     passage_words: The most words in a passage.
     env_args: The arguments of `env`.
     sandbox: Where model-written code runs: `auto`, `docker`, `bubblewrap` or `unsafe-local`.

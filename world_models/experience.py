@@ -32,7 +32,7 @@ class ExperienceModel(ABC):
 
     @abstractmethod
     async def predict(self, situation: Situation) -> Result:
-        """A subclass writes this."""
+        """What `situation.action` leads to. A subclass writes this."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -117,7 +117,7 @@ async def test_every_environment_plays_as_it_does_in_process(env_id, monkeypatch
 
 @on_a_loop
 async def test_the_manuals_client_runs():
-    page = (Path(__file__).parents[3] / "docs/guides/trainers.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "trainers.md").read_text()
     (program,) = re.findall(r"```python\n(from openenv.*?)```", page, re.DOTALL)
     async with listening("Shop-v0") as url:
         names = {}
