@@ -90,11 +90,11 @@ def environments() -> dict[str, type]:
 
 
 def arguments_of(kind: type, package: griffe.Module) -> Iterator[tuple[str, str, str, str]]:
-    """Its own, then those that `**base` reaches. The nearest `Args:` section describes each."""
+    """Its own, then those that `**base` reaches. The nearest `Args:` describes each, and TextEnv's is last."""
     bases = [base for base in kind.__mro__ if base.__module__.startswith("spicegym.")]
     sources = [package.modules_collection[f"{base.__module__}.{base.__name__}"] for base in bases]
     meanings: dict[str, str] = {}
-    for source in [package["envs"], *reversed(sources)]:
+    for source in [sources[-1], package["envs"], *reversed(sources[:-1])]:
         for section in source.docstring.parse("google", warnings=False) if source.docstring else ():
             if isinstance(section, griffe.DocstringSectionParameters):
                 meanings |= {each.name: each.description for each in section.value}

@@ -1,13 +1,10 @@
-"""The bundled environments. An argument below has this meaning unless its class gives it another.
+"""The environments, one folder a family. An argument below has this meaning unless its class gives another.
 
 Args:
     tasks: A task file, folder or `hf:NAME`, in place of the bundled tasks.
     corpus: Documents, as a file, a folder or `hf:NAME`. By default, 100 bundled articles.
     columns: Your file's column names, if they are unusual, as in `question=problem,answer=solution`.
     split: `train`, `test`, `all` or `unseen`. By default `train`, or `all` for your own files.
-    max_turns: The episode is truncated after this many actions.
-    step_rewards: Each step pays the progress that it made. False pays the whole score at the end.
-    render_mode: Gymnasium's. It is unused, since only a web page has a picture.
     passage_words: The most words in a passage.
     env_args: The arguments of `env`.
     sandbox: Where model-written code runs: `auto`, `docker`, `bubblewrap` or `unsafe-local`.

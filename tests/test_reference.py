@@ -2,14 +2,13 @@
 
 import ast
 import re
-import runpy
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
 from every_id import EVERY_ID
 
+from docs import generate
 from spicegym.factory import EnvFactory
 from spicegym.settings import Settings
 
@@ -19,12 +18,7 @@ pytestmark = pytest.mark.xdist_group("reference")  # So that the pages are gener
 
 
 @pytest.fixture(scope="module")
-def generate():
-    return SimpleNamespace(**runpy.run_path(ROOT / "docs/generate.py"))
-
-
-@pytest.fixture(scope="module")
-def pages(generate):
+def pages():
     return generate.pages()
 
 
@@ -37,7 +31,7 @@ def test_the_committed_pages_are_those_of_the_code(pages):
     assert not stale, "Run: make docs"
 
 
-def test_every_argument_setting_option_and_public_name_is_described(generate, pages):
+def test_every_argument_setting_option_and_public_name_is_described(pages):
     lacking = []
     for path, text in pages.items():
         for section in re.split(r"(?m)^#+ ", text):
@@ -73,7 +67,7 @@ def test_an_environments_page_has_the_usual_headings_and_every_argument(pages, e
             assert getattr(told.unwrapped, name) == getattr(usual.unwrapped, name)
 
 
-def test_the_written_docs_have_at_most_25000_words(generate):
+def test_the_written_docs_have_at_most_25000_words():
     paths = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
     written = {str(path.relative_to(ROOT)): generate.BLOCK.sub("", path.read_text("utf-8")) for path in paths}
     words = {name: len(text.split()) for name, text in written.items()}
