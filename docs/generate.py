@@ -90,7 +90,7 @@ def environments() -> dict[str, type]:
 
 
 def arguments_of(kind: type, package: griffe.Module) -> Iterator[tuple[str, str, str, str]]:
-    """Its own, then those that `**base` reaches. The nearest `Args:` describes each, and TextEnv's is last."""
+    """Its own, then those that `**base` reaches. The nearest `Args:` describes each; TextEnv's is last."""
     bases = [base for base in kind.__mro__ if base.__module__.startswith("spicegym.")]
     sources = [package.modules_collection[f"{base.__module__}.{base.__name__}"] for base in bases]
     meanings: dict[str, str] = {}
