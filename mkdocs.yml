@@ -6,11 +6,10 @@ exclude_docs: |
   generate.py
   __pycache__/
 theme:
-  name: material
-  font: false
-  features: [navigation.indexes, content.code.copy]
+  name: readthedocs
+  highlightjs: false # It would come from another site.
+extra_css: [style.css]
 markdown_extensions:
-  - pymdownx.superfences
   - toc:
       permalink: true
 validation:
