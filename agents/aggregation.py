@@ -126,6 +126,7 @@ class BestOfN(Model):
         self.name, self.trained_on = self._model.name, self._model.trained_on
 
     async def reply(self, request: Request) -> Reply:
+        """The candidate that is rated highest."""
         return max(await self.candidates(request), key=lambda rated: rated[1])[0]
 
     async def candidates(self, request: Request) -> Rated:
@@ -136,6 +137,7 @@ class BestOfN(Model):
         return await self._batcher.submit((request, replies))
 
     def close(self) -> None:
+        """Close the model."""
         self._model.close()
 
     def _rate(self, jobs: list[tuple[Request, list[Reply]]]) -> Iterator[list[tuple[int, Rated]]]:

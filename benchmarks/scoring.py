@@ -1,4 +1,4 @@
-"""Scoring what a model has already said, by playing it to the environment. See docs/published.md."""
+"""Scoring what a model has already said, by playing it to the environment."""
 
 import contextlib
 from collections import Counter
@@ -38,7 +38,8 @@ def score(
 ) -> Evaluation:
     """Score a file of replies, tau2's results or ColBench's trajectories. No agent or user is called.
 
-    `column` names that of the replies, if its name is not a usual one.
+    `column` names that of the replies, if its name is not a usual one. A `task` column, with any `seed`,
+    names tasks as `reset` takes them.
     """
     name, given = source_name(file), EnvFactory(env, env_args)
     transcripts = read_transcripts(name, given, column)

@@ -27,8 +27,18 @@ _REMEDIES = {
 class Sandbox:
     """Runs untrusted Python with no network and none of the host's files. Threads may share one.
 
-    `timeout` is in seconds; `memory`, `disk` and `output` are in bytes. Each limit holds for each session.
-    `image` matters only to Docker: "python", "torch", "reasoning-gym" or an image that the engine has.
+    Args:
+        backend: `docker`, `bubblewrap`, `unsafe-local` or `auto`. `self.backend` names the one in use.
+        timeout: Seconds of computing and sleeping in one run, which may last ten times this on the clock.
+        memory: Bytes for all of a session's processes.
+        processes: A session's processes and threads.
+        disk: Bytes of a session's scratch files, which are kept in memory.
+        output: Bytes of standard output and error in one run.
+        cores: A run may compute for `cores * timeout` seconds. It also sets numpy's and torch's threads.
+        gpu: Whether the code sees the NVIDIA GPUs. Their memory has no limit.
+        image: For Docker: `python`, `torch`, `reasoning-gym` or an image that the engine has.
+        loopback: Whether the code's processes can reach each other over TCP, as `torchrun` needs.
+        data: A folder that the code can read at `/data`.
     """
 
     def __init__(
@@ -67,6 +77,7 @@ class Sandbox:
         raise InfrastructureError(f"No sandbox can run model-written code here. {' '.join(reasons)}")
 
     def session(self) -> Session:
+        """Open a session, in a box that it has to itself."""
         return Session(self._pool, self._timeout)
 
     def run(
@@ -79,7 +90,7 @@ class Sandbox:
         files: Files | None = None,
         fetch: Iterable[str] = (),
     ) -> Result:
-        """Run Python code in a session of its own."""
+        """`Session.run`, in a session of its own."""
         with self.session() as session:
             return session.run(code, timeout, tools=tools, variables=variables, files=files, fetch=fetch)
 

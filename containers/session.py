@@ -22,15 +22,16 @@ _Call = tuple[str, list[Any], dict[str, Any]]
 class Result:
     """How a run ended. The code chooses all of it, except its time and any limit that it passed."""
 
-    # "ok", "error", "timeout", or the limit that it hit: "memory", "processes", "disk" or "output".
     status: str
+    """`ok`, `error`, or the limit that it passed: `timeout`, `memory`, `processes`, `disk` or `output`."""
     stdout: str = ""
     stderr: str = ""
-    # The last expression, if it is plain data: what JSON holds, and tuples, sets, bytes and any plain key.
     value: Any = None
+    """The last expression, if it is plain data (what JSON holds, tuples, sets, bytes) and not too large."""
     files: dict[str, bytes] = field(default_factory=dict)
-    # Counted by the kernel and read from outside the code. A child that nobody waits for can escape it.
+    """Those of `fetch` that exist."""
     processor_seconds: float = field(default=0.0, compare=False, repr=False)
+    """Counted by the kernel and read from outside the code. A child that nobody waits for can escape it."""
 
 
 class ToolError(SpicegymError):
@@ -57,7 +58,12 @@ class Session:
         files: Files | None = None,
         fetch: Iterable[str] = (),
     ) -> Result:
-        """Run Python code. After a limit or a crash of the interpreter, the next run has no variables."""
+        """Run Python code. After a limit or a crash of the interpreter, the next run has no variables.
+
+        `tools` are functions that the code calls and the host runs, with JSON between them. A tool's
+        exception other than `ToolError` comes out of this call. `variables` are globals to set first.
+        `files` are written to the working folder, and `fetch` names those to bring back.
+        """
         seconds = self._timeout if timeout is None else check_timeout(timeout)
         tools, wanted = tools or {}, check_fetch(fetch)
         request = pack_request(code, tools, variables or {}, files or {}, wanted, self._pool.settings.disk)

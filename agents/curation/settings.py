@@ -27,6 +27,8 @@ def listed(value: object) -> object:
 
 
 class DataSettings(PlaySettings, ModelSettings):
+    """The settings of every data recipe."""
+
     SELECTION: ClassVar[tuple[str, ...]] = ()
     """A recipe's settings that only choose among finished records, and so may change on resuming."""
 
@@ -46,7 +48,7 @@ class DataSettings(PlaySettings, ModelSettings):
     ] = ()
     """Test sets (files, folders or hf:NAME). A record that overlaps one of their questions is rejected."""
     require_premises: bool = True
-    """Stop a large run if no record passes in a first sample of its input."""
+    """Stop a run of 400 inputs or more if none passes in a first sample of about 200."""
     max_error_rate: float = Field(0.0, ge=0, lt=1)
     # A record's step is many model calls, which wait behind those of all the others.
     step_timeout: float = Field(86_400.0, gt=0)

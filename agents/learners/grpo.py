@@ -79,6 +79,7 @@ class GRPO(Learner):
     `kl_weight` pulls towards the model named by `reference`, or else towards `model` as it was loaded.
     With a `teacher`, each token's advantage gains its log-probability under that model less the policy's,
     which is on-policy distillation. `loss` then gets a tensor of advantages.
+    A token that other weights drew is weighted by its probability ratio, up to `importance_cap`.
     """
 
     def __init__(

@@ -54,6 +54,7 @@ class Learner(ABC):
 
     @property
     def learning_rate(self) -> float:
+        """AdamW's, which may be set between steps."""
         return float(self.optimizer.param_groups[0]["lr"])
 
     @learning_rate.setter
@@ -61,7 +62,7 @@ class Learner(ABC):
         self.optimizer.param_groups[0]["lr"] = rate
 
     def step(self, groups: Sequence[Group]) -> Metrics:
-        """Learn from these episodes."""
+        """Learn from these groups of episodes, and return the step's metrics. Held-out ones are refused."""
         episodes = [episode for group in groups for episode in group]
         refuse_held_out((episode.split for episode in episodes), "These episodes", allow_all=True)
         self.model.trained_on |= keys_of(episodes)
@@ -72,13 +73,15 @@ class Learner(ABC):
     def _learn(self, groups: Sequence[Group]) -> Metrics: ...
 
     def optimizer_state(self) -> dict[str, Tensor]:
+        """The optimiser's tensors, for a checkpoint."""
         return moments_of(self.optimizer, self._parameters, self.model.weights.whole)
 
     def load_optimizer_state(self, tensors: Mapping[str, Tensor]) -> None:
+        """Go on from an `optimizer_state`."""
         load_moments(self.optimizer, self._parameters, tensors, self.model.weights.own_part, self._host)
 
     def free_memory(self) -> None:
-        """For when this learner's last step is done."""
+        """Drop the optimiser's state and the gradients, after this learner's last step."""
         self.optimizer.state.clear()
         self.optimizer.zero_grad()
         return_freed_memory()

@@ -74,7 +74,7 @@ class RoutedClassifier:
 
     @torch.no_grad()
     def route(self, images: Sequence["Image.Image"]) -> list[int]:
-        """Always the nearest task, since the bare backbone has no classes."""
+        """Each image's task. It is always the nearest, since the bare backbone has no classes."""
         if not self.pool.tasks:
             raise InputError("This model has learned no task. Open the model/ folder of an igsp run.")
         features = self.features(images) if images else ()
@@ -95,24 +95,28 @@ class RoutedClassifier:
         return torch.cat(found)
 
     def add_head(self, classes: Sequence[str]) -> None:
-        """For the pool's last task."""
+        """Give the pool's last task a linear head for these classes."""
         task = len(self.pool.tasks) - 1
         centre = self.pool.tensors[f"centre:{task}"]
         self.pool.tasks[task].classes = list(classes)
         self.pool.tensors[f"head:{task}"] = centre.new_zeros(len(classes), len(centre) + 1)
 
     def loss(self, task: int, images: Sequence["Image.Image"], labels: Sequence[str]) -> Tensor:
+        """The cross-entropy of a task's head."""
         wanted = [self.pool.tasks[task].classes.index(label) for label in labels]
         return cross_entropy(self._logits(task, images), torch.tensor(wanted, device=self.device))
 
     @property
     def weights(self) -> ExpertPool:
+        """What is trained: the experts and heads."""
         return self.pool
 
     def restore(self, tensors: Mapping[str, Tensor], version: int) -> None:
+        """Take the weights of a checkpoint."""
         self.pool.load(tensors)
 
     def export(self, masters: Mapping[str, Tensor], folder: Path) -> None:
+        """Write a folder that this class opens."""
         save_backbone(self._whole, folder)
         self._processor.save_pretrained(folder)
         self.pool.write(masters, folder)

@@ -134,9 +134,11 @@ class Runner:
         run_sync(play_all())
 
     def seed_for(self, *parts: object) -> int:
+        """A seed that follows from the runner's own and `parts`."""
         return short_seed(self.seed, *parts)
 
     def close(self) -> None:
+        """Close the environments, and any gateway or workers."""
         self._pool.close()
         if self._program:
             self._program.close()

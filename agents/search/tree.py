@@ -47,7 +47,7 @@ class Node:
 
 @dataclass
 class Tree:
-    """The starting script is `nodes[0]`."""
+    """A search's scripts and their results. The starting script is `nodes[0]`."""
 
     nodes: list[Node]
     planned: list[int] = field(default_factory=list)
@@ -56,6 +56,7 @@ class Tree:
 
     @property
     def best(self) -> Node:
+        """The fastest node that works. It has `script` and `fsr`."""
         return self.nodes[self._fastest(range(len(self.nodes)))]
 
     @property
@@ -70,9 +71,11 @@ class Tree:
 
     @property
     def spent(self) -> float:
+        """How much of the budget has gone, in runs."""
         return round(sum(node.cost for node in self.nodes), 9)
 
     def bug_depth(self, index: int) -> int:
+        """How many failures in a row end at this node."""
         node = self.nodes[index]
         return 0 if node.works or node.parent is None else 1 + self.bug_depth(node.parent)
 
@@ -132,18 +135,29 @@ _FOR_MANY_EPISODES = ("concurrency", "step_timeout", "max_error_rate", "ray")
 
 
 class SearchSettings(PlaySettings, ModelSettings):
+    """The settings of a search."""
+
     max_new_tokens: int = Field(4096, ge=1)
     task: int = Field(0, ge=0)
+    """Which record to improve on, counted over all the tasks."""
     budget: float = Field(20, ge=1)
     """In runs. A node costs 1, and a pilot costs `pilot_share`."""
     scaffold: Literal["flat", "tree", "forest", "aide", "multi-aide"] = "multi-aide"
+    """The published search that gives the next four settings their defaults."""
     first_children: int | None = Field(None, ge=1, le=10_000)
+    """How many children the starting script gets."""
     children: int | None = Field(None, ge=1, le=10_000)
+    """How many the fastest working script gets, each time that it is chosen."""
     debug_probability: float | None = Field(None, ge=0, le=1)
+    """The chance of repairing a failed leaf in place of that."""
     max_debug_depth: int | None = Field(None, ge=0, le=100)
+    """A leaf with more failures in a row than this is not repaired."""
     preference: Literal["none", "reasoning", "pilots"] = "none"
+    """Whether the model picks each script among candidates, by reading them or also by short pilot runs."""
     candidates: int = Field(15, ge=2, le=10_000)
+    """With `preference`, the scripts that are drawn for each node."""
     pilot_share: float = Field(0.1, gt=0, le=1)
+    """The share of a whole run that a pilot takes."""
     require_premises: bool = True
     """With `preference`, stop at once unless the candidates differ and the judge is above chance."""
 

@@ -74,7 +74,7 @@ class Rollouts:
     def reward(
         episodes: list[Episode], log_metric: Callable[[str, float], None], **_: Any
     ) -> list[float | None]:
-        """An episode that failed gets None, which TRL leaves out of its group's baseline."""
+        """Each episode's total. One that failed gets None, which TRL leaves out of its group's baseline."""
         played = scored(episodes)
         log_metric("episodes/errors", 1 - len(played) / len(episodes))
         log_metric("episodes/success", fmean(episode.success for episode in played))
@@ -94,6 +94,7 @@ class Rollouts:
         self._noted |= keys
 
     def close(self) -> None:
+        """Close the environments."""
         self._runner.close()
 
     def __enter__(self) -> Self:

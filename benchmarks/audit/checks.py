@@ -53,9 +53,10 @@ def check(
     seed: int = 0,
     step_timeout: float = 600,
 ) -> Audit:
-    """Check an environment's API, seeds and splits, and play cheats on it. docs/audit.md lists the checks.
+    """Check an environment's API, seeds and splits, and play cheats on it.
 
-    Each is made on about `episodes` tasks, and on up to 100 where a cheat may only have been lucky.
+    Each check is made on about `episodes` tasks, and on more where a cheat may only have been lucky.
+    A call that takes over `step_timeout` seconds counts as hung.
     """
     check_whole("episodes", episodes, least=2)
     check_whole("seed", seed, least=0)

@@ -154,22 +154,24 @@ def counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Audit:
-    """`str()` gives the report that `spicegym check` prints."""
+    """What `check` found. `str()` gives the report that `spicegym check` prints."""
 
     env: str
     checks: Mapping[str, Check]
 
     @property
     def passed(self) -> bool:
+        """Whether there is no finding."""
         return not self.findings
 
     @property
     def findings(self) -> dict[str, list[Finding]]:
-        """By the name of the check."""
+        """The faults, by the name of the check."""
         return {name: check.findings for name, check in self.checks.items() if check.findings}
 
     @property
     def warnings(self) -> dict[str, list[Finding]]:
+        """Doubts that do not fail the audit, by the name of the check."""
         return {name: check.warnings for name, check in self.checks.items() if check.warnings}
 
     @property
@@ -178,6 +180,7 @@ class Audit:
         return {name: check.detail for name, check in self.checks.items() if check.skipped}
 
     def as_dict(self) -> dict[str, Any]:
+        """What `spicegym check --json` prints."""
         checks = {
             name: {
                 "status": check.status,

@@ -1,4 +1,4 @@
-"""How well an agent plays an environment or a suite. docs/evaluation.md is the manual."""
+"""How well an agent plays an environment or a suite."""
 
 from spicegym.benchmarks.evaluation.comparison import Comparison as Comparison
 from spicegym.benchmarks.evaluation.comparison import compare as compare

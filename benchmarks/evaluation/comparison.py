@@ -34,6 +34,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """`reward` and `success` each have `first`, `second`, their `difference`, its `ci95` and `p_value`."""
+
     reward: Difference
     success: Difference
     tasks: int
@@ -46,8 +48,10 @@ class Comparison:
     clusters: int
     """The documents, templates or lone tasks that the test and the intervals count as independent."""
     environments: dict[str, "Comparison"] = field(default_factory=dict)
+    """The same for each part of a suite, with p-values corrected by Holm's method."""
 
     def as_dict(self) -> dict[str, Any]:
+        """What `compare --json` prints."""
         return dict(in_json_types(asdict(self)))
 
 

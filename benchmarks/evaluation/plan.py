@@ -33,15 +33,26 @@ def as_names(value: object) -> object:
 
 
 class EvalSettings(AgentSettings, ModelSettings):
+    """The settings of an evaluation."""
+
     temperature: float = Field(0.0, ge=0)
+    """0 is greedy. With several samples, the default is 1."""
     critic: str | None = None
+    """A sweet-rl run, whose critic picks a reply. It reads the answer, so the score is not the model's."""
     best_of: int = Field(1, ge=1)
+    """Replies that the critic picks among at each turn. All but the first are sampled."""
     aggregate: Literal["vote", "reward-model", "aggregator"] | None = None
+    """At each turn, play the commonest answer of `candidates`, a reward model's choice, or a review."""
     candidates: int = Field(8, ge=2)
+    """Replies to aggregate. If the run is greedy, all but the first are drawn at temperature 1."""
     reward_model: str | None = None
+    """For aggregate=reward-model: a sequence classifier's name or folder, or file.py:function."""
     aggregator: str | None = None
+    """For aggregate=aggregator: the model that reviews the candidates. By default, the agent."""
     rounds: int = Field(1, ge=1)
+    """Rounds of review. Each but the last writes new candidates."""
     allow_trained_tasks: bool = False
+    """Score tasks though the model was trained on them."""
     by: Annotated[list[str], BeforeValidator(as_names)] = Field(default=[], exclude=True)
     """Columns to give scores by. It changes no episode, so it is not stored."""
 

@@ -45,18 +45,20 @@ _BUNDLED = {
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Means are over the scored episodes. A figure that is not known is None.
+    """An evaluation's result. Means are over the scored episodes. A figure that is not known is None.
 
     `episodes` is `scored + errors`, and `scored` is `finished + cut_off + out_of_turns`.
     """
 
     mean_reward: float
     ci95: Bounds
+    """The 95% interval of `mean_reward`."""
     success_rate: float
     success_ci95: Bounds
     episodes: int
     scored: int
     errors: int
+    """Episodes in which the environment, the model or a server kept failing. They have no reward."""
     cut_off: int
     """Scored episodes in which a reply ran into the token limit."""
     parts: dict[str, float]
@@ -65,6 +67,7 @@ class Evaluation:
     """Other scored episodes that ran out of turns or context."""
     finished: int | None = None
     tasks: int | None = None
+    """How many different ones were scored."""
     clusters: int | None = None
     """The documents, templates or lone tasks that the intervals count as independent."""
     turns: Estimate | None = None
@@ -88,19 +91,21 @@ class Evaluation:
 
     @property
     def reward(self) -> Estimate:
+        """`mean_reward` with its interval."""
         return Estimate(self.mean_reward, self.ci95)
 
     @property
     def success(self) -> Estimate:
+        """`success_rate` with its interval."""
         return Estimate(self.success_rate, self.success_ci95)
 
     def as_dict(self) -> dict[str, Any]:
-        """In JSON's types. A bound that one task cannot give is null."""
+        """What `eval --json` prints. A bound that one task cannot give is null."""
         return dict(in_json_types(asdict(self)))
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> "Evaluation":
-        """A summary of format 1 has fewer fields, and a later release's may have more."""
+        """Read `as_dict` or a summary.json. Format 1 has fewer fields, and later ones may have more."""
         values = {each.name: record[each.name] for each in fields(cls) if each.name in record}
         values |= {key: _bounds(record[key]) for key in ("ci95", "success_ci95")}
         values |= {key: read_estimate(record[key]) for key in _COSTS if record.get(key)}

@@ -1,4 +1,4 @@
-# SGLang on GPU 0 and the learner on GPU 1. It has not been run: see docs/servers.md. From the checkout:
+# SGLang on GPU 0 and the learner on GPU 1. It has not been run: see docs/guides/gpus.md. From the checkout:
 #   export SGLANG_ADMIN_API_KEY=$(openssl rand -hex 16)
 #   docker compose -f containers/training/compose.yaml up --abort-on-container-exit
 # The server reads each update from /runs, so both mount it at that path. No port is published.

@@ -35,7 +35,9 @@ class Outcome:
     score: float
     """The whole episode's score so far. A step earns the change, so no loop of actions farms reward."""
     observation: str = ""
+    """Only what is new. The first observation was the whole prompt."""
     done: bool = True
+    """False asks for another action."""
     success: bool | None = None
     """By default, whether the episode is done with a score of 1 or more."""
     info: Mapping[str, Any] = field(default_factory=dict)
@@ -53,6 +55,7 @@ class Cheat:
     name: str
     """The same on every task."""
     actions: str | Sequence[str]
+    """One action, or several to play in order."""
     may_earn: float = 0.0
     """Partial credit that it may fairly get. It must still not succeed."""
     chance: float = 0.0
@@ -78,6 +81,12 @@ class TextEnv(gym.Env[str, str], ABC):
 
     A subclass writes `begin` and `respond`, either of which may be `async` in order to await a
     model, and takes all its randomness from `self.np_random`.
+
+    Args:
+        split: `train`, `test`, `all` (both) or `unseen`.
+        max_turns: After this many actions the episode is truncated.
+        step_rewards: Whether each step earns the change in the score. If not, the last earns all of it.
+        render_mode: Gymnasium's. Text needs no rendering.
     """
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012 - Gymnasium's convention
@@ -94,12 +103,13 @@ class TextEnv(gym.Env[str, str], ABC):
     has_unseen_split: bool = False
     """Whether `split="unseen"` gives kinds of task that `train` lacks. Set it before `__init__` runs."""
     role: str = "agent"
+    """The name under which its episodes are recorded."""
     tools: Sequence[dict[str, Any]] = ()
     """JSON schemas, for the chat template's own tool format."""
     tool_manual: str = ""
     """The part of the prompt that describes `tools`. It is left out for a model that is given the schemas."""
     tool_results: Sequence[str] = ()
-    """Those of the last step."""
+    """The answer to each tool call of the last step."""
     reads_thinking: bool = False
     """Whether an action keeps its thoughts, between `<think>` tags. Never grade them."""
 
@@ -144,17 +154,21 @@ class TextEnv(gym.Env[str, str], ABC):
         return ()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        """Start an episode. `options={"task": i}` picks its task, and otherwise the seed does."""
         task = self._choose_task(seed, options)
         return self._opened(task, _call(self.begin, task))
 
     async def areset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        """`reset` as a coroutine, so that a second model's calls can be batched."""
         task = self._choose_task(seed, options)
         return self._opened(task, await _acall(self.begin, task))
 
     def step(self, action: str) -> Step:
+        """Play any string. One of over 1,000,000 characters counts as silence."""
         return self._paid_for(action, _call(self.respond, self._admit(action)))
 
     async def astep(self, action: str) -> Step:
+        """`step` as a coroutine."""
         return self._paid_for(action, await _acall(self.respond, self._admit(action)))
 
     def add_children(self, episodes: Sequence[Episode]) -> None:
@@ -162,14 +176,16 @@ class TextEnv(gym.Env[str, str], ABC):
         self._children.extend(episodes)
 
     def take_children(self) -> list[Episode]:
+        """The episodes that other roles have played since the last call."""
         children, self._children = self._children, []
         return children
 
     def attach(self, name: str, content: bytes) -> None:
-        """Add a file, such as "page.png", to this turn's record. It is for people; no model sees it."""
+        """Add a file, such as "page.png", to this turn's record: up to 16, of 8 MiB. No model sees it."""
         self._files[name] = content
 
     def take_files(self) -> dict[str, bytes]:
+        """The files attached since the last call, by name."""
         files, self._files = self._files, {}
         return files
 
@@ -179,12 +195,13 @@ class TextEnv(gym.Env[str, str], ABC):
         return owed
 
     def snapshot(self) -> Snapshot:
+        """This moment of the episode, for `restore`."""
         if self._start is None:
             raise gym.error.ResetNeeded("Call reset() before snapshot().")
         return Snapshot(*self._start, tuple(self._actions), self._options)
 
     def restore(self, state: Snapshot) -> None:
-        """Go back to a snapshot of this environment or an equal one, by replaying it."""
+        """Go back to a snapshot of this environment or an equal one, by replay. Models are asked again."""
         self.np_random.bit_generator.state = dict(state.generator_state)
         self.reset(options={**state.options, "task": state.task})
         for action in state.actions:

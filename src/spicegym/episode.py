@@ -33,7 +33,9 @@ class Turn:
     action: str
     reward: float
     cut_off: bool = False
+    """Whether the reply ran into the token limit."""
     tokens: Tokens | None = field(default=None, repr=False)
+    """The ids that were sampled, if the model gives them. They are not recorded."""
     files: Files = field(default_factory=dict, repr=False)
     """What the environment attached during the step, and for the first turn during the reset too."""
     legal_actions: tuple[str, ...] = field(default=(), repr=False)
@@ -43,6 +45,7 @@ class Turn:
     text: str | None = field(default=None, repr=False)
     """What the reply said, apart from its thinking and its calls. By default it is the action."""
     thinking: str = field(default="", repr=False)
+    """The reply's thoughts, which are never graded."""
     tool_calls: tuple[ToolCall, ...] = field(default=(), repr=False)
     """Those that the model made natively. The action has a line of JSON for each."""
     tool_results: tuple[str, ...] = field(default=(), repr=False)
@@ -50,11 +53,13 @@ class Turn:
 
     @classmethod
     def of(cls, observation: str, reply: Reply, reward: float, **more: Any) -> Self:
+        """The turn that a model's reply makes."""
         parts = {key: getattr(reply, key) for key in _OF_A_REPLY}
         return cls(observation, **{"action": reply.action, "reward": reward, **parts, **more})
 
     @property
     def reply(self) -> Reply:
+        """The model's reply, in its parts."""
         reply = Reply(**{key: getattr(self, key) for key in _OF_A_REPLY})
         if reply.action == self.action:
             return reply
@@ -67,6 +72,7 @@ class Turn:
             self.usage = Usage(len(self.tokens.prompt), len(self.tokens.reply))
 
     def record(self) -> dict[str, Any]:
+        """Its entry in episodes.jsonl."""
         entry = {key: getattr(self, key) for key in ("observation", "action", "reward", "cut_off")}
         if self.text != self.action:
             entry["text"] = self.text
@@ -144,7 +150,9 @@ class Episode:
     turns: list[Turn] = field(default_factory=list)
     last_observation: str = ""
     truncated: bool = False
+    """Whether it ran out of turns or context."""
     info: dict[str, Any] = field(default_factory=dict)
+    """That of the last step."""
     error: str | None = None
     """Why the episode could not be scored. Such an episode has no reward."""
     children: list["Episode"] = field(default_factory=list, repr=False)
@@ -177,12 +185,14 @@ class Episode:
 
     @property
     def reward(self) -> float:
+        """The sum of its steps' rewards. Asking an episode with an `error` raises."""
         if self.error is not None:
             raise InfrastructureError(f"An episode that failed has no reward: {self.error}")
         return sum((turn.reward for turn in self.turns), 0.0)
 
     @property
     def success(self) -> bool:
+        """As the last `info` says. False after an error."""
         return self.error is None and bool(self.info.get("success", False))
 
     @property
@@ -197,6 +207,7 @@ class Episode:
 
     @property
     def sampled_tokens(self) -> int:
+        """How many ids its `samples` hold."""
         return sum(len(tokens.reply) for tokens in self.samples)
 
     @property

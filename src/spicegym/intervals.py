@@ -24,6 +24,8 @@ _DOUBT_FADES, _TAIL_PRIOR = 6, 4
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean, and its 95% interval as `(low, high)`."""
+
     mean: float
     ci95: Bounds
 
@@ -33,7 +35,10 @@ class Estimate:
 
 
 def interval(values: Sequence[float], clusters: Sequence[Hashable]) -> Bounds:
-    """Values from 0 to 1 get Wilson's interval, which stays sensible at 0% and 100%."""
+    """The 95% interval of a mean. Values that are not independent share a label in `clusters`.
+
+    Values from 0 to 1 get Wilson's interval, which stays sensible at 0% and 100%. Others get Student's.
+    """
     if not _are_shares(values):
         return unbounded_interval(values, clusters)
     mean = fmean(values)

@@ -44,12 +44,14 @@ class Settings(BaseModel):
 
     @classmethod
     def refuse_unknown(cls, names: Iterable[str]) -> None:
+        """Raise `InputError` for a name that is no setting."""
         for name in names:
             if name not in cls.model_fields:
                 raise unknown_name("setting", name, cls.model_fields)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
+        """These values as settings. A bad one raises `InputError`."""
         cls.refuse_unknown(values)
         # The command line reads the word as None, even where it is one of a setting's choices.
         words = {key: "none" for key, value in values.items() if value is None and cls._takes_word_none(key)}
@@ -100,7 +102,7 @@ class Settings(BaseModel):
         return {k: v for k, v in self.model_dump().items() if v is not None or self.default_of(k) is not None}
 
     def refuse_unused(self, names: Iterable[str], reason: str) -> None:
-        """A setting that does nothing could make a control the same as its method."""
+        """Refuse these if they were set: one that does nothing could make a control equal its method."""
         for name in names:
             default = self.default_of(name)
             if getattr(self, name) not in (default, self._replaced_defaults.get(name, default)):
@@ -115,9 +117,9 @@ class SamplingSettings(Settings):
     """How replies are drawn, by a run's agent or by a second role."""
 
     max_new_tokens: int = Field(512, ge=1)
-    """The limit on each reply."""
+    """The limit on each reply, in tokens."""
     temperature: float = Field(1.0, ge=0)
-    """Of sampling."""
+    """The sampling temperature. 0 is greedy."""
     system_prompt: str | None = None
     """A first message for every conversation."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -125,13 +127,13 @@ class SamplingSettings(Settings):
     stop: _Stops = Field(default_factory=list)
     """Texts that end a reply."""
     max_context: int | None = Field(None, ge=2)
-    """In tokens. By default, the model's own."""
+    """Tokens, by default the model's. A first prompt past it is an error; a later one ends the episode."""
     top_p: float = Field(1.0, gt=0, le=1)
-    """Nucleus sampling. Training refuses it."""
+    """Nucleus sampling. Training refuses it, as the learner could not match its probabilities."""
     reasoning_effort: str | None = None
-    """For an API, or a chat template that has it."""
+    """How long to think, such as `low`, for an API or a chat template that takes it."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
-    """More fields for a server's chat route."""
+    """More fields for a server's chat route, which override ours. They are kept in the run's folder."""
 
     def sampling(self) -> Sampling:
         return replace(Sampling(**self.part(SamplingSettings)), stop=tuple(self.stop))
@@ -143,11 +145,11 @@ class PlaySettings(SamplingSettings):
     seed: int = 0
     """Fixes tasks and samples."""
     concurrency: int = Field(128, ge=1)
-    """Episodes in flight, each on its own copy of the environment."""
+    """Episodes in flight, each on its own copy of the environment. With an agent command, 32 by default."""
     retries: int = Field(2, ge=0)
-    """For an episode that raises. After them it is an error, with no reward."""
+    """Further tries of an episode that raises. After them it is an error, with no reward."""
     step_timeout: float = Field(1800.0, gt=0)
-    """Seconds for one reset or step."""
+    """Seconds for one reset or step. An episode that passes it is an error, and is not retried."""
     max_error_rate: float = Field(0.5, ge=0, lt=1)
     """The run stops once a larger share of one batch of episodes has failed."""
     ray: str | None = None
@@ -166,7 +168,7 @@ class AgentSettings(PlaySettings):
     agent_timeout: float = Field(600.0, gt=0)
     """Seconds of an agent's own in an episode. Waiting for the model or the environment does not count."""
     max_model_calls: int = Field(200, ge=1)
-    """By an agent in an episode."""
+    """The most model calls that an agent may make in an episode."""
 
     def for_runner(self, **changes: Any) -> dict[str, Any]:
         return self.part(AgentSettings) | changes

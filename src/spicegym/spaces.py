@@ -25,15 +25,18 @@ class UnicodeText(Text):
         super().__init__(max_length, min_length=0, charset=_SAMPLE_ALPHABET, seed=seed)
 
     def contains(self, x: Any) -> bool:
+        """Whether `x` is a string that is short enough."""
         return isinstance(x, str) and len(x) <= self.max_length
 
     def sample(self, mask: Any = None, probability: Any = None) -> str:
+        """A short random string."""
         if mask is None and probability is None:
             mask = (int(self.np_random.integers(min(_SAMPLE_LENGTH, self.max_length) + 1)), None)
         return super().sample(mask, probability)
 
     @property
     def is_np_flattenable(self) -> bool:
+        """Never, since any character may occur."""
         return False
 
     def __repr__(self) -> str:

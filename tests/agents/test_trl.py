@@ -13,7 +13,6 @@ from spicegym.agents.trl import Rollouts
 from spicegym.benchmarks import evaluate
 from spicegym.registry import registered_ids
 from support import (
-    REAL_MODEL,
     SMALL_MODELS,
     TEMPLATE,
     Letters,
@@ -85,17 +84,6 @@ def test_the_example_changes_the_weights(tiny, tmp_path):
     example = runpy.run_path(str(ROOT / "examples" / "trl_grpo.py"))
     example["main"](tiny(), "1", str(tmp_path))
     assert not same_tensors(weights_of(tiny()), weights_of(tmp_path))
-
-
-def test_the_manuals_trainer_takes_a_step_in_the_shop(tiny, tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "trainers.md").read_text()
-    (program,) = re.findall(r"```python\n(from trl.*?)```", page, re.DOTALL)
-    program = program.replace(REAL_MODEL, tiny()).replace(
-        "length=16", "length=2, max_steps=1, logging_steps=1"
-    )
-    monkeypatch.chdir(tmp_path)
-    exec(program, names := {})
-    assert names["trainer"].state.log_history[0]["episodes/turns"] == 8
 
 
 @pytest.fixture(scope="module")

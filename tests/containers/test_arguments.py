@@ -140,12 +140,3 @@ def test_the_filters_numbers_are_the_kernels(column, header):
     for name in ("clone", "socket", "socketpair", "setpriority", "setsid"):
         calls[name] = getattr(confine, f"_{name.upper()}")
     assert {name: pair[column] for name, pair in calls.items()} == {name: numbers[name] for name in calls}
-
-
-@linux
-def test_the_manuals_example_runs():
-    page = Path(__file__).parents[2] / "docs" / "sandbox.md"
-    (program,) = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    names = {}
-    exec(program, names)
-    assert names["result"].value == 36

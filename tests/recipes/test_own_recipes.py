@@ -241,8 +241,8 @@ def test_defaults_follow_a_models_size_and_never_its_name(tmp_path, tiny):
 
 
 def test_the_manuals_functions_train(tiny, tmp_path, monkeypatch, capsys):
-    (program,) = re.findall(
-        r"```python\n(.*?)```", (EXAMPLE.parents[1] / "docs/recipes.md").read_text(), re.DOTALL
+    program, *_ = re.findall(
+        r"```python\n(.*?)```", (EXAMPLE.parents[1] / "docs/guides/method.md").read_text(), re.DOTALL
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(recipes, "train", functools.partial(train, model=tiny(), steps=2, **SMALL))

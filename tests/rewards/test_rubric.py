@@ -211,7 +211,7 @@ def test_the_questions_of_all_episodes_share_a_batch(env):
 
 
 def test_the_manuals_environment_rewards_as_it_says():
-    page = (Path(__file__).parents[2] / "docs/rewards.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/environment.md").read_text("utf-8")
     names = {}
     exec(re.search(r"## Rubrics\n.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
     env = names["Sum"](lambda chat: f"VERDICT: {'YES' if 'Add' in chat[0]['content'] else 'NO'}")

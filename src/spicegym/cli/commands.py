@@ -15,7 +15,7 @@ from spicegym.cli.output import show, show_comparison, show_evaluation, show_run
 from spicegym.progress import is_follower
 
 app = typer.Typer(
-    help="Environments in which LLM agents practise and improve.",
+    help="Environments in which LLM agents practise. Bad input exits 2, a failure 1, and Ctrl-C 130.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -106,8 +106,10 @@ def evaluate(
         str, typer.Option(help="A Hugging Face name, a folder, a server's spec, file.py:function, or expert.")
     ],
     agent: Agent = None,
-    split: Annotated[str | None, typer.Option(help="train, test, unseen or all.")] = None,
-    episodes: Annotated[int | None, typer.Option(help="By default, one for each task.")] = None,
+    split: Annotated[str | None, typer.Option(help="The split: train, test, unseen or all.")] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="How many to play. By default, each task once.")
+    ] = None,
     samples: Annotated[
         int | None, typer.Option(help="Play each this often, for avg@k, pass@k and pass^k.")
     ] = None,
@@ -139,7 +141,7 @@ def evaluate(
 @app.command()
 def rescore(
     run: Annotated[str, typer.Argument(help="The folder of an evaluation.")],
-    env: Annotated[str | None, typer.Option(help="By default, the run's own.")] = None,
+    env: Annotated[str | None, typer.Option(help="An environment in place of the run's own.")] = None,
     by: By = None,
     arg: Args = None,
     set_: Sets = None,
@@ -162,7 +164,7 @@ def score(
     env: Env,
     file: Annotated[str, typer.Argument(help="Replies, tau2's results or ColBench's trajectories.")],
     arg: Args = None,
-    column: Annotated[str | None, typer.Option(help="That of the replies, if its name is unusual.")] = None,
+    column: Annotated[str | None, typer.Option(help="The replies' column, if its name is unusual.")] = None,
     out: Annotated[str | None, typer.Option(help="A folder to keep the episodes in.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -189,7 +191,7 @@ def compare(
 @app.command(cls=RecipeCommand)
 def train(
     recipe: Annotated[
-        str, typer.Argument(help="A recipe or preset below, FILE.toml, or your own as file.py:recipe.")
+        str, typer.Argument(help="A recipe, a preset, FILE.toml, or your own as file.py:recipe.")
     ],
     out: Annotated[str, typer.Option(help="The run's folder.")],
     env: Annotated[str | None, typer.Option(help="An id, file.py:Class or module:Class.")] = None,
@@ -216,7 +218,7 @@ def train(
 
 @app.command(cls=RecipeCommand)
 def data(
-    recipe: Annotated[str, typer.Argument(help="A recipe below, or a run's config.toml.")],
+    recipe: Annotated[str, typer.Argument(help="A data recipe, or a run's config.toml.")],
     out: Annotated[str, typer.Option(help="The run's folder.")],
     model: Annotated[
         str | None, typer.Option(help="A Hugging Face name, a folder, a server's spec or file.py:function.")
@@ -260,8 +262,10 @@ def report(
 @app.command()
 def serve(
     env: Env,
-    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8000,
-    host: Annotated[str, typer.Option(help="Any but loopback needs SPICEGYM_SERVE_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The port. 0 takes any that is free.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address. Any but loopback needs SPICEGYM_SERVE_TOKEN.")
+    ] = "127.0.0.1",
     mcp: Annotated[bool, typer.Option("--mcp", help="Speak MCP, and not OpenEnv's protocol.")] = False,
     arg: Args = None,
     set_: Sets = None,

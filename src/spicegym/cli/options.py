@@ -15,9 +15,15 @@ from spicegym.errors import InfrastructureError, InputError
 
 Env = Annotated[str, typer.Argument(help="An id, file.py:Class or module:Class.")]
 Args = Annotated[
-    list[str] | None, typer.Option("--arg", metavar="KEY=VALUE", help="An environment argument.")
+    list[str] | None,
+    typer.Option("--arg", metavar="KEY=VALUE", help="An environment argument. Repeat it for more."),
 ]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting.")]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A setting: a number, true, false, a JSON list or table, or text."
+    ),
+]
 Agent = Annotated[
     str | None,
     typer.Option(

@@ -42,6 +42,8 @@ _LONGEST_RECORD = 1 << 26
 
 @dataclass(frozen=True)
 class Passage:
+    """A piece of a document."""
+
     text: str
     document: str
     """A readable name: the file, the title, or the place of the row."""

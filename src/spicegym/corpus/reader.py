@@ -141,6 +141,7 @@ class Corpus:
 
     @property
     def documents(self) -> int:
+        """How many there are."""
         return self._index.summary.documents
 
     @property
@@ -223,7 +224,7 @@ def open_corpus(
 ) -> Corpus:
     """Open a file, a folder or `hf:NAME` as passages of at most `passage_words` words.
 
-    It may hold text, Markdown, HTML, PDF, SQuAD JSON, or tables with a text column. `columns` names a
+    It may hold text, Markdown, HTML, PDF, Word, notebooks, SQuAD JSON, or tables. `columns` names a
     table's "text" column, and the "document" column that groups its rows.
     """
     if isinstance(passage_words, bool) or not isinstance(passage_words, int) or passage_words < 1:

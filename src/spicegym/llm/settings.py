@@ -30,11 +30,11 @@ class ModelSettings(Settings):
     """For any model: where it runs in process, or how long its server is waited for."""
 
     precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """In process. `auto` is bf16 where the hardware has it, or else fp32, sampling from fp16 on x86."""
+    """In process. `auto` is bf16 if the hardware has it, or else fp32 that on x86 samples from fp16."""
     device: str = "auto"
     """Where a model runs in process: a torch device, or `auto` for CUDA, then MPS, then the CPU."""
     kv_cache_gb: float | None = Field(None, gt=0)
-    """For the keys and values of replies drawn in process. By default, half of the memory that is left."""
+    """Gigabytes for the key-value cache of a model in process. By default, half of what is left."""
     server_timeout: float = Field(1800.0, gt=0)
     """Seconds to wait for a server's reply, or for one that the run starts to come up."""
     server_patience: float = Field(90.0, ge=0)
@@ -65,7 +65,7 @@ class TrainableSettings(ModelSettings):
     weights_via: Literal["folder", "broadcast"] = "folder"
     """How new weights reach a server: by a folder that both can see, or by the engine's own broadcast."""
     weights_folder: str | None = None
-    """Where weights are written for a server, which must see it at the same path."""
+    """Where weights are written for a server, which must see the same path. By default, in the run."""
     broadcast_host: str = "127.0.0.1"
     """This machine's address as a server reaches it, for a broadcast."""
     server_nccl: str | None = Field(None, pattern=r"^\d+\.\d+\.\d+$")

@@ -28,6 +28,7 @@ class Criterion:
     """One thing that a reply is scored on, from 0 to 1."""
 
     name: str
+    """Its key in a score's `parts`."""
     check: str | Callable[..., Any]
     """A yes-or-no question for the judge, or a function of `(prompt, reply)`, which may be `async`.
 
@@ -79,10 +80,14 @@ class Rubric:
         self._worker = functools.cache(lambda process: Worker())
 
     def score(self, prompt: str, reply: str, reference: object = None) -> RubricScore:
+        """The `total`, from 0 to 1, and as `parts` each checked criterion's score before its weight.
+
+        Thinking is not graded. A function that raises, or a judge with no verdict, raises an error.
+        """
         return run_sync(self.ascore(prompt, reply, reference))
 
     async def ascore(self, prompt: str, reply: str, reference: object = None) -> RubricScore:
-        """Required functions go first, then required questions, so a failed gate saves calls to the judge."""
+        """`score` as a coroutine. Required criteria go first, so a failed one saves calls to the judge."""
         for name, text in (("prompt", prompt), ("reply", reply)):
             if not isinstance(text, str):
                 raise InputError(f"A rubric's {name} must be text, not {text!r:.60}.")

@@ -84,8 +84,9 @@ def read_tasks(
 ) -> list[Task]:
     """Every task in `source`, in file order.
 
-    `source` is a JSON Lines, JSON, SQuAD, CSV, TSV or Parquet file (gzipped or not), a folder of them, or
+    `source` is a JSON Lines, JSON, SQuAD, CSV, TSV, Excel or Parquet file, a folder of them, or
     `hf:NAME[:CONFIG][@SPLIT]`. Columns are found by their usual names; `columns` names others.
+    A task gives a value as `task[name]` or `task.text(name)`, and its place in the file as `task.where`.
     """
     return list(stream_tasks(source, required, optional, columns))
 

@@ -57,6 +57,7 @@ class Run:
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
+        """The lines of its metrics.jsonl."""
         return [line for line, _ in read_records(self.path / METRICS)]
 
 

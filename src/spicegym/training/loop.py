@@ -150,7 +150,7 @@ class Loop(RunState):
         self._unsaved = True
 
     def report_progress(self, now: bool = False) -> None:
-        """About once a minute, but never for more than a fiftieth of the run's time."""
+        """Write the report, about once a minute, but never for more than a fiftieth of the run's time."""
         started = time.monotonic()
         if self.world.is_leader and (now or started >= self._next_report):
             with contextlib.suppress(Exception):  # The run goes on, and its last report says what is wrong.
@@ -175,6 +175,7 @@ class Training(Loop):
     """A run as its recipe sees it: a policy, an environment's splits, and stages of steps."""
 
     model: LocalModel
+    """The policy."""
 
     def __init__(self, folder: RunFolder, model: LocalModel, config: Config[Any], splits: Splits) -> None:
         self.train_env, self.test_env = splits
@@ -400,9 +401,11 @@ class Training(Loop):
         return _means([episode for episode in episodes if episode.task_key not in seen] or episodes)
 
     def hand_over(self) -> None:
+        """Leave any server with the final weights."""
         self.model.sampler.hand_over(self.model.weights)
 
     def close(self) -> None:
+        """Close the runners."""
         self._runners.close()
 
     def _check_inputs(self) -> None:

@@ -62,7 +62,9 @@ class Recipe(Generic[S]):
     """Each field is a `--set`, and its docstring is its line of `--help`."""
     _: KW_ONLY
     env: EnvSource = "SPICE-Corpus-v0"
+    """The default for `--env`."""
     model: str = DEFAULT_MODEL
+    """The default for `--model`."""
     only_env: bool = False
     """Whether it refuses any environment but `env`."""
     sets_arguments: tuple[str, ...] = ()
@@ -70,7 +72,7 @@ class Recipe(Generic[S]):
     writes: tuple[str, ...] = ()
     """Files of its own in the run's folder. A folder that has one of them is refused."""
     defaults: Callable[[Setup], Mapping[str, Any]] | None = None
-    """Other defaults for some settings, given the model and the environment."""
+    """Gives other defaults. Its argument has `env`, `env_args`, `model` and `has_small_model`."""
     check: Callable[[Setup], object] | None = None
     """Raises `InputError` for what cannot work, before anything is written or loaded."""
     prepare: Callable[[RunFolder, Config[S], EnvFactory], str] | None = None

@@ -55,10 +55,11 @@ class TrainSettings(PlaySettings, TrainableSettings):
     group_size: int = Field(8, ge=1)
     """Episodes on each task."""
     max_new_tokens: int = Field(64, ge=1)
+    """The limit on each reply. Raise it for a model that reasons."""
     learning_rate: float = Field(1e-4, gt=0)
     """AdamW's peak. With lora_rank, the default is ten times this."""
     lr_schedule: Literal["constant", "linear", "cosine"] | None = None
-    """How the learning rate falls towards 0. By default as the recipe has it, which is mostly constant."""
+    """How the learning rate falls towards 0, after any warm-up. By default the recipe's, mostly constant."""
     lr_warmup_steps: int = Field(0, ge=0)
     """Steps over which the learning rate first rises to its peak."""
     max_grad_norm: float = Field(1.0, gt=0)
@@ -72,7 +73,7 @@ class TrainSettings(PlaySettings, TrainableSettings):
     suite: str | None = None
     """A suite to measure the model on before and after, such as Suite-Reasoning-v0."""
     suite_args: Annotated[dict[str, Any], AfterValidator(_with_full_paths)] = Field(default_factory=dict)
-    """Its arguments, and any of episodes, samples, max_new_tokens and temperature for it."""
+    """The suite's arguments, and any of episodes, samples, max_new_tokens and temperature for it."""
     eval_every: int = Field(0, ge=0)
     """Steps between evaluations on validation tasks, which are taken out of the training split."""
     validation_episodes: int = Field(32, ge=1)
@@ -101,14 +102,16 @@ class TrainSettings(PlaySettings, TrainableSettings):
 
     @property
     def longest_reply(self) -> int:
+        """In tokens, for the memory plan."""
         return min(self.max_new_tokens, self.max_context or self.max_new_tokens)
 
     @property
     def validates_every(self) -> int:
+        """The steps between validations, or 0."""
         return self.eval_every or (self.checkpoint_every if self.keep == "best" else 0)
 
     def open_callbacks(self) -> list[tuple[Callable[..., Any], list[str]]]:
-        """Each, with those of `episodes` and `training` that it takes after the metrics."""
+        """Each callback, with those of `episodes` and `training` that it takes after the metrics."""
         found = []
         for function in map(open_function, self.callbacks):
             wanted = [name for name in ("episodes", "training") if _takes(function, "metrics", name)]
@@ -117,7 +120,7 @@ class TrainSettings(PlaySettings, TrainableSettings):
         return found
 
     def check_functions(self) -> None:
-        """Now, and not minutes later at the first step."""
+        """Open the functions that the settings name, so that a mistake shows before the first step."""
         self.open_callbacks()
 
     def for_learner(self, **changes: Any) -> dict[str, Any]:
@@ -159,12 +162,14 @@ class WarmUpSettings(TrainSettings):
     warmup_steps: int = Field(0, ge=0)
     """Steps of imitation first, for a model that would otherwise never succeed."""
     warmup_learning_rate: float = Field(1e-4, gt=0)
-    """Of those steps."""
+    """The learning rate of the warm-up."""
 
 
 class ExpertWarmUpSettings(WarmUpSettings):
+    """For a recipe whose warm-up imitates the environment's expert."""
+
     warmup_tasks: int = Field(16, ge=1)
-    """The expert's episodes in each of those steps."""
+    """The expert's episodes in each step of the warm-up."""
 
 
 class RLSettings(TrainSettings):
@@ -182,15 +187,15 @@ class RLSettings(TrainSettings):
     normalise_length: bool = False
     """Divide an episode's loss by its length, in place of max_new_tokens."""
     pass_k: int = Field(1, ge=1)
-    """Above 1, the advantage is what a reply adds to pass@k."""
+    """Above 1, the advantage is what a reply adds to pass@k. Rewards must then be 0 or 1."""
     clip: float = Field(0.2, gt=0)
     """PPO's range for the probability ratio. It acts from a step's second update."""
     kl_weight: float = Field(0.0, ge=0)
-    """Of a KL penalty, towards the model as it was after any warm-up."""
+    """The weight of a KL penalty, towards the model after any warm-up. Above 0, a second copy is held."""
     step_weight: float = 0.0
-    """How much a turn's own reward adds to its advantage."""
+    """How much a turn's own reward, less the group's mean step reward, adds to its advantage."""
     critic: str | None = None
-    """A sweet-rl run, whose critic rewards each turn."""
+    """A sweet-rl run, whose critic rewards each turn. With it, step_weight defaults to 1."""
     updates_per_step: int = Field(1, ge=1)
     """Updates on each batch of episodes."""
     resample_rounds: int = Field(0, ge=0)
@@ -198,7 +203,7 @@ class RLSettings(TrainSettings):
     max_staleness: int = Field(1, ge=0)
     """With a server, the most updates by which a sample may be behind."""
     importance_cap: float = Field(2.0, ge=1)
-    """On the weight that corrects a token for having been drawn by other weights."""
+    """The cap on the importance weight of a token that was drawn by older or rounded weights."""
 
     @model_validator(mode="before")
     @classmethod

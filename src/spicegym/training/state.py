@@ -58,6 +58,7 @@ class RunState:
 
     @property
     def steps_done(self) -> int:
+        """The steps taken so far, in all stages."""
         return sum(self.position.steps.values())
 
     def has_begun(self, *stages: str) -> bool:
@@ -93,6 +94,7 @@ class RunState:
         return self.folder.path / name
 
     def add_evaluation(self, label: str, result: Evaluation) -> None:
+        """Keep a held-out result, for the summary and the report."""
         self.position.evaluations[label] = result.as_dict()
         self.position.memory.setdefault("evaluated_at", {})[label] = self.steps_done
         self._trackers.log_held_out(self.steps_done, self.position.evaluations[label])
@@ -105,6 +107,7 @@ class RunState:
         _log.info(f"{name}: {value.written('.3f') if isinstance(value, Estimate) else f'{value:,}'}")
 
     def summary(self) -> dict[str, Any]:
+        """What summary.json would hold now."""
         return {
             "evaluations": self.position.evaluations,
             "samples": self.position.memory.get("samples", []),

@@ -259,8 +259,8 @@ def test_a_run_of_luck_is_not_taken_for_partial_credit():
 
 
 def test_the_guides_environment_passes_and_its_lenient_twin_does_not():
-    (program,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs" / "environments.md").read_text(), re.DOTALL
+    program, *_ = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/environment.md").read_text(), re.DOTALL
     )
     lenient = re.sub("is_right = .*", "is_right = self.hidden in action", program)
     for text, findings in ((program, []), (lenient, ["hedge"])):

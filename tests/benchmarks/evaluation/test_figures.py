@@ -3,7 +3,6 @@ import collections
 import itertools
 import json
 import math
-from pathlib import Path
 from statistics import fmean
 
 import hypothesis
@@ -152,12 +151,6 @@ def test_episodes_are_played_at_once_up_to_the_limit():
         return parrot(messages)
 
     assert evaluate(Plain, agent, episodes=12, concurrency=4, retries=0).success_rate == 1 and most == 4
-
-
-def test_the_manuals_program_runs(capsys):
-    page = (Path(__file__).parents[3] / "docs" / "evaluation.md").read_text(encoding="utf-8")
-    exec(page.split("```python")[1].split("```")[0].replace("episodes=20", "episodes=2"), {})
-    assert capsys.readouterr().out.startswith("0.0 (0.0, ")
 
 
 def test_one_task_gives_no_bounds_for_a_cost():

@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import gymnasium as gym
 import httpx
@@ -113,16 +112,6 @@ async def test_every_environment_plays_as_it_does_in_process(env_id, monkeypatch
                 result = await say(env, action := twin.expert_action())
                 assert (result.observation["text"], result.reward) == twin.step(action)[:2]
     assert result.observation["info"]["success"]
-
-
-@on_a_loop
-async def test_the_manuals_client_runs():
-    page = (Path(__file__).parents[3] / "docs" / "trainers.md").read_text()
-    (program,) = re.findall(r"```python\n(from openenv.*?)```", page, re.DOTALL)
-    async with listening("Shop-v0") as url:
-        names = {}
-        await asyncio.to_thread(exec, program.replace("http://127.0.0.1:8000", url), names)
-    assert names["result"].observation["info"]["success"]
 
 
 @on_a_loop

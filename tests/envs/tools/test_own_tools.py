@@ -58,7 +58,7 @@ def test_it_is_a_gymnasium_environment_that_its_expert_solves(code):
 
 
 def test_the_example_in_the_manual_runs():
-    page = (Path(__file__).parents[3] / "docs" / "tools.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/environment.md").read_text()
     (program,) = [block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "ToolEnv" in block]
     names = {}
     exec(program, names)

@@ -33,14 +33,17 @@ def equivalent(gold: str | float, answer: str | float, *, timeout: float = TIMEO
 
 
 def grade(gold: str | float, reply: str, *, problem: str = "", timeout: float = TIMEOUT) -> bool | None:
-    """`equivalent` for the final answer of a whole reply. An answer copied from `problem` is False."""
+    """`equivalent` for the final answer of a whole reply. `gold` may be a worked solution.
+
+    With `problem`, its options are known, and an answer copied from it is False.
+    """
     return explain(gold, reply, problem=problem, timeout=timeout).equivalent
 
 
 def explain(
     gold: str | float, reply: str | float, *, bare: bool = False, problem: str = "", timeout: float = TIMEOUT
 ) -> Verdict:
-    """`grade` with its reason and the answer that it found. With `bare=True` it is `equivalent`'s."""
+    """`grade`'s verdict as `.equivalent`, with its `.reason` and `.answer`. With `bare`, `equivalent`'s."""
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
         raise InputError(f"timeout must be a number of seconds above 0 and up to a day, not {timeout!r}.")
     return assess(
@@ -161,7 +164,7 @@ def verl_reward(
     extra_info: Mapping[str, Any] | None = None,
     **_: Any,
 ) -> float:
-    """For verl's `custom_reward_function`."""
+    """1 or 0, for verl: import it as `compute_score` in the file that `custom_reward_function` names."""
     return float(
         grade(ground_truth, read_text(solution_str).text, problem=(extra_info or {}).get("question") or "")
         is True
