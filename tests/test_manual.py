@@ -124,7 +124,8 @@ class Reader:
         server = self.servers.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
         self.servers.callback(server.terminate)
         announcement = server.stderr.readline()
-        assert (address := re.search(r"127\.0\.0\.1:\d+", announcement)), announcement
+        address = re.search(r"127\.0\.0\.1:\d+", announcement)
+        assert address, announcement
         self.swaps["127.0.0.1:8000"] = address[0]
 
     def check(self, words):

@@ -1,8 +1,10 @@
 """Errors, split by who has to act on them, and the optional extras whose absence is one."""
 
+import contextlib
 import difflib
 import importlib
 import importlib.util
+import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -30,9 +32,21 @@ class ContextOverflowError(InputError):
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raise one line with the install command unless all of `modules` can be imported."""
     if any(importlib.util.find_spec(module) is None for module in modules):
-        raise MissingExtraError(
-            f"{purpose} needs the '{extra}' extra. In spicegym's folder, run: pip install \".[{extra}]\""
-        )
+        raise MissingExtraError(f"{purpose} needs the '{extra}' extra. {_how_to_install(extra)}")
+
+
+def _how_to_install(extra: str) -> str:
+    """From where this copy came, as the installer noted it: whoever used a wheel or git has no folder."""
+    from importlib import metadata
+
+    origin = {}
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        origin = json.loads(metadata.distribution("spicegym").read_text("direct_url.json") or "{}")
+    if vcs := origin.get("vcs_info"):
+        return f'Run: pip install "spicegym[{extra}] @ {vcs["vcs"]}+{origin["url"]}@{vcs["commit_id"]}"'
+    if "archive_info" in origin:
+        return f'Run: pip install "spicegym[{extra}] @ {origin["url"]}"'
+    return f'In spicegym\'s folder, run: pip install ".[{extra}]"'
 
 
 def check_format(subject: object, found: object, known: int) -> None:

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -73,3 +74,21 @@ def test_a_missing_extra_names_its_install_command():
 def test_the_public_modules_need_no_import_of_their_own():
     code = "import spicegym; spicegym.spaces.UnicodeText, spicegym.corpus.Corpus, spicegym.intervals.interval"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("origin", "wanted"),
+    [
+        ({"dir_info": {}}, '".[ray]"'),
+        ({"archive_info": {}}, '"spicegym[ray] @ file:///source"'),
+        ({"vcs_info": {"vcs": "git", "commit_id": "abc"}}, '"spicegym[ray] @ git+file:///source@abc"'),
+    ],
+)
+def test_a_missing_extra_is_installed_from_where_spicegym_came(origin, wanted, tmp_path, monkeypatch):
+    (record := tmp_path / "spicegym-0.1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: spicegym\nVersion: 0.1\n")
+    (record / "direct_url.json").write_text(json.dumps({"url": "file:///source", **origin}))
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError) as raised:
+        require_extra("ray", "It", "an_absent_module")
+    assert str(raised.value).endswith(f"pip install {wanted}")
