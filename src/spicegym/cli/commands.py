@@ -15,7 +15,7 @@ from spicegym.cli.output import show, show_comparison, show_evaluation, show_run
 from spicegym.progress import is_follower
 
 app = typer.Typer(
-    help="Environments in which LLM agents practise. Bad input exits 2, a failure 1, and Ctrl-C 130.",
+    help="Environments in which LLM agents practise.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

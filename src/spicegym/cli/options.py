@@ -16,7 +16,7 @@ from spicegym.errors import InfrastructureError, InputError
 Env = Annotated[str, typer.Argument(help="An id, file.py:Class or module:Class.")]
 Args = Annotated[
     list[str] | None,
-    typer.Option("--arg", metavar="KEY=VALUE", help="An environment argument. Repeat it for more."),
+    typer.Option("--arg", metavar="KEY=VALUE", help="An environment argument."),
 ]
 Sets = Annotated[
     list[str] | None,
