@@ -9,7 +9,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,7 +27,6 @@ from support import REAL_MODEL
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
-EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
 TRAIN, EVALUATE = recipes.train, benchmarks.evaluate
 SHORT = {"warmup_steps": 1, "warmup_tasks": 1, "tasks_per_step": 1, "group_size": 2, "max_new_tokens": 2}
 SHORT |= {"eval_episodes": 1, "unseen_episodes": 0}
@@ -114,8 +112,7 @@ class Reader:
                 for line in re.findall(r"(?m)^\S*/bin/(spicegym (?:.*\\\n)*.*)", planned):
                     self.follow("sh", line)
             case ["pip", "install", *wanted]:
-                for name in wanted:
-                    assert name.removeprefix(".").strip("[]") in EXTRAS or importlib.metadata.version(name)
+                assert all(map(importlib.metadata.version, wanted))
             case _:
                 pytest.fail(f"This test cannot run {words}.")
 

@@ -67,10 +67,12 @@ class PPO(GRPO):
         self._value, self._value_loss = ValueHead(), 0.0
 
     def optimizer_state(self) -> dict[str, Tensor]:
+        """The optimiser's tensors and the value head's, for a checkpoint."""
         sums = self._value.sums
         return super().optimizer_state() | ({} if sums is None else {_SAVED_AS: sums})
 
     def load_optimizer_state(self, tensors: Mapping[str, Tensor]) -> None:
+        """Go on from an `optimizer_state`."""
         moments = dict(tensors)
         self._value.sums = moments.pop(_SAVED_AS, None)
         super().load_optimizer_state(moments)

@@ -167,6 +167,8 @@ def find_runs(folders: Sequence[Path]) -> dict[str, Path]:
             raise InputError(f"{folder} is a file. Give the folder of a run.") from None
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        if not found and (folder / "funnel.json").is_file():
+            raise InputError(f"{folder} is a data run, which has no report. See its funnel.json.")
         if not found:
             raise InputError(f"There is no run in {folder}. Give a folder that train or eval took as --out.")
         for path in found:

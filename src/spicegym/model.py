@@ -208,7 +208,8 @@ class Model(ABC):
     """The keys of the tasks that it is known to have learned from."""
 
     @abstractmethod
-    async def reply(self, request: Request) -> Reply: ...
+    async def reply(self, request: Request) -> Reply:
+        """The model's next message in a conversation."""
 
     async def ask(self, prompt: str, seed: int, *later: str) -> Reply:
         """`later` turns alternate. A model that plays the episode, as in self-play, keeps its settings."""

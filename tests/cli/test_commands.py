@@ -63,6 +63,11 @@ def test_eval_rescore_and_compare(cli):
     assert json.loads(cli("compare a b --json")[1])["better"] == 6
 
 
+def test_one_task_is_not_given_an_endless_interval(cli):
+    out = cli("eval support:Letters --model expert --episodes 1")[1]
+    assert "one task gives no interval" in out and "inf" not in out
+
+
 def test_train_prints_before_and_after(cli, tiny):
     sets = "--set steps=1 --set eval_episodes=2 --set max_new_tokens=3"
     code, out, _ = cli(f"train grpo --env {support.__file__}:Letters --model {tiny()} --out run {sets}")

@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -127,6 +128,8 @@ def show_run(run: "Run") -> None:
 
 
 def _figure(mean: float, bounds: Bounds, style: str) -> str:
+    if math.isinf(bounds[1]):
+        return f"{mean:6{style}}  (one task gives no interval)"
     return f"{mean:6{style}}  (95% interval {bounds[0]:{style}} to {bounds[1]:{style}})"
 
 

@@ -391,3 +391,15 @@ def test_an_agent_programs_calls_times_and_stderr_are_shown_as_text(tab, tmp_pat
         expect(page.locator(".turn .action .label")).to_contain_text("0.125 s")
         expect(page.locator(".message.failure")).to_contain_text("It exited with status 3.")
         expect(page.locator(".message.output")).to_contain_text(HOSTILE)
+
+
+def test_every_result_is_on_the_screen_of_a_phone(validated):
+    usual = validated.viewport_size
+    validated.set_viewport_size({"width": 360, "height": 800})
+    try:
+        edges = validated.locator("#runs td b").evaluate_all(
+            "all => all.map(b => b.getBoundingClientRect().right)"
+        )
+    finally:
+        validated.set_viewport_size(usual)
+    assert edges and all(0 < edge < 360 for edge in edges)

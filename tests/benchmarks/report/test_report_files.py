@@ -360,6 +360,7 @@ def test_bad_arguments_are_named_and_overwrite_nothing(run, tmp_path):
         ([[run]], None, "Give each run"),
         ([tmp_path / "absent"], None, "Cannot read .*absent"),
         ([run, tmp_path / "empty"], None, "no run in .*empty"),
+        ([Path(__file__).parents[2] / "format_1/data"], None, "is a data run"),
         ([run / "config.toml"], None, "is a file"),
         ([run], run / "episodes.jsonl", "ends in .html"),
         ([run], run / "config.toml" / "a.html", "Cannot write"),
