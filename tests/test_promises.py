@@ -100,6 +100,15 @@ def test_a_training_run_of_format_1_reports_and_goes_on(stored, tiny):
     assert longer.evaluations["before"].episodes == 2
 
 
+def test_a_default_that_has_since_changed_is_not_refused_as_an_unused_setting(tiny, tmp_path):
+    settings = {"steps": 0, "eval_episodes": 0, "premise_tasks": 1, "max_new_tokens": 1, "judge_tokens": 0}
+    train("j1", env="Judge-v0", model=tiny(), out=tmp_path, require_premises=False, **settings)
+    config = tmp_path / "config.toml"
+    config.write_text(config.read_text().replace("collected_tasks = 256", "collected_tasks = 160"))
+    assert len(train("j1", out=tmp_path, resume=True, steps=1).metrics) == 1
+    assert "collected_tasks = 160" in config.read_text()
+
+
 def test_a_run_of_format_1_keeps_the_passages_and_sides_of_its_corpus(stored):
     run, corpus = stored / "on_corpus/run", stored / "on_corpus/corpus"
     config = run / "config.toml"

@@ -92,7 +92,7 @@ def accuracy(ask: Ask, parent: str, pairs: Sequence[tuple[Candidate, Candidate]]
         for place, shown in enumerate([(better, worse), (worse, better)]):
             verdict = verdict_on(ask, parent, *shown)
             marks.append(0.5 if verdict is None else float(verdict == place))
-    return rate_of(marks, range(len(marks)))
+    return rate_of(marks)
 
 
 def known_pairs(script: str) -> list[tuple[Candidate, Candidate]]:

@@ -53,11 +53,13 @@ class SB3Wrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Vector, dict[str, Any]]:
+        """Start an episode, and give its first page as features."""
         self._task, info = text_start(self.env.reset(seed=seed, options=options))
         self._taken = []
         return self._observe(self._task), {**info, "text": self._task}
 
     def step(self, action: np.int64) -> tuple[Vector, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Play the legal action that has this number."""
         if not self._legal:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         number = action.item() if isinstance(action, np.ndarray) and action.size == 1 else action

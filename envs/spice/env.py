@@ -24,6 +24,7 @@ from spicegym.rewards.answers.overlap import word_f1
 from spicegym.rewards.answers.question import Question, make_question
 from spicegym.rewards.formulas import INVALID_REWARD, challenger_reward
 from spicegym.tasks.reader import ColumnNames, Source
+from spicegym.tasks.splits import run_format
 
 PASSAGE_WORDS = 120
 REFERENCE = "reference"
@@ -92,9 +93,21 @@ class SpiceCorpusEnv(TextEnv):
         if tasks is not None and role == "challenger" and not all(task.text for task in self._tasks):
             raise InputError(f"The challenger needs a passage, and {tasks} has questions without one.")
         self.num_tasks = len(self._tasks)
+        is_examined = self._guards and (role == "challenger" or challenger is not None)
+        for name, model, is_used, needs in (
+            ("challenger", challenger, role == "reasoner" and tasks is None, "role=reasoner, and no tasks="),
+            (
+                "reasoner",
+                reasoner,
+                role == "challenger" or (is_examined and not open_book),
+                "role=challenger",
+            ),
+            ("examiner", examiner, is_examined, "guards, and role=challenger or a challenger="),
+        ):
+            if model is not None and not is_used and run_format.get() > 1:
+                raise InputError(f"{name}= would do nothing. It needs {needs}.")
         self._challenger = None if challenger is None else load_shared(challenger)
         self._reasoner = None if reasoner is None else load_shared(reasoner)
-        is_examined = self._guards and (role == "challenger" or challenger is not None)
         self._examiner = open_examiner(examiner, self._tasks) if is_examined else None
         in_prompt = self.open_book or role == "challenger"
         self.metadata = {

@@ -79,6 +79,7 @@ class ToolEnv(TextEnv):
         self._player: Player | None = None
 
     def begin(self, task: int) -> str | Awaitable[str]:
+        """Open a task on a fresh copy of `state`, and return its prompt."""
         if not self.task_list:
             raise InputError(f"{type(self).__name__} has no tasks. Give it examples, or pass tasks=FILE.")
         self._end_session()
@@ -89,18 +90,22 @@ class ToolEnv(TextEnv):
         return self._player.open()
 
     def respond(self, action: str) -> Outcome | Awaitable[Outcome]:
+        """Run the action's tool calls, and score the task if it has ended."""
         assert self._player is not None
         return self._player.act(action)
 
     def expert_action(self) -> str:
+        """The next step of the task's solution."""
         assert self._player is not None, "Call reset() first."
         return self._player.expert_action()
 
     def cheats(self) -> Iterator[Cheat]:
+        """Ways to play the current task that must not be rewarded."""
         assert self._player is not None, "Call reset() first."
         return self._player.cheats()
 
     def close(self) -> None:
+        """End any sandbox session."""
         self._end_session()
 
     def world_arguments(self) -> dict[str, Any]:

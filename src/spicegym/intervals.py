@@ -103,9 +103,15 @@ def difference_interval(
     return min(mean, max(-1.0, centre - margin)), max(mean, min(1.0, centre + margin))
 
 
-def rate_of(marks: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
-    """With no marks, it could be anything."""
-    return Estimate(fmean(marks), interval(marks, clusters)) if marks else Estimate(0.0, (0.0, 1.0))
+def rate_of(marks: Sequence[float], clusters: Sequence[Hashable] = ()) -> Estimate:
+    """Without `clusters`, the marks are independent. With no marks, it could be anything."""
+    if not marks:
+        return Estimate(0.0, (0.0, 1.0))
+    return Estimate(fmean(marks), interval(marks, clusters or range(len(marks))))
+
+
+def share_of(count: int, total: int) -> Estimate:
+    return rate_of([number < count for number in range(total)])
 
 
 def mean_count(counts: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:

@@ -170,6 +170,7 @@ def test_ppo_resumes_with_its_value_head(tmp_path):
         {"discount": 0.9},
         {"learner": "ppo", "resample_rounds": 1},
         {"experience_model": "analogy", "fit_steps": 5},
+        {"experience_model": "analogy", "dreamed_examples": True},
     ],
 )
 def test_settings_of_another_learner_or_model_are_refused(tmp_path, settings):

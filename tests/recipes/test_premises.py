@@ -7,6 +7,7 @@ import pytest
 
 import support
 from spicegym.episode import Episode, Turn
+from spicegym.errors import InputError
 from spicegym.recipes import train
 from spicegym.training import premises
 from spicegym.training.premises import PremiseError
@@ -120,3 +121,19 @@ def test_an_order_counts_tasks_and_half_of_a_tie():
     lucky = premises.in_order(groups[:1] * 20, lambda pairs: [[e.reward for e in pair] for pair in pairs])
     assert lucky.mean == 1 and lucky.ci95[0] < 0.5
     assert premises.in_order([group[:1] for group in groups], list).ci95 == (0, 1)
+
+
+def test_a_run_from_before_premises_were_checked_is_not_stopped(run, tmp_path):
+    settings = {"collected_tasks": 4, "judge_tokens": 0, "premise_tasks": 4}
+    with pytest.raises(PremiseError):
+        run("j1", **settings)
+    with pytest.raises(PremiseError):
+        run("j1", resume=True, **settings)
+    config = tmp_path / "run" / "config.toml"
+    config.write_text(config.read_text().replace("require_premises = true\n", ""))
+    assert run("j1", resume=True, **settings).metrics[-1]["stage"] == "judge"
+
+
+def test_worked_verdicts_need_a_warm_up(run):
+    with pytest.raises(InputError, match="worked would do nothing"):
+        run("j1", worked=True)

@@ -139,6 +139,7 @@ def test_an_extended_run_ends_with_the_weights_of_a_whole_one(run):
 def test_it_runs_on_another_tool_environment(run):
     settings = {
         "env": "ToolUse-Web-v0",
+        "env_args": {"level": 1},  # It must not reach the executor, whose tasks are a file.
         "explore_turns": 1,
         "warmup_steps": 1,
         "eval_episodes": 0,

@@ -308,3 +308,11 @@ def test_every_runner_is_closed(play, monkeypatch):
 def test_a_control_that_could_compare_nothing_is_refused(measured, lacking):
     with pytest.raises(InputError, match="control needs"):
         measured("run", control=True, **{lacking: 0})
+
+
+def test_the_examiner_checks_the_challengers_questions(warmed_up, files, tmp_path):
+    asked = []
+    arguments = files["env_args"] | {"examiner": lambda messages: asked.append(messages) or "VERDICT: NO"}
+    settings = {"steps": 1, "warmup_steps": 0, "max_new_tokens": 64, "tasks_per_step": 1}
+    run = train("spice", out=tmp_path, model=warmed_up("imitation").model, env_args=arguments, **settings)
+    assert asked and run.metrics[0]["valid_share"] == 0

@@ -11,6 +11,7 @@ from spicegym.agents.learners import learner
 from spicegym.agents.learners.pairs import brevity_pairs
 from spicegym.llm.local.model import LocalModel
 from spicegym.recipes import sweet_rl, train
+from spicegym.training import checkpoint
 from spicegym.training.loop import Training
 from spicegym.training.premises import PremiseError
 from support import REAL_MODEL, make_tokenizer, real_server, same_tensors, weights_of
@@ -236,3 +237,24 @@ def test_it_runs_through_a_real_engine(run, tmp_path):
     }
     result = run(tmp_path, model=REAL_MODEL, sampler=real_server("sglang"), **few)
     assert stages(result) == ["collect", "critic", "rank", "policy"] and result.metrics[-1]["grad_norm"] > 0
+
+
+def test_an_older_runs_critic_is_not_measured_on_pairs_that_it_learned_from(
+    whole, run, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sweet_rl, "rank", interrupt)
+        run(tmp_path, eval_episodes=0)
+    load = checkpoint.load_position
+
+    def load_older(folder):
+        position = load(folder)
+        del position.memory["withholds_tasks"]
+        return position
+
+    monkeypatch.setattr(checkpoint, "load_position", load_older)
+    older = run(tmp_path, eval_episodes=0, resume=True)
+    assert whole.figures.keys() - older.figures.keys() == {"premise, the critic's accuracy on withheld pairs"}

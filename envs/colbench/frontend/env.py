@@ -118,6 +118,8 @@ class ColBenchFrontendEnv(TextEnv):
         self.conversation_so_far = self._script.opening if self._script else ()
         if self._script:
             self.metadata = {**self.metadata, "reward_range": (-1.0, 1.0)}
+        # The published reward is in CLIP, so a cosine in the strict default's model must not pass for it.
+        self._gives_both = bool(self._script) or (tasks is not None and embedding is not None)
         if embedding is None:
             embedding = _PUBLISHED_EMBEDDING if self._script else EMBEDDING
         require_extra("frontend", "ColBench-Frontend-v0", *LIBRARIES)
@@ -169,7 +171,7 @@ class ColBenchFrontendEnv(TextEnv):
         else:
             said = self._client.reply(found, message.words)
         both = {}
-        if self._pages is not None:
+        if self._gives_both:
             both = verdicts(await self._embedder.plain_cosine(draft, wanted), parts["similarity"])
         # Only now, so that a step that raised can be taken again.
         self._draft, self._turns, self._drafts = draft, self._turns + 1, self._drafts + (drawn is not None)

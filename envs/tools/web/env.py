@@ -16,6 +16,7 @@ from spicegym.envs.tools.tasks import ToolTask, answering, generated
 from spicegym.envs.tools.web import unseen
 from spicegym.envs.tools.web.site import HOME, MOVES, VIEW_LINES, Page, Question, company, opening_state
 from spicegym.envs.tools.world import World, as_text, submit
+from spicegym.errors import InputError
 from spicegym.tasks.splits import run_format
 
 _POLICY = "Answer from the site of Larkfield Goods. The browser starts on its home page."
@@ -25,14 +26,19 @@ class WebEnv(ToolEnv):
     """Browse a site five lines at a time, and submit one answer. The score is 1 or 0.
 
     Args:
-        level: 1 reads one page, 2 follows a link from it, and 3 adds up numbers from two pages.
+        level: 1 (the default) reads one page, 2 follows a link from it, and 3 adds up numbers from two pages.
     """
 
     has_unseen_split = True
 
-    def __init__(self, *, level: int = 1, max_turns: int = 25, **base: Any) -> None:
-        self.level = check_whole("level", level, least=1, most=3)
+    def __init__(self, *, level: int | None = None, max_turns: int = 25, **base: Any) -> None:
+        if level is not None and base.get("tasks") is not None and run_format.get() > 1:
+            raise InputError("level chooses among generated questions. Leave it out with tasks=.")
+        self.level = check_whole("level", 1 if level is None else level, least=1, most=3)
         super().__init__(max_turns=max_turns, **base)
+
+    def world_arguments(self) -> dict[str, Any]:
+        return {"level": None}
 
     def lead(self, task: ToolTask) -> Lead | None:
         if not isinstance(task, Question):

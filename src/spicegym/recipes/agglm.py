@@ -12,7 +12,7 @@ from pydantic import Field
 
 from spicegym.envs.composed.inner import has_expert
 from spicegym.errors import InputError
-from spicegym.intervals import Estimate
+from spicegym.intervals import Estimate, rate_of
 from spicegym.recipes import grpo
 from spicegym.training import offline, premises, stages
 from spicegym.training.loop import SCHEDULES, Training
@@ -87,7 +87,7 @@ def _missed_by_the_vote(training: Training) -> Estimate:
         for task in Random(training.settings.seed).sample(range(count), min(count, _POOLS_READ)):
             env.reset(seed=task, options={"task": task} if own.num_tasks else None)
             marks.append(float(own.pool.has_gold and own.pool.is_hard))
-    return premises.share(marks)
+    return rate_of(marks)
 
 
 def warm_up_reviews(training: Training, settings: Settings) -> None:

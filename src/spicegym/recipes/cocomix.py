@@ -25,7 +25,7 @@ from spicegym.corpus import Passage
 from spicegym.envs.spice import sources
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
-from spicegym.intervals import Estimate
+from spicegym.intervals import Estimate, rate_of
 from spicegym.llm.local import scratch
 from spicegym.llm.local.concept_model import ConceptConfig
 from spicegym.llm.local.loading import explaining_failure, open_module, open_tokenizer
@@ -156,9 +156,7 @@ def _teacher_wins(training: Training, teacher: Any) -> Estimate:
     """Any student soon learns the counts. The untrained one is no bar, as even a random teacher beats it."""
     text = text_of(training, training.train_env, _PREMISE_PASSAGES)
     counted = text.bits_by_frequency(teacher.config.get_text_config().vocab_size)
-    return premises.share(
-        [float(own < bar) for (own, _), bar in zip(text.bits(teacher), counted, strict=True)]
-    )
+    return rate_of([own < bar for (own, _), bar in zip(text.bits(teacher), counted, strict=True)])
 
 
 def open_teacher(training: Training, settings: Settings, text: Text) -> Any:

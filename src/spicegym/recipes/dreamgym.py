@@ -44,7 +44,10 @@ _TOLERATED_GAP = 0.1
 _GAPS_KEPT = 48
 _EPISODES_FOR_THE_PREMISE = 24
 _WITHOUT_WEIGHTS = ("analogy", "retrieval")
-_OF_A_LANGUAGE_MODEL = ("teacher", "fit_steps", "scratch_rate", "examples", "prediction_tokens")
+_OF_A_LANGUAGE_MODEL = (
+    *("teacher", "fit_steps", "fit_learning_rate", "scratch_rate"),
+    *("examples", "dreamed_examples", "prediction_tokens"),
+)
 
 _log = logging.getLogger("spicegym")
 
@@ -386,7 +389,7 @@ def agreement(pairs: Sequence[tuple[Episode, Episode]]) -> Estimate:
     """
     at_stake = [(dream, truth) for dream, truth in pairs if dream.reward > 0 or truth.success]
     marks = [d.success == t.success and d.reward - t.reward <= _TOLERATED_GAP for d, t in at_stake]
-    return rate_of(marks, range(len(marks)))
+    return rate_of(marks)
 
 
 def have_parted(gaps: Sequence[float]) -> bool:

@@ -1,11 +1,12 @@
 """HERO (arXiv:2510.07242): GRPO on a reward model's scores, kept inside the bands that a verifier sets."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import Field, model_validator
 
 from spicegym.agents import Hero
-from spicegym.agents.learners.critic import DESCRIPTION, WEIGHTS, CriticLearner, description
+from spicegym.agents.learners.critic import DESCRIPTION, WEIGHTS
 from spicegym.agents.learners.pairs import best_and_worst
 from spicegym.episode import Episode, by_group
 from spicegym.errors import InputError
@@ -19,7 +20,7 @@ from spicegym.training.stages import train_grpo
 
 _OF_A_NEW_REWARD_MODEL = ("collected_tasks", "reward_model_steps", "reward_model_learning_rate")
 _PAIRS_A_STEP = 8
-_CRITIC_LOSS = {"beta": 5.0, "nll_weight": 1.0}
+_CRITIC_LOSS: dict[str, Any] = {"beta": 5.0, "nll_weight": 1.0}
 """Its values are means over tokens, so they need a steep loss. The likelihood keeps right replies up."""
 
 
@@ -98,18 +99,9 @@ def train_reward_model(training: Training, settings: Settings, start: str) -> No
             "No task got both a better and a worse reply, so no reward model can be trained. "
             "Name a reward_model, or start a new run with more warmup_steps or easier tasks."
         )
-    sees_hidden = any(group[0].hidden for group in useful)
-    options = settings.for_learner(learning_rate=settings.reward_model_learning_rate, **_CRITIC_LOSS)
-    with training.model.learning():  # A server makes room.
-        model = training.second_model("critic", start)
-        learner = CriticLearner(model, sees_hidden=sees_hidden, pairs=best_and_worst, **options)
-        offline.learn_from(
-            training, "reward model", settings.reward_model_steps, learner, useful, _PAIRS_A_STEP
-        )
-        training.save_model(WEIGHTS, model)
-        training.release(model)
-    described = description(training.folder.path, start, sees_hidden)
-    training.world.on_leader(lambda: training.folder.write_json(DESCRIPTION, described))
+    options = {"start": start, "sees_hidden": any(group[0].hidden for group in useful), **_CRITIC_LOSS}
+    options |= {"learning_rate": settings.reward_model_learning_rate, "pairs": best_and_worst}
+    stages.fit_critic(training, "reward model", settings.reward_model_steps, useful, _PAIRS_A_STEP, **options)
 
 
 recipe = Recipe(

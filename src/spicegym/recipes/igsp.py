@@ -24,7 +24,7 @@ from spicegym.env import text_start
 from spicegym.episode import Episode, Turn, clusters_of, scored
 from spicegym.errors import InputError, require_extra
 from spicegym.factory import EnvFactory, EnvSource, env_name
-from spicegym.intervals import Estimate
+from spicegym.intervals import Estimate, rate_of
 from spicegym.llm.local.experts import ExpertPool, Method
 from spicegym.llm.local.loading import EXPERTS
 from spicegym.llm.local.world import World
@@ -198,7 +198,7 @@ def _recognised(tasks: TaskSequence) -> Estimate:
     features = [normalize(tasks.features(task).float(), dim=-1) for task in range(len(tasks.names))]
     centres = torch.stack([own[::2].mean(dim=0) for own in features])
     nearest = (torch.cdist(own[1::2], centres).argmin(dim=1).tolist() for own in features)
-    return premises.share([float(found == task) for task, own in enumerate(nearest) for found in own])
+    return rate_of([found == task for task, own in enumerate(nearest) for found in own])
 
 
 def learn(tasks: TaskSequence, settings: Settings, task: int) -> None:

@@ -7,9 +7,9 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from spicegym.agents import Runner
 from spicegym.agents.rollout.play import Assignment
@@ -50,6 +50,12 @@ class JudgeSettings(PairSettings):
     """The limit on a judgment, where it is above max_new_tokens."""
     consistency_weight: float = Field(0.5, ge=0, le=1)
     """The share of the judge's reward that needs both orders of a pair right."""
+
+    @model_validator(mode="after")
+    def _check_worked(self) -> Self:
+        if not self.judge_warmup_steps:
+            self.refuse_unused(["worked"], "it needs judge_warmup_steps.")
+        return self
 
 
 class Settings(JudgeSettings):

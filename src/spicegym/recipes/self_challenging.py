@@ -20,7 +20,7 @@ from spicegym.envs.tools.tasks import ToolTask
 from spicegym.episode import Group
 from spicegym.errors import InputError
 from spicegym.factory import EnvFactory
-from spicegym.intervals import rate_of
+from spicegym.intervals import share_of
 from spicegym.llm.specs import ModelSource
 from spicegym.progress import progress
 from spicegym.runs.codec import read_records
@@ -131,12 +131,11 @@ def write_tasks(training: Training, settings: Settings, turns: dict[str, Any]) -
     causes = ", ".join(f"{name} {count}" for name, count in report["fell"].items() if count) or "none"
     _log.info(f"kept {len(kept)} of the model's {len(records)} tasks; rejected: {causes}")
     if records:
-        judged = len(records) - report["errors"]
         check_premise(
             training,
             "executor",
             "the share of the challenger's tasks that pass the filter",
-            lambda: rate_of([number < len(kept) for number in range(judged)], range(judged)),
+            lambda: share_of(len(kept), len(records) - report["errors"]),
             above=_LEAST_YIELD,
             advice=f"Rejected: {causes}. Raise warmup_steps or proposal_tokens, or use a larger model.",
         )

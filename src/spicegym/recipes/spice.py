@@ -91,7 +91,7 @@ def run(training: Training, settings: Settings) -> None:
     if settings.control and not (settings.warmup_steps and settings.steps):
         raise InputError("control needs warmup_steps and steps, or it compares nothing.")
     if settings.steps:  # What self-play would refuse is told before the warm-up's minutes are spent.
-        training.train_env.given(role="challenger").count_tasks()
+        training.train_env.given(**_as_challenger(training)).count_tasks()
     labelled = labelled_examples(training, settings) if settings.warmup_steps else contextlib.nullcontext()
     with labelled as examples:
         choose_test(training)
@@ -170,6 +170,10 @@ def _on_questions(training: Training, file: Source) -> EnvFactory:
     return EnvFactory(training.train_env.source, {"tasks": file, "open_book": open_book})
 
 
+def _as_challenger(training: Training) -> dict[str, Any]:
+    return {"role": "challenger", "examiner": training.config.env_args.get("examiner")}
+
+
 def self_play(training: Training, settings: Settings, examples: Examples | None) -> None:
     memory, imitates = training.position.memory, settings.learner == "imitation"
     asked = set(memory.setdefault("asked", []))
@@ -182,7 +186,7 @@ def self_play(training: Training, settings: Settings, examples: Examples | None)
     runner = training.runner(
         SELF_PLAY,
         challenger,
-        role="challenger",
+        **_as_challenger(training),
         reasoner=training.model,
         attempts=training.train_env.arguments.get("attempts", attempts),
         by_sentence=imitates,
@@ -260,6 +264,7 @@ recipe = Recipe(
     Settings,
     only_env=True,
     sets_arguments=("role", "challenger", "reasoner", "asked", "by_sentence"),
+    passes_arguments=("examiner",),
     writes=(TEST_QUESTIONS, CONTROL_MODEL),
     defaults=_tuned,
 )

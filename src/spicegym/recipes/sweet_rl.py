@@ -27,7 +27,7 @@ from spicegym.agents.learners.turns import requests_of
 from spicegym.concurrency import gather, run_sync
 from spicegym.episode import Episode, Group, Turn
 from spicegym.errors import InputError
-from spicegym.intervals import Estimate, rate_of
+from spicegym.intervals import Estimate, rate_of, share_of
 from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG, INITIAL_MODEL
 from spicegym.seeds import derive_seed
@@ -139,7 +139,7 @@ def run(training: Training, settings: Settings) -> None:
         training,
         "critic" if settings.method == "sweet-rl" else "policy",
         "the share of tasks with an episode to prefer",
-        lambda: rate_of([number < len(useful) for number in range(len(groups))], range(len(groups))),
+        lambda: share_of(len(useful), len(groups)),
         above=0.02,
         advice="Start again with more warmup_steps, or a higher group_size or temperature.",
     )
@@ -151,7 +151,7 @@ def run(training: Training, settings: Settings) -> None:
             training,
             "policy",
             "the share of turns whose candidates differ",
-            lambda: rate_of([len({e.turns[0].action for e in g}) > 1 for g in ranked], range(len(ranked))),
+            lambda: rate_of([len({e.turns[0].action for e in g}) > 1 for g in ranked]),
             above=0.1,
             advice="Start again with more candidates, a higher temperature or fewer warmup_steps.",
         )
@@ -189,20 +189,22 @@ def train_critic(
     held_out: Sequence[Group],
 ) -> None:
     """A fifth of the tasks are withheld, to check that it has learned more than its own pairs."""
-    withheld = groups[4::5][:_MOST_WITHHELD]
-    groups = [group for group in groups if not any(group is other for other in withheld)]
-    with training.model.learning():  # A server that shares the GPU makes room.
-        model = training.second_model("critic", start)
-        options = settings.for_learner(learning_rate=settings.critic_learning_rate, beta=settings.critic_beta)
-        options |= {"nll_weight": settings.nll_weight, "reference": start, "pairs": pairs}
-        learner = critics.CriticLearner(model, sees_hidden=settings.critic_sees_hidden, **options)
-        offline.learn_from(
-            training, "critic", settings.critic_steps, learner, groups, size=settings.tasks_per_step
-        )
-        training.save_model(critics.WEIGHTS, model)
-        training.release(model)
-    del model, learner
-
+    # The critic of an earlier release's run has learned from all of them.
+    withholds = training.position.memory.setdefault("withholds_tasks", not training.has_begun("critic"))
+    withheld = groups[4::5][:_MOST_WITHHELD] if withholds else []
+    description = stages.fit_critic(
+        training,
+        "critic",
+        settings.critic_steps,
+        [group for group in groups if not any(group is other for other in withheld)],
+        settings.tasks_per_step,
+        start=start,
+        sees_hidden=settings.critic_sees_hidden,
+        learning_rate=settings.critic_learning_rate,
+        beta=settings.critic_beta,
+        nll_weight=settings.nll_weight,
+        pairs=pairs,
+    )
     critic = functools.cache(lambda: stages.open_critic(training, training.folder.path))
 
     def by_reward(group: Group) -> list[Pair]:
@@ -210,8 +212,6 @@ def train_critic(
         return [(chosen, rejected) for chosen, rejected in pairs(group) if chosen.reward > rejected.reward]
 
     def describe() -> None:
-        description = critics.description(training.folder.path, start, settings.critic_sees_hidden)
-        training.folder.write_json(critics.DESCRIPTION, description)
         if held_out and (result := order_of_pairs(critic(), held_out, by_reward)):
             training.folder.write_json(critics.DESCRIPTION, description | {"held_out": result})
             low, high = result["ci95"]
@@ -221,17 +221,18 @@ def train_critic(
 
     def accuracy() -> Estimate:
         result = order_of_pairs(critic(), withheld, by_reward)
-        return Estimate(result["in_order"], result["ci95"]) if result else rate_of([], [])
+        return Estimate(result["in_order"], result["ci95"]) if result else rate_of([])
 
     training.world.on_leader(describe)
-    check_premise(
-        training,
-        "rank",
-        "the critic's accuracy on withheld pairs",
-        lambda: training.world.on_leader(accuracy),
-        above=0.5,
-        advice="Start again with more collected_tasks and critic_steps, or use method=rft.",
-    )
+    if withholds:
+        check_premise(
+            training,
+            "rank",
+            "the critic's accuracy on withheld pairs",
+            lambda: training.world.on_leader(accuracy),
+            above=0.5,
+            advice="Start again with more collected_tasks and critic_steps, or use method=rft.",
+        )
 
 
 def rank(training: Training, settings: Settings, episodes: Iterable[Episode]) -> list[Group]:

@@ -47,6 +47,8 @@ class Launch:
             if _short(saved := self.saved.get("recipe", "another kind")) != _short(file["recipe"]):
                 raise InputError(f"That folder holds a run of {saved}, not of {file['recipe']}.")
             _check_keys(self.folder.path / CONFIG, self.saved, given)
+            # A run from before premises were checked is not stopped by one.
+            self.saved.setdefault("settings", {}).setdefault("require_premises", False)
             _warn_if_overruled(file, self.saved, given["settings"])
             taken = {
                 key: not_given(value, given[key]) if key in _SECTIONS else value

@@ -17,12 +17,13 @@ from spicegym.agents.learners.turns import encoded
 from spicegym.agents.rollout.play import Assignment
 from spicegym.episode import Episode, Group, Turn, by_group
 from spicegym.errors import ContextOverflowError
+from spicegym.intervals import share_of
 from spicegym.llm.specs import ModelSource
 from spicegym.model import Message, Request
 from spicegym.seeds import derive_seed
 from spicegym.training import offline
 from spicegym.training.loop import SCHEDULES, Training
-from spicegym.training.premises import check_premise, share
+from spicegym.training.premises import check_premise
 from spicegym.training.settings import TrainSettings
 
 FILES = (offline.COLLECTED, DATA, REJECTED, FUNNEL)
@@ -125,7 +126,7 @@ class Funnel:
             training,
             stage,
             "the share of records that are kept",
-            lambda: share([float(number < len(examples)) for number in range(len(self._tasks))]),
+            lambda: share_of(len(examples), len(self._tasks)),
             above=0,
             advice=f"{REJECTED} says why each fell. Raise max_new_tokens, or take a larger model.",
         )

@@ -72,9 +72,8 @@ def run_recipe(recipe: Recipe[S], config: Config[S], launch: Launch) -> Run:
         settings.refuse_unused(["suite"], f"{config.recipe} has a model of its own kind.")
     if suite := suite_of(settings):
         inputs["suite"] = {name: plan.factory.arguments for name, plan in suite.plans.items()}
-    splits = (
-        None if recipe.start else splits_of(EnvFactory(config.env, config.env_args), settings, recipe.plays)
-    )
+    shared = {key: value for key, value in config.env_args.items() if key not in recipe.passes_arguments}
+    splits = None if recipe.start else splits_of(EnvFactory(config.env, shared), settings, recipe.plays)
 
     from spicegym.llm.local.world import join_world
 

@@ -48,9 +48,9 @@ def check_premise(
         )
 
 
-def share(marks: Sequence[float], groups: Sequence[Group] = ()) -> Estimate:
-    """The mean of one mark for each of `groups`, or of independent marks."""
-    return rate_of(marks, [task_of(group[0]) for group in groups] or range(len(marks)))
+def share(marks: Sequence[float], groups: Sequence[Group]) -> Estimate:
+    """The mean of one mark for each of `groups`."""
+    return rate_of(marks, [task_of(group[0]) for group in groups])
 
 
 def sample(

@@ -69,6 +69,8 @@ class Recipe(Generic[S]):
     """Whether it refuses any environment but `env`."""
     sets_arguments: tuple[str, ...] = ()
     """Arguments of the environment that it sets itself, and so refuses."""
+    passes_arguments: tuple[str, ...] = ()
+    """Arguments of the environment that its splits do not get. It gives them to the runners that use them."""
     writes: tuple[str, ...] = ()
     """Files of its own in the run's folder. A folder that has one of them is refused."""
     defaults: Callable[[Setup], Mapping[str, Any]] | None = None
@@ -124,12 +126,11 @@ def configure(recipe: Recipe[S], file: Table, given: Table, launch: Launch) -> C
         recipe.check(setup)
 
     kind = recipe.settings
-    if recipe.defaults:
+    if launch.resuming:  # Its values may be an earlier release's defaults, which are not refused as unused.
+        kind = kind.with_defaults({k: v for k, v in launch.saved["settings"].items() if v is not None})
+    elif recipe.defaults:
         kind.refuse_unknown(values)  # At once, since the defaults may have to look at the model.
-        defaults = dict(recipe.defaults(setup))
-        if launch.resuming:  # A setting that config.toml leaves out was None.
-            defaults = {key: value for key, value in defaults.items() if key in launch.saved["settings"]}
-        kind = kind.with_defaults(defaults)
+        kind = kind.with_defaults(recipe.defaults(setup))
     config = Config(name, setup.env, setup.model, dict(setup.env_args), kind.parse(values))
     launch.refuse_changes(
         config.as_table() | {"settings": config.settings.stored()}, kind, _MAY_CHANGE_ON_RESUME

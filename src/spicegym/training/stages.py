@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from spicegym.agents.learners.advantages import centred, normalised, pass_at_k
-from spicegym.agents.learners.critic import Critic
+from spicegym.agents.learners.critic import DESCRIPTION, WEIGHTS, Critic, CriticLearner, description
 from spicegym.agents.learners.grpo import GRPO, clipped_loss
 from spicegym.agents.learners.sft import SFT
 from spicegym.envs.composed.attempts import Recording
@@ -18,6 +18,7 @@ from spicegym.errors import InputError
 from spicegym.factory import EnvFactory, open_function
 from spicegym.llm.local.model import LocalModel
 from spicegym.runs.folder import INITIAL_MODEL
+from spicegym.training import offline
 from spicegym.training.loop import Collect, Describe, Training
 from spicegym.training.settings import ExpertWarmUpSettings, RLSettings, WarmUpSettings
 from spicegym.training.splits import ValidationTasks
@@ -55,6 +56,30 @@ def sft_learner(
     """SFT, by default on the policy and at the run's learning rate."""
     rate = learning_rate or training.settings.learning_rate
     return SFT(model or training.model, **training.settings.for_learner(learning_rate=rate))
+
+
+def fit_critic(
+    training: Training,
+    stage: str,
+    steps: int,
+    groups: Sequence[Group],
+    size: int,
+    *,
+    start: str,
+    sees_hidden: bool,
+    **options: Any,
+) -> dict[str, Any]:
+    """Train one from `start`, save it in the run, and return its description. `options` are `DPO`'s."""
+    with training.model.learning():  # A server that shares the GPU makes room.
+        model = training.second_model("critic", start)
+        options = training.settings.for_learner(reference=start, **options)
+        learner = CriticLearner(model, sees_hidden=sees_hidden, **options)
+        offline.learn_from(training, stage, steps, learner, groups, size)
+        training.save_model(WEIGHTS, model)
+        training.release(model)
+    described = description(training.folder.path, start, sees_hidden)
+    training.world.on_leader(lambda: training.folder.write_json(DESCRIPTION, described))
+    return described
 
 
 def open_critic(training: Training, run: str | Path) -> Critic:

@@ -283,3 +283,7 @@ def test_a_model_that_reads_only_text_refuses_an_image(tiny):
 def test_a_bad_argument_is_named(arguments, message):
     with pytest.raises(spicegym.InputError, match=message):
         gym.make(ID, **{"embedding": SMALL, **arguments})
+
+
+def test_the_strict_defaults_cosine_does_not_pass_for_the_published_one(start):
+    assert "published" not in start(embedding=None).step(DRAFT)[4]

@@ -293,3 +293,17 @@ def test_only_checking_a_question_by_default_needs_torch(monkeypatch):
         env = gym.make("SPICE-Corpus-v0", **arguments).unwrapped
         env.reset(seed=0)
         assert env.step(env.expert_action())[4]["success"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("reasoner", {}),
+        ("examiner", {}),
+        ("examiner", {"role": "challenger", "guards": False}),
+        ("challenger", {"role": "challenger", "guards": False}),
+    ],
+)
+def test_a_model_for_a_role_that_is_not_in_play_is_refused(name, arguments):
+    with pytest.raises(InputError, match=f"{name}= would do nothing"):
+        gym.make("SPICE-Corpus-v0", **arguments, **{name: lambda _: ""})

@@ -7,6 +7,7 @@ import spicegym
 from spicegym.envs.tools.actions import Call
 from spicegym.envs.tools.calc import tools
 from spicegym.envs.tools.web.site import company
+from spicegym.tasks.splits import as_in_format
 
 
 def make(name, **arguments):
@@ -108,3 +109,12 @@ def test_the_browser_shows_five_lines_and_opens_only_links_in_view():
 
 def test_a_pages_repr_does_not_follow_its_links():
     assert len(repr(company().people[0])) < 500
+
+
+def test_the_webs_level_is_refused_beside_a_task_file_but_for_an_older_run(tmp_path):
+    file = tmp_path / "tasks.jsonl"
+    file.write_text('{"instruction": "What is 2 and 2?", "answer": 4}')
+    with pytest.raises(spicegym.InputError, match="Leave it out with tasks="):
+        make("Web", level=2, tasks=file)
+    with as_in_format(1):
+        assert make("Web", level=2, tasks=file).num_tasks == 1

@@ -100,6 +100,7 @@ class ConceptModel(LlamaForCausalLM):
         past_key_values: Any = None,
         **_: Any,
     ) -> ConceptOutput:
+        """As a causal language model's, with the predicted concepts mixed in."""
         body, split = self.model, self.config.concept_layer
         states = body.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
         cache = past_key_values if cache is None else cache

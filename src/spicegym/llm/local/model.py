@@ -76,6 +76,7 @@ class LocalModel(Model):
         return plan
 
     async def reply(self, request: Request) -> Reply:
+        """Sample one reply. Requests that wait at the same time are batched."""
         settings, prompt = self.chat.with_stops(request.sampling), self.chat.prompt(request)
         drawn = await self.sampler.draw(replace(request, sampling=settings), prompt)
         # No learner may take a sample under top_p for one of its own.
@@ -95,6 +96,7 @@ class LocalModel(Model):
                 self.sampler.update(self.weights, self.version)
 
     def restore(self, tensors: Mapping[str, Tensor], version: int) -> None:
+        """Take the weights of a checkpoint."""
         self.weights.load(tensors)
         self.version = version
         self.sampler.update(self.weights, version)
@@ -117,6 +119,7 @@ class LocalModel(Model):
         self._tokenizer.save_pretrained(folder)
 
     def export_adapter(self, masters: Mapping[str, Tensor], folder: Path) -> None:
+        """Write the LoRA adapter alone, as a PEFT folder."""
         if not self._adapter:
             raise InputError("This model has no adapter to save. Open it with lora_rank.")
         wrapper = self._reopened_with(masters)
@@ -125,6 +128,7 @@ class LocalModel(Model):
         self._tokenizer.save_pretrained(folder)
 
     def close(self) -> None:
+        """Close the sampler."""
         self.sampler.close()
 
     @torch.no_grad()
