@@ -145,6 +145,21 @@ def test_the_shops_defaults_leave_a_dream_a_fifth_of_grpos_real_steps(monkeypatc
     )
 
 
+@pytest.mark.parametrize(
+    "given, model, episodes",
+    [
+        ({}, "analogy", 64),
+        ({"fit_steps": 10}, "from-scratch", 500),
+        ({"experience_model": "retrieval"}, "retrieval", 500),
+        ({"experience_model": "from-scratch", "recorded_episodes": 9}, "from-scratch", 9),
+    ],
+)
+def test_another_experience_model_gets_the_recording_that_it_needs(given, model, episodes):
+    settings = dreamgym.Settings.with_defaults({"experience_model": "analogy", "recorded_episodes": 64})
+    chosen = settings.parse(given)
+    assert (chosen.experience_model, chosen.recorded_episodes) == (model, episodes)
+
+
 def test_analogy_dreams_of_recorded_tasks(tmp_path):
     changes = {"experience_model": "analogy", "variation_share": 0, "eval_episodes": 0, "max_new_tokens": 1}
     train("dreamgym", out=tmp_path, **DREAM | changes)

@@ -12,7 +12,7 @@ from spicegym import InfrastructureError, InputError, llm
 from spicegym.agents import DPO, Runner
 from spicegym.agents.learners.dpo import preference_loss
 from spicegym.agents.learners.learner import Learner
-from spicegym.recipes import train
+from spicegym.recipes import j1, train
 from spicegym.rewards.judges import prompts
 from support import same_tensors, weights_of
 
@@ -292,3 +292,9 @@ def test_paragator_normalises_advantages_when_told_to(run):
     settings = {"steps": 1, "pass_k": 1, "candidates": 2, "eval_episodes": 0}
     plain, scaled = (run("paragator", str(on), normalise_advantages=on, **settings) for on in (False, True))
     assert scaled.metrics[0]["grad_norm"] > 1.5 * plain.metrics[0]["grad_norm"] > 0
+
+
+def test_the_memory_plan_allows_for_a_judgment():
+    limits = {"max_new_tokens": 8, "judge_tokens": 100}
+    assert j1.Settings.parse(limits).longest_reply == 100
+    assert j1.Settings.parse(limits | {"max_context": 64}).longest_reply == 64

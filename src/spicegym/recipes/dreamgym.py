@@ -48,6 +48,7 @@ _OF_A_LANGUAGE_MODEL = (
     *("teacher", "fit_steps", "fit_learning_rate", "scratch_rate"),
     *("examples", "dreamed_examples", "prediction_tokens"),
 )
+_LEARNED_DREAM = {"experience_model": FROM_SCRATCH, "recorded_episodes": 500, "check_every": 4}
 
 _log = logging.getLogger("spicegym")
 
@@ -96,6 +97,15 @@ class Settings(RLSettings, RecordedSettings, WarmUpSettings):
     """Steps between tests in the real stage or, with keep=best, between validations."""
     eval_episodes: int = Field(200, ge=0)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _other_models_need_more_recording(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """To give one of a language model's settings is to choose one."""
+        implied = FROM_SCRATCH if values.keys() & _OF_A_LANGUAGE_MODEL else "analogy"
+        if cls.default_of("experience_model") != "analogy":
+            return values
+        return values if values.get("experience_model", implied) == "analogy" else _LEARNED_DREAM | values
+
     @model_validator(mode="after")
     def _check_unused(self) -> Self:
         if self.learner == "ppo":
@@ -126,9 +136,8 @@ def defaults(setup: Setup) -> dict[str, Any]:
         "group_size": 4,
         "normalise_advantages": True,
         "warmup_steps": 12,
-        "experience_model": FROM_SCRATCH,
+        **_LEARNED_DREAM,
         "fit_steps": 1000,
-        "check_every": 4,
         "checkpoint_every": 50,
         **({"max_new_tokens": 24} if in_shop else {}),
         **(few_real_steps if in_shop and setup.env_args.get("level") in (None, 1) else {}),

@@ -51,6 +51,10 @@ class JudgeSettings(PairSettings):
     consistency_weight: float = Field(0.5, ge=0, le=1)
     """The share of the judge's reward that needs both orders of a pair right."""
 
+    @property
+    def longest_reply(self) -> int:
+        return max(super().longest_reply, min(self.judge_tokens, self.max_context or self.judge_tokens))
+
     @model_validator(mode="after")
     def _check_worked(self) -> Self:
         if not self.judge_warmup_steps:

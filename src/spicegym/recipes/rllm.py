@@ -100,7 +100,7 @@ def train_judge(training: Training, settings: Settings, start: str) -> None:
 
 
 def _order_of_fresh_pairs(training: Training, settings: Settings, judge: Judge) -> Estimate:
-    """It is asked as it will be in training, on tasks that it has not learned from."""
+    """It is asked as it will be in training, on new replies, and on new tasks if there are enough."""
 
     async def scores(pair: Group) -> Sequence[float]:
         task, answer = pair[0].turns[0].observation, pair[0].hidden if settings.reference else ""
