@@ -12,7 +12,7 @@ from spicegym import Outcome, llm
 from spicegym.agents import GRPO, SFT, Runner
 from spicegym.concurrency import gather, run_sync
 from spicegym.llm.local import layers, scoring
-from spicegym.llm.local.network import KERNELS, Kernels
+from spicegym.llm.local.network import KERNELS, Kernels, Network
 from spicegym.llm.local.prefix_tree import PrefixTree, partition
 from spicegym.model import Request, Sampling, Tokens
 from support import ARCHITECTURES, Letters, save_tiny_model
@@ -98,6 +98,15 @@ def test_bf16_agrees_with_fp32_up_to_rounding(tiny, architecture):
     assert rounded.shares_prefixes
     ours, theirs = (torch.cat(scoring.score(network, branching_samples())) for network in (rounded, exact))
     assert (ours - theirs).abs().mean() < 0.03
+
+
+def test_untrained_control_tokens_do_not_cost_a_model_its_sharing(tmp_path):
+    module = llm.load(
+        save_tiny_model(tmp_path, tie_word_embeddings=False), share_prefixes=False
+    ).network.module
+    module.resize_token_embeddings(1024, mean_resizing=False)
+    module.get_input_embeddings().weight.data[:17] = torch.nan
+    assert Network(module).shares_prefixes
 
 
 @pytest.mark.parametrize("tied", [True, False])

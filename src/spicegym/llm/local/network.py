@@ -131,14 +131,17 @@ class Network:
         original = self.module.config._attn_implementation
         if original != "sdpa" or not self.module._can_set_attn_implementation():
             return False
-        decoy, probe = (5, 6, 7, 8, 9, 10, 11, 12), (5, 6, 13, 14, 15)
+        # Past the control tokens, on which a trained model can blow bf16's rounding up beyond any tolerance.
+        first = max(5, self.config.vocab_size // 32)
+        ids = tuple(range(first, first + 11))
+        decoy, probe = ids[:8], ids[:2] + ids[8:]
         tree = PrefixTree([decoy, probe])
         expected = self.plain_logits(probe).float()
         try:
             self.module.set_attn_implementation(_IMPLEMENTATION)
             packed = self.logits(self.tree_hidden(tree)[tree.paths[1]]).float()
             # Whatever the rounding, a branch must not feel the tokens of the branch beside it.
-            other = PrefixTree([(5, 6, *reversed(decoy[2:])), probe])
+            other = PrefixTree([(*decoy[:2], *reversed(decoy[2:])), probe])
             beside_other = self.logits(self.tree_hidden(other)[other.paths[1]]).float()
             isolated = torch.allclose(packed, beside_other, atol=1e-4)
             tolerance = 1e-3 if self.module.dtype == torch.float32 else 0.1
