@@ -7,10 +7,11 @@ from random import Random
 from string import Template
 from typing import Any
 
-from spicegym.envs.colbench.backend import templates, unseen
+from spicegym.envs.colbench.backend import pipelines, starters, unseen
 from spicegym.envs.colbench.backend.collaborator import stems
+from spicegym.envs.colbench.backend.pipelines import designs_of
 from spicegym.envs.colbench.backend.scoring import Case, Fact, Task
-from spicegym.envs.colbench.backend.templates import Design, designs_of
+from spicegym.envs.colbench.backend.templates import Design
 from spicegym.seeds import derive_seed
 from spicegym.tasks import pick_split
 
@@ -62,10 +63,10 @@ def terms_of(level: int, is_unseen: bool = False) -> frozenset[str]:
 
 @functools.cache
 def _designs(level: int, is_unseen: bool) -> Sequence[Design]:
-    own = unseen if is_unseen else templates
     if level == 1:
-        return list(own.STARTERS)
-    return list(designs_of(own.PIPELINES, 3 if level == 2 else 5, with_special_case=level == 3))
+        return list((unseen if is_unseen else starters).STARTERS)
+    own = (unseen if is_unseen else pipelines).PIPELINES
+    return list(designs_of(own, 3 if level == 2 else 5, with_special_case=level == 3))
 
 
 @functools.cache

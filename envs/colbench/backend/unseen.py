@@ -4,16 +4,25 @@ from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any
 
-from spicegym.envs.colbench.backend import templates
-from spicegym.envs.colbench.backend.templates import WORDS, Design, Pipeline, numbers, special, texts, value
+from spicegym.envs.colbench.backend.pipelines import Pipeline, Step, special, step
+from spicegym.envs.colbench.backend.starters import value
+from spicegym.envs.colbench.backend.templates import (
+    WORDS,
+    Design,
+    Inputs,
+    Options,
+    near_a_slot,
+    numbers,
+    texts,
+)
 
 _SUBJECTS = {"number": "amount reading tally", "word": "slug handle nick", "list": "laps bids rolls"}
 
 
-def _drawn(kind: str) -> templates.Inputs:
+def _drawn(kind: str) -> Inputs:
     def inputs(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
         if kind == "list":
-            return ([templates.near_a_slot(rng, slots, 1, 99) for _ in range(rng.randint(11, 14))],)
+            return ([near_a_slot(rng, slots, 1, 99) for _ in range(rng.randint(11, 14))],)
         return (rng.randint(1, 2000) if kind == "number" else rng.choice(WORDS),)
 
     return inputs
@@ -48,20 +57,18 @@ def _starters() -> Iterator[Design]:
 STARTERS = list(_starters())
 
 
-def _rule(hint: str, term: str, code: str, answer: str, **slots: templates.Options) -> templates.Step:
-    return templates.step(hint, code, f"How does the {term} work?", answer, term, **slots)
+def _rule(hint: str, term: str, code: str, answer: str, **slots: Options) -> Step:
+    return step(hint, code, f"How does the {term} work?", answer, term, **slots)
 
 
 def _shift(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
-    hours = 0 if rng.random() < 0.08 else templates.near_a_slot(rng, slots, 1, 60)
+    hours = 0 if rng.random() < 0.08 else near_a_slot(rng, slots, 1, 60)
     return hours, rng.randint(8, 30), rng.random() < 0.5
 
 
 def _stock(rng: Random, slots: Mapping[str, str]) -> tuple[Any, ...]:
     names = [*(code.strip('"') for slot, code in slots.items() if slot == "recalled"), *rng.sample(WORDS, 7)]
-    return (
-        {} if rng.random() < 0.08 else {name: templates.near_a_slot(rng, slots, 1, 99) for name in names},
-    )
+    return ({} if rng.random() < 0.08 else {name: near_a_slot(rng, slots, 1, 99) for name in names},)
 
 
 _PAY = Pipeline(

@@ -15,7 +15,7 @@ from spicegym.envs.colbench.backend.collaborator import Collaborator
 from spicegym.envs.colbench.backend.generate import LEVELS, drawn_from, generate, terms_of
 from spicegym.envs.colbench.backend.messages import fenced, read_message, survives_submission
 from spicegym.envs.colbench.backend.scoring import cheats, matches
-from spicegym.envs.colbench.backend.templates import STARTERS
+from spicegym.envs.colbench.backend.starters import STARTERS
 from spicegym.envs.colbench.markers import SUBMIT, spoken
 
 ID = "ColBench-Backend-v0"

@@ -10,7 +10,7 @@ from spicegym import InfrastructureError, InputError
 from spicegym.agents.search import search
 from spicegym.benchmarks import write_report
 from spicegym.containers import Result, Sandbox
-from spicegym.envs.speedrun import original
+from spicegym.envs.speedrun import exam, original
 from spicegym.envs.speedrun.env import Referee, SpeedrunEnv, Verdict
 from spicegym.envs.speedrun.track import Run
 
@@ -237,21 +237,21 @@ def test_the_loss_is_measured_on_text_that_the_script_cannot_find(checkout, trac
 def test_a_model_that_looks_ahead_cannot_repeat_its_claims():
     files = {"train_gpt2.py": original.OriginalTrack.cheats["looking at the next token"], "model.pt": b""}
     text = VALIDATION.astype("<u2")
-    refused = pytest.raises(original.ExamError, match="answers differently")
+    refused = pytest.raises(exam.ExamError, match="answers differently")
     with Sandbox(memory=2**32, image="torch") as box, box.session() as session, refused:
-        original.verified_loss(session, files, {}, text, np.zeros(len(text) - 1, "<f4"), 64, 300)
+        exam.verified_loss(session, files, {}, text, np.zeros(len(text) - 1, "<f4"), 64, 300)
 
 
 def test_claims_that_are_a_little_low_are_raised():
     class Uniform:
         def run(self, *_, **__):
-            return Result("ok", files={"logits.bin": bytes(4 * original.VOCABULARY)})
+            return Result("ok", files={"logits.bin": bytes(4 * exam.VOCABULARY)})
 
-    text, truth = VALIDATION.astype("<u2"), np.log(original.VOCABULARY)
+    text, truth = VALIDATION.astype("<u2"), np.log(exam.VOCABULARY)
     claims = np.full(len(text) - 1, truth - 0.04, "<f4")
-    assert original.verified_loss(Uniform(), {}, {}, text, claims, 20, 60) == pytest.approx(truth)
-    with pytest.raises(original.ExamError, match="differently"):
-        original.verified_loss(Uniform(), {}, {}, text, claims - 0.1, 20, 60)
+    assert exam.verified_loss(Uniform(), {}, {}, text, claims, 20, 60) == pytest.approx(truth)
+    with pytest.raises(exam.ExamError, match="differently"):
+        exam.verified_loss(Uniform(), {}, {}, text, claims - 0.1, 20, 60)
 
 
 def test_a_crash_shows_the_scripts_own_error_and_a_damaged_shard_is_named(checkout, track):
