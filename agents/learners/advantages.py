@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from spicegym.arguments import check_whole
+from spicegym.episode import Group, scored
 from spicegym.errors import InputError
 
 Advantage = Callable[[list[float]], Sequence[float]]
@@ -17,6 +18,10 @@ def centred(rewards: Sequence[float]) -> list[float]:
         return [0.0] * len(rewards)
     mean = fmean(rewards)
     return [reward - mean for reward in rewards]
+
+
+def rewards_differ(group: Group) -> bool:
+    return any(centred([episode.reward for episode in scored(group)] or [0.0]))
 
 
 def normalised(rewards: Sequence[float]) -> list[float]:

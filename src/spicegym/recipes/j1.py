@@ -52,8 +52,12 @@ class JudgeSettings(PairSettings):
     """The share of the judge's reward that needs both orders of a pair right."""
 
     @property
+    def judgment_limit(self) -> int:
+        return max(self.judge_tokens, self.max_new_tokens)
+
+    @property
     def longest_reply(self) -> int:
-        return max(super().longest_reply, min(self.judge_tokens, self.max_context or self.judge_tokens))
+        return min(self.judgment_limit, self.max_context or self.judgment_limit)
 
     @model_validator(mode="after")
     def _check_worked(self) -> Self:
@@ -87,7 +91,7 @@ def run(training: Training, settings: Settings) -> None:
     else:
         stages.warm_up_on_expert(training, settings)
         splits = own_pairs(training, settings, settings.mode)
-    with stages.playing(training, *splits, whole=True, min_tokens=settings.judge_tokens):
+    with stages.playing(training, *splits, whole=True, max_new_tokens=settings.judgment_limit):
         warm_up_judge(training, settings, training.model)
         check_premise(
             training,

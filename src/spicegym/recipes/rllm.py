@@ -64,8 +64,7 @@ def run(training: Training, settings: Settings) -> None:
         if not training.has_begun("policy"):
             train_judge(training, settings, settings.judge_model or start)
         judge = training.open(training.folder.path / JUDGE)
-        limit = max(settings.judge_tokens, settings.max_new_tokens)
-        judge.sampling = replace(settings.sampling(), max_new_tokens=limit)
+        judge.sampling = replace(settings.sampling(), max_new_tokens=settings.judgment_limit)
     premises.check_premise(
         training,
         "policy",
@@ -85,7 +84,9 @@ def train_judge(training: Training, settings: Settings, start: str) -> None:
     train_env, test_env = j1.own_pairs(training, settings, settings.mode)
     with (
         training.model.learning(),
-        stages.playing(training, train_env, test_env, validated=False, min_tokens=settings.judge_tokens),
+        stages.playing(
+            training, train_env, test_env, validated=False, max_new_tokens=settings.judgment_limit
+        ),
     ):  # A server makes room.
         model = training.second_model("judge", start)
         j1.warm_up_judge(training, settings, model)

@@ -15,7 +15,7 @@ from typing import Any
 
 from torch import Tensor
 
-from spicegym.agents.learners.advantages import centred
+from spicegym.agents.learners.advantages import rewards_differ
 from spicegym.agents.learners.grpo import GRPO
 from spicegym.agents.learners.learner import Learner, Metrics
 from spicegym.agents.rollout.runner import Runner
@@ -277,10 +277,10 @@ class Training(Loop):
         groups = play(step)
         size = len(groups)
         for extra in range(1, rounds + 1):
-            if sum(map(_rewards_differ, groups)) >= size:
+            if sum(map(rewards_differ, groups)) >= size:
                 break
             groups += play(step + extra * _STEPS_BETWEEN_ROUNDS)
-            groups.sort(key=_rewards_differ, reverse=True)
+            groups.sort(key=rewards_differ, reverse=True)
         return groups[:size], groups[size:]
 
     def batches(
@@ -302,11 +302,15 @@ class Training(Loop):
 
     def runner(self, purpose: str = "grpo", player: ModelSource | None = None, **env_args: Any) -> Runner:
         """A runner on the training split, by default of the policy. Each `purpose` has its own order."""
+        return self._runners.enter_context(self.passing_runner(purpose, player, **env_args))
+
+    def passing_runner(self, purpose: str, player: ModelSource | None = None, **env_args: Any) -> Runner:
+        """A `runner` that the caller closes."""
         seed = derive_seed(self.settings.seed, purpose)
         runner = self.shared_runner(self.train_env, player or self.model, env_args, seed=seed)
         if self.validation and self.validation.out_of == runner.num_tasks:
             runner.skipped_tasks = self.validation.numbers
-        return self._runners.enter_context(runner)
+        return runner
 
     def shared_runner(
         self, env: EnvFactory, player: ModelSource, env_args: dict[str, Any], **changes: Any
@@ -457,10 +461,6 @@ def _means(episodes: Sequence[Episode]) -> Metrics:
         "success_rate": fmean([episode.success for episode in episodes] or [math.nan]),
         **({TRUE_REWARD: fmean(true_rewards)} if true_rewards else {}),
     }
-
-
-def _rewards_differ(group: Group) -> bool:
-    return any(centred([episode.reward for episode in scored(group)] or [0.0]))
 
 
 def _progress_note(metrics: Metrics, learns: bool) -> str:

@@ -7,12 +7,12 @@ nothing is claimed of others.
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from spicegym.agents.learners.advantages import rewards_differ
 from spicegym.agents.learners.pairs import best_and_worst
 from spicegym.episode import Group, scored, task_of
 from spicegym.errors import InputError
 from spicegym.intervals import Estimate, rate_of
 from spicegym.llm.specs import ModelSource
-from spicegym.seeds import derive_seed
 from spicegym.training.settings import PremiseSettings
 
 if TYPE_CHECKING:
@@ -57,12 +57,9 @@ def sample(
     training: "Training", size: int, player: ModelSource | None = None, *, after: int = 0, **env_args: Any
 ) -> list[Group]:
     """Groups of scored episodes on `premise_tasks` tasks: those `after` so many that a run has collected."""
-    settings, validation = training.settings, training.validation
+    settings = training.settings
     assert isinstance(settings, PremiseSettings)
-    seed = derive_seed(settings.seed, "collect")
-    with training.shared_runner(training.train_env, player or training.model, env_args, seed=seed) as runner:
-        if validation and validation.out_of == runner.num_tasks:
-            runner.skipped_tasks = validation.numbers
+    with training.passing_runner("collect", player, **env_args) as runner:
         runner.groups_drawn = after
         groups = runner.collect(settings.premise_tasks, size)[: settings.premise_tasks]
     return [kept for group in groups if (kept := scored(group))]
@@ -75,7 +72,7 @@ def check_rewards_differ(
 
     def measure() -> Estimate:
         groups = sample(training, training.settings.group_size, **env_args)
-        return share([float(bool(best_and_worst(group))) for group in groups], groups)
+        return share([float(rewards_differ(group)) for group in groups], groups)
 
     check_premise(
         training, stage, "the share of groups whose rewards differ", measure, above=0, advice=advice

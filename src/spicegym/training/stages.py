@@ -141,15 +141,15 @@ def playing(
     *,
     whole: bool = False,
     validated: bool = True,
-    min_tokens: int = 0,
+    max_new_tokens: int | None = None,
 ) -> Iterator[None]:
     """While this lasts, new runners, stages and evaluations use these.
 
-    `whole` plays every test task, and `min_tokens` raises a lower `max_new_tokens`.
+    `whole` plays every test task, and `max_new_tokens` replaces the run's.
     """
     settings = training.settings
     training.settings = settings.model_copy(
-        update={"max_new_tokens": max(min_tokens, settings.max_new_tokens)}
+        update={"max_new_tokens": max_new_tokens or settings.max_new_tokens}
     )
     before = training.train_env, training.test_env, training.eval_episodes, training.validation
     training.eval_episodes = None if whole else training.eval_episodes
