@@ -11,7 +11,8 @@ from pathlib import Path
 from experiments.arms import Arms, seconds_of, settings_of, steps_in
 from experiments.commands import metrics_of
 from experiments.tables import print_table
-from spicegym.recipes.dreamgym import EXPERIENCE_MODEL, SHOP
+from spicegym.recipes.dreamgym import EXPERIENCE_MODEL
+from spicegym.recipes.dreamgym.settings import SHOP
 from spicegym.runs.folder import INITIAL_MODEL
 from spicegym.training.stages import WARM_UP
 from spicegym.world_models import ReplayBuffer, measure

@@ -9,7 +9,7 @@ from spicegym.agents import GRPO, SFT
 from spicegym.benchmarks import evaluate
 from spicegym.envs.shop.env import ShopEnv
 from spicegym.recipes import dreamgym, train
-from spicegym.recipes.dreamgym import agreement, have_parted
+from spicegym.recipes.dreamgym.dreaming import agreement, have_parted
 from spicegym.training.premises import PremiseError
 from spicegym.world_models import ExperienceModel, ReplayBuffer, Result, curriculum
 from spicegym.world_models.real import prompts_of
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("tiny")  # It sets one thread.
 
 @pytest.fixture(autouse=True)
 def brief_premise(monkeypatch):
-    monkeypatch.setattr(dreamgym, "_EPISODES_FOR_THE_PREMISE", 6)
+    monkeypatch.setattr(dreamgym.dreaming, "_EPISODES_FOR_THE_PREMISE", 6)
 
 
 class AnyReply(Letters):
@@ -137,10 +137,11 @@ def test_the_shops_defaults_leave_a_dream_a_fifth_of_grpos_real_steps(monkeypatc
     settings = configured("dreamgym", None, None, {}, {}, None).settings
     recorded = ReplayBuffer(dreamgym.record("Shop-v0", settings.recorded_episodes)).real_steps
     checked = (
-        dreamgym._EPISODES_FOR_THE_PREMISE + settings.steps // settings.check_every * settings.tasks_per_step
+        dreamgym.dreaming._EPISODES_FOR_THE_PREMISE
+        + settings.steps // settings.check_every * settings.tasks_per_step
     )
-    # Even if each check takes all 8 turns, and each of GRPO's episodes only the expert's 4.
-    assert recorded + 8 * checked <= 0.2 * (
+    # Even if checks are as long as the half-random recording's episodes, and GRPO's as short as the expert's.
+    assert recorded * (1 + checked / settings.recorded_episodes) <= 0.2 * (
         recorded + 4 * settings.steps * settings.tasks_per_step * settings.group_size
     )
 
