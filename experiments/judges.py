@@ -31,8 +31,10 @@ from spicegym.episode import Episode, clusters_of
 from spicegym.intervals import Estimate, paired_difference
 
 _MIX = "Mix-v0", {"envs": "Principia-Math-v0,SPICE-Corpus-v0,SPICE-Corpus-v0"}
+_UNSEEN: tuple[str, dict[str, str]] = "Principia-Math-v0", {}
+"""The part of the mix whose tasks are generated."""
 _SMALL, _POLICY = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
-_TASKS, _POOL, _TOKENS, _JUDGE_TOKENS = 900, 8, 48, 192
+_POOL, _TOKENS, _JUDGE_TOKENS = 8, 48, 192
 _START = "start"
 """The policy after a warm-up. Every other run but the students' begins with it."""
 _COUNTS = ("steps", "collected_tasks", "premise_tasks")
@@ -73,6 +75,8 @@ class Bench:
     student: str
     env: tuple[str, dict[str, str]]
     scale: float
+    episodes: int
+    split: str
     overrides: Sequence[str]
 
     def run(self, name: str) -> Path:
@@ -101,10 +105,11 @@ class Bench:
         return self.run(name) / "model"
 
     def play(self, name: str, way: str, env: str | None = None, **options: Any) -> tuple[Evaluation, Path]:
-        out = self.folder / "held-out" / way / name
-        sizes = {"episodes": self.scaled(_TASKS), "max_new_tokens": _TOKENS}
-        options = {"env_args": self.env[1], **sizes, **options}
-        return evaluate(env or self.env[0], self.model(name), out=out, resume=True, **options), out
+        out = self.folder / self.split / way / name
+        source, arguments = _UNSEEN if self.split == "unseen" and self.env == _MIX else self.env
+        sizes = {"episodes": self.episodes, "max_new_tokens": _TOKENS}
+        options = {"env_args": arguments, "split": self.split, **sizes, **options}
+        return evaluate(env or source, self.model(name), out=out, resume=True, **options), out
 
     def premises(self, name: str) -> Rows:
         for figure, found in summary_of(self.run(name)).get("figures", {}).items():
@@ -225,13 +230,16 @@ def main() -> None:
     for role, default in {"policy": _POLICY, "judge": _POLICY, "student": _SMALL}.items():
         parser.add_argument(f"--{role}", default=default)
     parser.add_argument("--env", help="In place of the mix.")
-    parser.add_argument("--scale", type=float, default=1.0, help="Multiplies every count of steps and tasks.")
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="Multiplies the steps and tasks of training."
+    )
+    parser.add_argument("--episodes", type=int, default=900, help="Held-out tasks to measure on.")
+    parser.add_argument("--split", choices=("test", "unseen"), default="test")
     add_overrides(parser)
     given = parser.parse_args()
     env = (given.env, {}) if given.env else _MIX
-    bench = Bench(
-        given.folder.absolute(), given.policy, given.judge, given.student, env, given.scale, given.set
-    )
+    models, sizes = (given.policy, given.judge, given.student), (given.scale, given.episodes)
+    bench = Bench(given.folder.absolute(), *models, env, *sizes, given.split, given.set)
     for name in given.names:
         print_table(EXPERIMENTS[name](bench))
         for premise in bench.premises(name):
