@@ -41,7 +41,6 @@ _COUNTS = ("steps", "collected_tasks", "premise_tasks")
 _SHARED = f"steps=100 tasks_per_step=8 group_size=8 learning_rate=1e-5 temperature=1 max_new_tokens={_TOKENS}"
 _PAIRS = "collected_tasks=1024 attempts=6 premise_tasks=128"
 _JUDGING = f"{_PAIRS} worked=true judge_warmup_steps=40 judge_tokens={_JUDGE_TOKENS}"
-_RLLM = f"{_JUDGING} reference=true judge_model={{judge}} judge_steps=30"
 _AGGLM = f"collected_tasks=2048 candidates={_POOL} review_steps=16"
 RUNS = {
     _START: ("grpo", "warmup_steps=16 steps=0"),
@@ -49,11 +48,8 @@ RUNS = {
     "dpo-semi-online": ("dpo", "learning_rate=5e-6 sync_reference=true sync_every=10"),
     "dpo-offline": ("dpo", "learning_rate=5e-6 sync_reference=true sync_every=0"),
     "hero": ("hero", f"{_PAIRS} reward_model_steps=60 reward_model_learning_rate=2e-5"),
-    "verifier-longer": ("grpo", "steps=208"),  # It plays as many episodes as hero does in all.
-    "rllm": ("rllm", _RLLM),
-    # The paper's prompted judge. One of this size must be shown the form of a verdict.
-    "rllm-control": ("rllm", f"{_RLLM} judge_warmup_steps=4 judge_steps=0 require_premises=false"),
-    "verifier": ("grpo", ""),
+    "rllm": ("rllm", f"{_JUDGING} reference=true judge_model={{judge}} judge_steps=30"),
+    "verifier": ("grpo", "steps=208"),  # It plays as many episodes as the policy of hero or rllm does in all.
     "paragator": ("paragator", "rounds=0"),
     "paragator-control": ("paragator", "rounds=0 pass_k=1"),
     "agglm": ("agglm", _AGGLM),
@@ -151,7 +147,7 @@ def dpo_rows(bench: Bench) -> Rows:
 
 
 def hero_rows(bench: Bench) -> Rows:
-    return _greedy_rows(bench, "verifier-longer", "hero")
+    return _greedy_rows(bench, "verifier", "hero")
 
 
 def distill_rows(bench: Bench) -> Rows:
@@ -160,7 +156,8 @@ def distill_rows(bench: Bench) -> Rows:
 
 
 def rllm_rows(bench: Bench) -> Rows:
-    yield from _greedy_rows(bench, "rllm-control", "rllm", "verifier")
+    """The paper's other baseline is a prompted judge, but one of this size seldom reaches a verdict."""
+    yield from _greedy_rows(bench, "verifier", "rllm")
     steps = metrics_of(bench.run("rllm"), "policy")
     for label, part in {"first": steps[:4], "last": steps[-4:]}.items():
         paid, true = (fmean(step[key] for step in part) for key in ("mean_reward", "true_reward"))
