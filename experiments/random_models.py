@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoConfig, PreTrainedTokenizerFast
 
 from spicegym.episode import Episode, Group, Turn
 from spicegym.llm.local.memory import MemoryPlan
@@ -42,6 +43,16 @@ SHAPES = {
 
 def save_random(folder: Path, config: Any) -> str:
     save_untrained(folder, config, bare_text_tokenizer([], _BYTES), seed=0)
+    return str(folder)
+
+
+def save_random_with_words(folder: Path, config: Any) -> str:
+    """Every id is a word, so that what it samples is read back as the same tokens."""
+    inner = Tokenizer(models.WordLevel({f"w{id}": id for id in range(config.vocab_size)}, unk_token="w1"))
+    inner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    template = "{% for m in messages %}w2 {{ m.content }} w0 {% endfor %}{{ 'w2 ' if add_generation_prompt }}"
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="w0", chat_template=template)
+    save_untrained(folder, config, tokenizer, seed=0)
     return str(folder)
 
 

@@ -1,11 +1,13 @@
-"""`python -m experiments.speed [WORK]...` times a GRPO step beside TRL's, on the CPU.
+"""`python -m experiments.speed [WORK]...` times a GRPO step beside TRL's.
 
 Each contender runs alone in a new process, with all weights trained and the same prompts and precision.
+Both sample in process. The `gpu-` works have random weights in Qwen3-0.6B's shape, so nothing is downloaded.
 """
 
 import functools
 import importlib
 import json
+import random
 import subprocess
 import sys
 import tempfile
@@ -22,8 +24,8 @@ from spicegym.env import Outcome, TextEnv
 from spicegym.envs.spice.sources import ARTICLES
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TASKS, GROUP = 2, 8
-_STEPS = 4
+GROUP = 8
+_STEPS, _MOST_TASKS = 4, 8
 # A baseline's step takes minutes, beside which what a first step sets up is small.
 _BASELINE_STEPS = 2
 # A shared machine can run at half speed for seconds on end.
@@ -36,6 +38,11 @@ class Work:
     new_tokens: int
     turns: int
     baselines: tuple[str, ...]
+    device: str = "cpu"
+
+    @property
+    def tasks(self) -> int:
+        return 2 if self.device == "cpu" else _MOST_TASKS
 
 
 # `trl-N` takes N samples a pass. Each is without gradient checkpointing, which is slower.
@@ -43,6 +50,9 @@ WORKS = {
     "long-prompt": Work(256, 16, 1, ("trl-16", "trl-2")),
     "long-reply": Work(60, 96, 1, ("trl-16", "trl-4")),
     "six-turns": Work(300, 16, 6, ("trl-2",)),
+    "gpu-long-prompt": Work(1024, 64, 1, ("trl-16",), "cuda"),
+    "gpu-long-reply": Work(128, 512, 1, ("trl-16",), "cuda"),
+    "gpu-six-turns": Work(512, 32, 6, ("trl-16",), "cuda"),
 }
 
 
@@ -52,24 +62,27 @@ def reward(reply: str) -> float:
 
 
 @functools.cache
-def prompts(tokens: int) -> list[str]:
+def prompts(tokens: int, model: str = MODEL) -> list[str]:
     """Each opens with another article, and has about `tokens` tokens once the template is around it."""
     from transformers import AutoTokenizer
 
-    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer: Any = AutoTokenizer.from_pretrained(model)
     request = "\n\nWrite a long essay about this."
     frame = tokenizer.apply_chat_template([{"role": "user", "content": request}], add_generation_prompt=True)
     articles = sorted(ARTICLES.iterdir(), key=str)
     bodies = [tokenizer.encode(article.read_text(encoding="utf-8")) for article in articles]
+    if model != MODEL:  # It knows none of their words.
+        ids = range(3, len(tokenizer))
+        bodies = [random.Random(seed).choices(ids, k=tokens) for seed in range(_MOST_TASKS * _STEPS)]
     room = tokens - len(frame["input_ids"])
-    return [tokenizer.decode(ids[:room]) + request for ids in bodies if len(ids) >= room][: TASKS * _STEPS]
+    return [tokenizer.decode(ids[:room]) + request for ids in bodies if len(ids) >= room]
 
 
 class Workload(TextEnv):
-    def __init__(self, work: str) -> None:
+    def __init__(self, work: str, model: str) -> None:
         self._work = WORKS[work]
         super().__init__(max_turns=self._work.turns)
-        self._prompts = prompts(self._work.prompt_tokens)
+        self._prompts = prompts(self._work.prompt_tokens, model)[: self._work.tasks * _STEPS]
         self.num_tasks = len(self._prompts)
 
     def begin(self, task: int) -> str:
@@ -81,28 +94,36 @@ class Workload(TextEnv):
         return Outcome(reward(self._replies), "Go on, at length.", done=False)
 
 
-def time_ours(name: str, folder: str) -> list[dict[str, float]]:
-    """Through the command, with its default tuning."""
-    settings = {"steps": _STEPS, "tasks_per_step": TASKS, "device": "cpu"}
-    settings |= {"group_size": GROUP, "max_new_tokens": WORKS[name].new_tokens, "eval_episodes": 0}
-    pairs = [f"{key}={value}" for key, value in settings.items()]
-    command = [*SPICEGYM, "train", "grpo", "--model", MODEL, "--out", folder]
-    command += ["--env", f"{__spec__.name}:Workload", "--arg", f"work={name}"]
-    subprocess.run([*command, *(f"--set={pair}" for pair in pairs)], check=True, capture_output=True)
+def time_ours(name: str, model: str, folder: str) -> list[dict[str, float]]:
+    """On a CPU, through the command, which tunes the allocator. A GPU's peak can be read only from inside."""
+    work = WORKS[name]
+    settings: dict[str, Any] = {"steps": _STEPS, "tasks_per_step": work.tasks, "device": work.device}
+    settings |= {"group_size": GROUP, "max_new_tokens": work.new_tokens, "eval_episodes": 0}
+    if work.device == "cpu":
+        command = [*SPICEGYM, "train", "grpo", "--model", model, "--out", folder]
+        command += ["--env", f"{__spec__.name}:Workload", f"--arg=work={name}", f"--arg=model={model}"]
+        command += [f"--set={key}={value}" for key, value in settings.items()]
+        subprocess.run(command, check=True, capture_output=True)
+    else:
+        from spicegym.recipes import train
+
+        train(
+            "grpo", env=Workload, env_args={"work": name, "model": model}, model=model, out=folder, **settings
+        )
     steps = metrics_of(Path(folder))
     if any(step["skipped_groups"] for step in steps):
         raise RuntimeError("A group was skipped, so the step did less than the work stated.")
     return steps
 
 
-def time_trl(name: str, folder: str, samples_a_pass: int) -> list[dict[str, float]]:
+def time_trl(name: str, model: str, folder: str, samples_a_pass: int) -> list[dict[str, float]]:
     import datasets
     import transformers
 
     from spicegym.agents.trl import Rollouts
 
     trl = importlib.import_module("trl")
-    work, ends, precision = WORKS[name], [], _precision()
+    work, ends, precision = WORKS[name], [], _precision(WORKS[name].device)
 
     class Clock(transformers.TrainerCallback):
         def on_train_begin(self, *_: Any, **__: Any) -> None:
@@ -112,13 +133,13 @@ def time_trl(name: str, folder: str, samples_a_pass: int) -> list[dict[str, floa
 
     config = trl.GRPOConfig(
         output_dir=folder,
-        use_cpu=True,
+        use_cpu=work.device == "cpu",
         bf16=precision == "bf16",
         model_init_kwargs={"dtype": "float32"},
         gradient_checkpointing=False,
         optim="adamw_torch_fused",
         per_device_train_batch_size=samples_a_pass,
-        gradient_accumulation_steps=TASKS * GROUP // samples_a_pass,
+        gradient_accumulation_steps=work.tasks * GROUP // samples_a_pass,
         num_generations=GROUP,
         max_completion_length=work.new_tokens,
         max_steps=_BASELINE_STEPS,
@@ -129,59 +150,61 @@ def time_trl(name: str, folder: str, samples_a_pass: int) -> list[dict[str, floa
     )
     source: dict[str, Any] = {}
     if work.turns > 1:  # TRL samples and learns. Our adapter only passes the turns to and fro.
-        rollouts = Rollouts(Workload, env_args={"work": name})
+        rollouts = Rollouts(Workload, env_args={"work": name, "model": model})
         source = {
             "train_dataset": rollouts.dataset(),
             "rollout_func": rollouts,
             "reward_funcs": rollouts.reward,
         }
     else:
-        chats = [{"prompt": [{"role": "user", "content": text}]} for text in prompts(work.prompt_tokens)]
+        texts = prompts(work.prompt_tokens, model)[: work.tasks * _STEPS]
+        chats = [{"prompt": [{"role": "user", "content": text}]} for text in texts]
         source["train_dataset"] = datasets.Dataset.from_list(chats)
         source["reward_funcs"] = lambda completions, **_: [
             reward(reply[0]["content"]) for reply in completions
         ]
-    trainer = trl.GRPOTrainer(MODEL, args=config, callbacks=[Clock()], **source)
+    trainer = trl.GRPOTrainer(model, args=config, callbacks=[Clock()], **source)
     trainer.train()
     lengths = [line["completions/mean_length"] for line in trainer.state.log_history if "reward" in line]
     return [
-        {"seconds": end - start, "sampled_tokens": length * TASKS * GROUP}
+        {"seconds": end - start, "sampled_tokens": length * work.tasks * GROUP}
         for start, end, length in zip(ends, ends[1:], lengths, strict=False)
     ]
 
 
-def measure(name: str, contender: str) -> dict[str, float]:
+def measure(name: str, model: str, contender: str) -> dict[str, float]:
     """The mean of the steps after the first, and the peak memory of the whole run."""
     with tempfile.TemporaryDirectory() as folder:
         if contender.startswith("trl-"):
-            steps, peak = time_trl(name, folder, int(contender[4:])), peak_bytes()
+            steps, peak = time_trl(name, model, folder, int(contender[4:])), peak_bytes()
         else:
-            steps, peak = time_ours(name, folder), peak_bytes(of_children=True)
+            steps, peak = time_ours(name, model, folder), peak_bytes(of_children=True)
+    if WORKS[name].device == "cuda":
+        peak = importlib.import_module("torch").cuda.max_memory_allocated()
     return {key: fmean(step[key] for step in steps[1:]) for key in ("seconds", "sampled_tokens")} | {
         "gigabytes": peak / 1e9
     }
 
 
-def needed_operations(work: Work, sampled: float) -> float:
+def needed_operations(work: Work, model: str, sampled: float) -> float:
     """In weight matrices, with every token run once to sample and three times to learn."""
-    from transformers import AutoConfig
+    from spicegym.llm.local.loading import open_shape
+    from spicegym.llm.local.memory import Shape
 
-    config = AutoConfig.from_pretrained(MODEL)
-    width, grouping = config.hidden_size, config.num_key_value_heads / config.num_attention_heads
-    body = config.num_hidden_layers * width * (2 * width * (1 + grouping) + 3 * config.intermediate_size)
-    between_turns = 17 * (work.turns - 1) * TASKS * GROUP  # "Go on, at length." and the template's marks.
-    tokens = TASKS * work.prompt_tokens + between_turns + sampled
-    return float(4 * 2 * (body * tokens + width * config.vocab_size * sampled))
+    shape = Shape.of(open_shape(model))
+    between_turns = 17 * (work.turns - 1) * work.tasks * GROUP  # "Go on, at length." and its template.
+    tokens = work.tasks * work.prompt_tokens + between_turns + sampled
+    return float(4 * 2 * (shape.in_layers * tokens + shape.width * shape.vocabulary * sampled))
 
 
-def _precision() -> str:
+def _precision(device: str) -> str:
     from spicegym.llm.local.loading import choose_device, choose_precision
 
-    return choose_precision("auto", choose_device("cpu"))
+    return choose_precision("auto", choose_device(device))
 
 
-def _in_new_process(name: str, contender: str) -> dict[str, float]:
-    command = [sys.executable, "-m", __spec__.name, "--one", name, contender]
+def _in_new_process(name: str, model: str, contender: str) -> dict[str, float]:
+    command = [sys.executable, "-m", __spec__.name, "--one", name, model, contender]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{contender} failed. TRL comes with the bench extra.\n{done.stderr[-2000:]}")
@@ -192,14 +215,26 @@ def main(arguments: list[str]) -> None:
     if arguments[:1] == ["--one"]:
         print(json.dumps(measure(*arguments[1:])))
         return
-    rate = multiply_rate("cpu", _precision(), _RATE_SECONDS)
-    print(f"{MODEL}, {TASKS} x {GROUP} samples, {_precision()}; multiply rate {rate / 1e9:.0f} GFLOP/s")
-    for name in arguments or WORKS:
-        ours = _in_new_process(name, "spicegym")
-        share = needed_operations(WORKS[name], ours["sampled_tokens"]) / ours["seconds"] / rate
-        print(f"{name}\n  {_row('spicegym', ours)}  {share:.0%} of the multiply rate", flush=True)
-        for baseline in WORKS[name].baselines:
-            theirs = _in_new_process(name, baseline)
+    from experiments.random_models import SHAPES, save_random_with_words
+
+    names = arguments or [name for name, work in WORKS.items() if work.device == "cpu"]
+    for device in dict.fromkeys(WORKS[name].device for name in names):
+        with tempfile.TemporaryDirectory() as folder:
+            on_cpu = device == "cpu"
+            model = MODEL if on_cpu else save_random_with_words(Path(folder), SHAPES["Qwen/Qwen3-0.6B"])
+            compare([name for name in names if WORKS[name].device == device], model, device)
+
+
+def compare(names: list[str], model: str, device: str) -> None:
+    rate = multiply_rate(device, _precision(device), _RATE_SECONDS if device == "cpu" else 1)
+    print(f"{device}, {_precision(device)}; multiply rate {rate / 1e9:,.0f} GFLOP/s")
+    for name in names:
+        work, ours = WORKS[name], _in_new_process(name, model, "spicegym")
+        share = needed_operations(work, model, ours["sampled_tokens"]) / ours["seconds"] / rate
+        print(f"{name}, {work.tasks} x {GROUP} samples")
+        print(f"  {_row('spicegym', ours)}  {share:.0%} of the multiply rate", flush=True)
+        for baseline in work.baselines:
+            theirs = _in_new_process(name, model, baseline)
             speed, memory = theirs["seconds"] / ours["seconds"], ours["gigabytes"] / theirs["gigabytes"]
             ratios = f"ours is {speed:.1f}x as fast, in {memory:.0%} of the memory"
             print(f"  {_row(baseline, theirs)}  {ratios}", flush=True)
