@@ -92,7 +92,7 @@ def sample_watching_the_cache(model: LocalModel, prompts: Sequence[str]) -> tupl
 
     def watch(module: Any, arguments: Any, keywords: Any, output: Any) -> None:
         nonlocal peak
-        layers = keywords["packed_layout"]._stored.values()
+        layers = keywords["packed_layout"].stored.values()
         peak = max(peak, sum(part.untyped_storage().nbytes() for parts in layers for part in parts))
 
     with model.network.module.base_model.register_forward_hook(watch, with_kwargs=True):

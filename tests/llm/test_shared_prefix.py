@@ -147,6 +147,27 @@ def test_the_sampler_reports_the_models_own_logprobs_at_any_temperature(tiny, ar
     assert run_sync(model.reply(requests[4])).tokens.reply == replies[4].tokens.reply
 
 
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma3_text", "gpt2"])
+@pytest.mark.parametrize("room", [10**6, 900])
+def test_steps_of_a_fixed_shape_draw_the_same_and_seldom_change_it(tiny, architecture, room, monkeypatch):
+    """As a GPU replays them: rows that have ended stay in the pass, and unused slots are read."""
+    model, steps = llm.load(tiny(architecture), precision="fp32", device="cpu"), []
+    model.kv_budget.tokens = room
+    prompts = ["A long shared prompt"] * 11 + ["A long way", "B", "Another one", "Another one"]
+    requests = [
+        Request([{"role": "user", "content": prompt}], Sampling(3 + 9 * (i * 7 % 15), i % 2), seed=i)
+        for i, prompt in enumerate(prompts)
+    ]
+    expected = run_sync(gather(map(model.reply, requests)))
+    decoder = model.sampler._decoder
+    monkeypatch.setattr(decoder, "replays", True)
+    monkeypatch.setattr(decoder, "hidden", lambda step: steps.append(step) or step.run(model.network))
+    for reply, wanted in zip(run_sync(gather(map(model.reply, requests))), expected, strict=True):
+        assert reply.tokens.reply == wanted.tokens.reply
+        assert reply.tokens.logprobs == pytest.approx(wanted.tokens.logprobs, abs=1e-4)
+    assert len(set(steps)) < len(steps) / 10
+
+
 @pytest.mark.parametrize("shape", [(576, 1536), (64, 8192), (8192, 3)])
 def test_dithering_keeps_published_weights_and_on_average_their_small_updates(shape):
     published = (0.25 + torch.rand(shape, generator=torch.manual_seed(0)) / 5).bfloat16().float()

@@ -4,6 +4,7 @@
 `LaneCache` the samples of one prompt share one copy of it.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -12,14 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from spicegym.llm.local.network import TreeLayout, additive_mask
+from spicegym.llm.local.network import Network, TreeLayout, additive_mask
 from spicegym.llm.local.prefix_tree import Ids, PrefixTree, shared_length
 
 _MAX_BYTES = 2**30
 
 MAX_SEATS = 8
-_STEPS_AHEAD = 16
-_PROMPT, _EMPTY = -1, -2
+_STEPS_AHEAD, _STEPS_A_SHAPE = 16, 96
 
 
 @dataclass
@@ -139,10 +139,11 @@ class EarlierTurns:
 class LaneCache:
     """A lane holds one prompt, then the tokens of up to `MAX_SEATS` samples, interleaved step by step.
 
-    Use it as the layout of the prefill's pass, then call `fitting` and `advance` before each further one.
+    It is the layout of the prefill's pass. Call `fitting` and `advance` for each further one.
     """
 
-    def __init__(self, prefill: Prefill, device: torch.device) -> None:
+    def __init__(self, prefill: Prefill, device: torch.device, room: float, *, keeps_shapes: bool) -> None:
+        """It holds at most `room` tokens. If it `keeps_shapes`, one `Step` serves until the lanes move."""
         lanes: list[np.ndarray] = []
         places: list[tuple[int, int]] = []
         for row, path in enumerate(prefill.tree.paths):
@@ -152,95 +153,122 @@ class LaneCache:
             places.append((len(lanes) - 1, places[-1][1] + 1 if joins else 0))
         self._lane_of, self._seat_of = np.array(places).T
         self._seats = int(self._seat_of.max()) + 1
-        self._device = device
+        self._tensor = functools.partial(torch.as_tensor, device=device)
+        self._room, self._keeps_shapes = room, keeps_shapes
 
         self._prefill: Prefill | None = prefill
-        self._used = self._slots = max(map(len, lanes))
-        nodes = np.stack([np.pad(path, (0, self._used - len(path))) for path in lanes])
-        lengths = np.array([len(path) for path in lanes])
-        self._prompt_nodes = self._tensor(nodes)
-        self._owners = np.where(np.arange(self._used) < lengths[:, None], _PROMPT, _EMPTY)
-        self._slot_positions = prefill.tree.positions[nodes]
-        self._next_positions = lengths
-        self._stored: dict[int, list[Tensor]] = {}
-        self._masks: dict[int | None, Tensor] = {}
-
-    def fitting(self, rows: list[int], room: float) -> list[int]:
-        """Those of `rows` whose next tokens leave it within `room` tokens. The others lose their lanes."""
-        slots = self._slots_for(self._used + self._seats)
-        if len(self._owners) * slots <= room:
-            return rows
-        lanes = np.unique(self._lane_of[rows])[: int(room // slots)]
-        rows = [row for row in rows if self._lane_of[row] in lanes]
-        self._keep_lanes(lanes)
-        return rows
-
-    def advance(self, rows: Sequence[int]) -> np.ndarray:
-        """Make room for one more token from each of `rows`, and return those tokens' positions."""
-        self._prefill = None
-        if len(live := np.unique(self._lane_of[rows])) <= len(self._owners) * 2 // 3:  # Now worth the copy.
-            self._keep_lanes(live)
-        lanes, seats = self._lane_of[rows], self._seat_of[rows]
-        owners = np.full((len(self._owners), self._seats), _EMPTY)
-        owners[lanes, seats] = seats
-        positions = np.repeat(self._next_positions[:, None], self._seats, axis=1)
-        self._owners = np.hstack([self._owners, owners])
-        self._slot_positions = np.hstack([self._slot_positions, positions])
-        self._next_positions = self._next_positions + 1
-        self._lanes_now, self._seats_now = self._tensor(lanes), self._tensor(seats)
-        self._slots_now = self._seats_now + self._used
-        self._used += self._seats
-        self._slots = self._slots_for(self._used)
-        self._masks.clear()
-        return np.asarray(positions[lanes, seats])
+        self._lengths = np.array([len(path) for path in lanes])
+        self._used = self._slots = self._first_drawn = max(map(len, lanes))
+        self._prompt_nodes = self._tensor(np.stack([np.pad(p, (0, self._used - len(p))) for p in lanes]))
+        self.stored: dict[int, list[Tensor]] = {}
+        self._step: Step | None = None
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
-        if self._prefill is not None:
-            key, value = self._prefill.complete(layer, key, value)
-            self._stored[layer] = [part[:, self._prompt_nodes].transpose(0, 1) for part in (key, value)]
-            return self._prefill.layout.attend(layer, query, key, value, scale, window)
-        keys, values = self._store(layer, key, value)
-        lanes, key_heads = keys.shape[:2]
-        heads, rows, width = query.shape
-        repeats = heads // key_heads
-        # Heads that share a key head line up as extra queries, so each key is read once.
-        queries = query.new_zeros(lanes, key_heads, self._seats, repeats, width)
-        queries[self._lanes_now, :, self._seats_now] = query.transpose(0, 1).unflatten(1, (key_heads, -1))
-        if window not in self._masks:
-            self._masks[window] = self._mask(window, repeats, query.dtype)
-        output = scaled_dot_product_attention(
-            queries.flatten(2, 3), keys, values, self._masks[window], scale=scale
-        )
-        output = torch.unflatten(output, 2, (self._seats, repeats))[self._lanes_now, :, self._seats_now]
-        return output.reshape(rows, heads, -1)
+        assert self._prefill
+        key, value = self._prefill.complete(layer, key, value)
+        self.stored[layer] = [part[:, self._prompt_nodes].transpose(0, 1) for part in (key, value)]
+        return self._prefill.layout.attend(layer, query, key, value, scale, window)
+
+    def fitting(self, rows: list[int]) -> list[int]:
+        """Those of `rows` whose next tokens it has room for. The others lose their lanes."""
+        slots = self._slots_for(self._used + self._seats)
+        if len(self._lengths) * slots <= self._room:
+            return rows
+        lanes = np.unique(self._lane_of[rows])[: int(self._room // slots)]
+        rows = [row for row in rows if self._lane_of[row] in lanes]
+        self._keep_lanes(lanes)
+        return rows
+
+    def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> "Step":
+        """The pass that reads one more token from each of `rows`. They are its first rows."""
+        self._prefill = None
+        worth_a_copy = len(self._lengths) // 8 if self._keeps_shapes else len(self._lengths) * 2 // 3
+        if len(live := np.unique(self._lane_of[rows])) <= worth_a_copy:
+            self._keep_lanes(live)
+        lanes, seats = self._lane_of[rows], self._seat_of[rows]
+        positions = self._lengths[lanes] + (self._used - self._first_drawn) // self._seats
+        by_row = np.stack([np.array(tokens), positions, lanes, seats, self._used + seats])
+        self._used += self._seats
+        if self._used > self._slots:
+            self._grow()
+        if self._step and self._keeps_shapes:
+            # Rows that have left repeat the last one, and so write nothing that it does not.
+            spare = self._step.by_row.shape[1] - len(rows)
+            self._step.by_row.copy_(torch.from_numpy(np.pad(by_row, ((0, 0), (0, spare)), "edge")))
+        else:
+            width = self._slots if self._keeps_shapes else self._used
+            inputs = self._tensor(by_row), self._tensor(self._lengths)
+            self._step = Step(*inputs, self.stored, self._seats, self._first_drawn, width)
+        return self._step
 
     def _slots_for(self, used: int) -> int:
         return self._slots if used <= self._slots else self._slots + with_spare(used, self._seats) - used
 
-    def _store(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
-        stored = self._stored[layer]
-        if spare := self._slots - stored[0].shape[2]:
-            stored[:] = [pad(part, (0, 0, 0, spare)).contiguous() for part in stored]
-        for part, new in zip(stored, (key, value), strict=True):
-            part[self._lanes_now, :, self._slots_now] = new.transpose(0, 1)
-        return [part[:, :, : self._used] for part in stored]
-
-    def _mask(self, window: int | None, repeats: int, dtype: torch.dtype) -> Tensor:
-        owners = self._owners[:, None, :]
-        visible = (owners == _PROMPT) | (owners == np.arange(self._seats)[:, None])
-        if window:
-            visible &= (self._next_positions[:, None] - 1 - self._slot_positions < window)[:, None, :]
-        return additive_mask(self._tensor(visible), dtype).repeat_interleave(repeats, 1)[:, None]
+    def _grow(self) -> None:
+        slots = self._slots_for(self._used)
+        if self._keeps_shapes:  # Each new shape must be recorded.
+            ahead = max(_STEPS_A_SHAPE * self._seats, self._slots // 4)
+            slots = max(slots, int(min(self._slots + ahead, self._room / len(self._lengths))) // 16 * 16)
+        for stored in self.stored.values():
+            stored[:] = [pad(part, (0, 0, 0, slots - self._slots)).contiguous() for part in stored]
+        self._slots, self._step = slots, None
 
     def _keep_lanes(self, live: np.ndarray) -> None:
         kept = self._tensor(live)
-        for stored in self._stored.values():
+        for stored in self.stored.values():
             stored[:] = [part[kept] for part in stored]
-        self._owners, self._slot_positions = self._owners[live], self._slot_positions[live]
-        self._next_positions = self._next_positions[live]
+        self._lengths, self._step = self._lengths[live], None
         self._lane_of = np.searchsorted(live, self._lane_of)
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=self._device)
+
+@dataclass(eq=False)
+class Step:
+    """The layout of a pass over one token a row. It reads nothing from the host, so a GPU can replay it."""
+
+    by_row: Tensor
+    """Tokens, positions, lanes, seats and slots."""
+    prompt_lengths: Tensor
+    stored: dict[int, list[Tensor]]
+    seats: int
+    first_drawn: int
+    """The slot after the longest prompt."""
+    width: int
+    """The slots that are read."""
+    masks: dict[int | None, Tensor] = field(default_factory=dict)
+
+    def run(self, network: Network) -> Tensor:
+        self.masks.clear()
+        return network.hidden(self.by_row[0], self.by_row[1], self)
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        _, _, lanes, seats, slots = self.by_row
+        for part, new in zip(self.stored[layer], (key, value), strict=True):
+            part[lanes, :, slots] = new.transpose(0, 1)
+        keys, values = (part[:, :, : self.width] for part in self.stored[layer])
+        heads, rows, width = query.shape
+        key_heads, repeats = len(key), heads // len(key)
+        # Heads that share a key head line up as extra queries, so each key is read once.
+        queries = query.new_zeros(len(keys), key_heads, self.seats, repeats, width)
+        queries[lanes, :, seats] = query.transpose(0, 1).unflatten(1, (key_heads, -1))
+        if window not in self.masks:
+            self.masks[window] = self._mask(window, query.dtype).repeat_interleave(repeats, 1)[:, None]
+        output = scaled_dot_product_attention(
+            queries.flatten(2, 3), keys, values, self.masks[window], scale=scale
+        )
+        return torch.unflatten(output, 2, (self.seats, repeats))[lanes, :, seats].reshape(rows, heads, -1)
+
+    def _mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
+        """Of [lanes, seats, slots]."""
+        slots, lengths = (
+            torch.arange(self.width, device=self.by_row.device),
+            self.prompt_lengths[:, None, None],
+        )
+        drawn, now = slots - self.first_drawn, (self.by_row[-1, 0] - self.first_drawn) // self.seats
+        is_own = (drawn >= 0) & (drawn % self.seats == slots[: self.seats, None])
+        age = torch.where(drawn < 0, lengths + now - slots, now - drawn // self.seats)
+        visible = (slots < lengths) | (is_own & (age >= 0))
+        return additive_mask(visible & (age < window) if window else visible, dtype)

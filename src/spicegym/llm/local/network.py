@@ -73,7 +73,7 @@ class Network:
         self.has_separate_head = self.shares_prefixes or self._try_separate_head()
         """Whether `logits` of the last layer's states are the model's own."""
 
-    def hidden(self, tokens: np.ndarray, positions: np.ndarray, layout: Layout) -> Tensor:
+    def hidden(self, tokens: np.ndarray | Tensor, positions: np.ndarray | Tensor, layout: Layout) -> Tensor:
         """The last layer's state for each packed token."""
         output = self.module.base_model(
             input_ids=torch.as_tensor(tokens, device=self.device)[None],

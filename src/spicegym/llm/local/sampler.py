@@ -9,6 +9,8 @@ import functools
 import logging
 import math
 import random
+import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +24,7 @@ from transformers import GenerationConfig
 from spicegym.concurrency import Batcher
 from spicegym.errors import InfrastructureError, InputError
 from spicegym.llm.chat import ChatFormat
-from spicegym.llm.local.kv_cache import MAX_SEATS, EarlierTurns, KVBudget, LaneCache, with_spare
+from spicegym.llm.local.kv_cache import MAX_SEATS, EarlierTurns, KVBudget, LaneCache, Step, with_spare
 from spicegym.llm.local.layers import PackedWeights
 from spicegym.llm.local.loading import is_out_of_memory
 from spicegym.llm.local.network import Network
@@ -32,6 +34,8 @@ from spicegym.model import Request
 
 _log = logging.getLogger("spicegym")
 _LEAST_GROWTH = 64
+# torch records one graph at a time in a process.
+_recording = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,7 @@ class InProcess(Sampler):
         self._network, self._chat, self._budget, self._is_copy = network, chat, budget, is_copy
         self._longest = budget.tokens - budget.for_earlier_turns if budget.is_given else math.inf
         self._batcher = Batcher(self._sample)
-        self._turns = EarlierTurns(budget)
+        self._decoder, self._turns = Decoder(network), EarlierTurns(budget)
         self._packed = PackedWeights(network.module, may_round)
         self.is_exact = not self._packed.are_rounded
         self._version = 0
@@ -144,7 +148,7 @@ class InProcess(Sampler):
 
     def _sample(self, drafts: list[Draft]) -> Iterator[list[tuple[int, int]]]:
         self._packed.make()
-        for finished in sample(self._network, drafts, self._turns, self._budget):
+        for finished in sample(self._decoder, drafts, self._turns, self._budget):
             yield [(index, self._version) for index in finished]
 
     def _has_ended(self, stop: Sequence[str], ids: Sequence[int]) -> bool:
@@ -157,17 +161,65 @@ class InProcess(Sampler):
         return any(text in tail for text in stop)
 
 
+class Decoder:
+    """Runs a network's steps. A GPU replays them as CUDA graphs, or most of its time would go to launches."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        # Routing to experts, or any branch on a value, waits for the GPU, which a recording cannot do.
+        is_dense = not getattr(network.config, "num_experts_per_tok", None)
+        self.replays = network.device.type == "cuda" and network.module._can_compile_fullgraph and is_dense
+        self._stream = torch.cuda.Stream(network.device) if self.replays else None
+        self._last: torch.cuda.CUDAGraph | None = None
+        self._recorded: weakref.WeakKeyDictionary[Step, tuple[torch.cuda.CUDAGraph, Tensor]]
+        self._recorded = weakref.WeakKeyDictionary()
+
+    def hidden(self, step: Step) -> Tensor:
+        """It holds until the next call."""
+        if self.replays and step not in self._recorded:
+            self._try_recording(step)
+        if not self.replays:
+            return step.run(self.network)
+        graph, hidden = self._recorded[step]
+        graph.replay()
+        return hidden
+
+    def _try_recording(self, step: Step) -> None:
+        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self.network.device)
+        assert self._stream
+        self._stream.wait_stream(main)
+        with _recording, torch.cuda.stream(self._stream):
+            if not self._last:
+                step.run(self.network)  # Libraries set up their workspace for this stream.
+            try:
+                # Each graph takes over the last one's memory, which is freed with its last graph.
+                pool = self._last.pool() if self._last else None
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    hidden = step.run(self.network)
+                finally:
+                    graph.capture_end()
+                self._last, self._recorded[step] = graph, (graph, hidden)
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+                _log.info("This model samples without CUDA graphs: %s", str(error).partition("\n")[0])
+                self.replays = False
+        main.wait_stream(self._stream)
+
+
 def sample(
-    network: Network, drafts: Sequence[Draft], turns: EarlierTurns, budget: KVBudget
+    decoder: Decoder, drafts: Sequence[Draft], turns: EarlierTurns, budget: KVBudget
 ) -> Iterator[list[int]]:
     """Fill in `drafts`, yielding after each token the indices of those that it finished."""
+    network = decoder.network
     while waiting := {index: draft for index, draft in enumerate(drafts) if not draft.finished}:
         has_turns = turns.tokens or any(draft.earlier_prompt for draft in drafts)
         room = budget.tokens - (budget.for_earlier_turns if has_turns else 0)
         for batch in _batches(waiting, network, room):
             own = [drafts[index] for index in batch]
             if network.shares_prefixes:
-                steps = _draw_sharing_prompts(network, own, turns, room if len(own) > 1 else math.inf)
+                steps = _draw_sharing_prompts(decoder, own, turns, room if len(own) > 1 else math.inf)
             else:
                 steps = _draw_plainly(network, own)
             try:
@@ -224,25 +276,28 @@ class _Size(NamedTuple):
 
 @torch.inference_mode()
 def _draw_sharing_prompts(
-    network: Network, drafts: Sequence[Draft], turns: EarlierTurns, room: float
+    decoder: Decoder, drafts: Sequence[Draft], turns: EarlierTurns, room: float
 ) -> Iterator[list[int]]:
-    cache, hidden = _read_prompts(network, drafts, turns)
+    cache, hidden = _read_prompts(decoder, drafts, turns, room)
     live = list(range(len(drafts)))
     while True:
-        _extend([drafts[row] for row in live], network.logits(hidden))
+        _extend([drafts[row] for row in live], decoder.network.logits(hidden))
         yield [row for row in live if drafts[row].finished]
         live = [row for row in live if not drafts[row].finished]
-        if not (live := live and cache.fitting(live, room)):
+        if not (live := live and cache.fitting(live)):
             return
-        tokens = np.array([drafts[row].ids[-1] for row in live])
-        hidden = network.hidden(tokens, cache.advance(live), cache)
+        hidden = decoder.hidden(cache.advance(live, [drafts[row].ids[-1] for row in live]))[: len(live)]
 
 
-def _read_prompts(network: Network, drafts: Sequence[Draft], turns: EarlierTurns) -> tuple[LaneCache, Tensor]:
+def _read_prompts(
+    decoder: Decoder, drafts: Sequence[Draft], turns: EarlierTurns, room: float
+) -> tuple[LaneCache, Tensor]:
     """The cache, and for each draft the state that predicts its first token."""
+    network = decoder.network
     earlier = [() if draft.ids else draft.earlier_prompt for draft in drafts]
     prefill = turns.prefill([draft.context for draft in drafts], earlier, network.device)
-    cache, tree, fresh = LaneCache(prefill, network.device), prefill.tree, prefill.fresh
+    cache = LaneCache(prefill, network.device, room, keeps_shapes=decoder.replays)
+    tree, fresh = prefill.tree, prefill.fresh
     hidden = network.hidden(tree.tokens[fresh], tree.positions[fresh], cache)
     turns.keep(prefill)
     return cache, hidden[np.searchsorted(fresh, [path[-1] for path in tree.paths])]
