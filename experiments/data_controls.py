@@ -2,10 +2,10 @@
 
     python -m experiments.data_controls DATA FOLDER [RECIPE...]
 
-DATA holds math/gsm8k_test_200.jsonl, math/math500_200.jsonl, corpus/xquad_en.json and
-corpus/calculus_made_easy/: 200 rows each of GSM8K's test set and of MATH-500, as published; XQuAD's English
-file; and the book's chapters as 4.html to 9.html. Finished runs in FOLDER are skipped,
-and others resume.
+DATA holds math/gsm8k_test_200.jsonl, math/math500_200.jsonl, corpus/xquad_en.json, corpus/squad_dev_36.json
+and corpus/calculus_made_easy/: 200 rows each of GSM8K's test set and of MATH-500, as published; XQuAD's
+English file; its articles whole and in the same order, from SQuAD's development set; and the book's chapters
+as 4.html to 9.html. Finished runs in FOLDER are skipped, and others resume.
 """
 
 import argparse
@@ -24,9 +24,21 @@ from spicegym.agents.curation.work import Record
 from spicegym.benchmarks import evaluate
 from spicegym.runs.codec import read_records
 
-WRITER, STUDENT = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M"))
-_TRAINING = "steps=4 tasks_per_step=4 group_size=1 eval_episodes=0"
-_EPISODES, _SEED_PROBLEMS, _SEED_ARTICLES = 50, 100, 24
+STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_TRAINING = "tasks_per_step=4 group_size=1 eval_episodes=0"
+_SEED_PROBLEMS, _SEED_ARTICLES, _OPENING_PARAGRAPHS = 100, 24, 8
+
+
+@dataclass(frozen=True)
+class Size:
+    writer: str
+    student_steps: int
+    episodes: int | None
+
+
+_SMALL = Size("HuggingFaceTB/SmolLM2-360M-Instruct", student_steps=4, episodes=50)
+_FULL = Size("ibm-granite/granite-4.0-350m", student_steps=25, episodes=None)
+"""For the recipes of which two cores can make 100 records."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Trial:
     test: HeldOut
     control: Callable[[list[Record]], list[Record]]
     """From all of the run's records, rows that the method had no part in. The first few are trained on."""
+    size: Size = _SMALL
 
 
 def _unfiltered(records: list[Record]) -> list[Record]:
@@ -105,14 +118,14 @@ TRIALS = {
         "per_input=4 types=equation,inequality samples=3 temperature=0.5 max_new_tokens=160",
         "--arg=tasks", _OBJECTS, _first_votes),
     "natural-thoughts": Trial(
-        "problems.jsonl", f"limit=20 student={STUDENT} budget=8 max_new_tokens=144", "--set=traces", _GSM8K,
-        _whole_traces),
+        "problems.jsonl", f"per_input=6 student={STUDENT} max_new_tokens=192", "--set=traces", _GSM8K,
+        _whole_traces, _FULL),
     "autodata": Trial(
         "articles.json", f"limit=28 passage_words=80 weak={STUDENT} rounds=3 max_new_tokens=40",
         "--arg=tasks", _XQUAD, _first_proposals),
     "rewire": Trial(
-        "articles.json", "limit=30 passage_words=70 raw_share=0.2 rewritten_share=0.2 max_new_tokens=144",
-        "--arg=corpus", _XQUAD, _best_raw),
+        "openings.json", "passage_words=70 raw_share=0.2 rewritten_share=0.2 max_new_tokens=160",
+        "--arg=corpus", _XQUAD, _best_raw, _FULL),
 }  # fmt: skip
 
 
@@ -120,11 +133,18 @@ def prepare(data: Path, folder: Path) -> None:
     """The inputs, and test sets that share no problem or article with them."""
     (folder / "calculus").mkdir(parents=True, exist_ok=True)
     problems = (data / "math/gsm8k_test_200.jsonl").read_bytes().splitlines(keepends=True)
-    articles = json.loads((data / "corpus/xquad_en.json").read_bytes())["data"]
+    articles, whole = (
+        json.loads((data / f"corpus/{name}.json").read_bytes())["data"]
+        for name in ("xquad_en", "squad_dev_36")
+    )
+    openings = [
+        own | {"paragraphs": own["paragraphs"][:_OPENING_PARAGRAPHS]} for own in whole[:_SEED_ARTICLES]
+    ]
     files = {
         "problems.jsonl": b"".join(problems[:_SEED_PROBLEMS]),
         "test_problems.jsonl": b"".join(problems[_SEED_PROBLEMS:]),
         "articles.json": json.dumps({"data": articles[:_SEED_ARTICLES]}).encode(),
+        "openings.json": json.dumps({"data": openings}).encode(),
         "test_articles.json": json.dumps({"data": articles[_SEED_ARTICLES:]}).encode(),
         "subjects.jsonl": (data / "math/math500_200.jsonl").read_bytes(),
     }
@@ -138,7 +158,7 @@ def make(folder: Path, recipe: str) -> dict[str, Any]:
     """Run the recipe, and return its funnel."""
     trial, out = TRIALS[recipe], folder / recipe / "data"
     tests = [f"--set=decontaminate={folder / trial.test.tasks}"] if trial.test.tasks else []
-    command = "data", recipe, f"--model={WRITER}", f"--input={folder / trial.input}", *tests
+    command = "data", recipe, f"--model={trial.size.writer}", f"--input={folder / trial.input}", *tests
     finish(out, *command, settings=trial.settings.split(), last_file=FUNNEL)
     return dict(json.loads((out / FUNNEL).read_text()))
 
@@ -149,17 +169,21 @@ def against_control(folder: Path, recipe: str, kept: int) -> list[str]:
     records = [record for name in (DATA, REJECTED) for record, _ in read_records(out / "data" / name)]
     rows = trial.control(sorted(records, key=lambda record: record["id"]))[:kept]
     (out / "control.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    cells = [_success(folder, trial.test, STUDENT, folder / f"start-{trial.test.name}")]
+    cells = [
+        _success(folder, trial, STUDENT, folder / f"start-{trial.test.name}-{trial.size.episodes or 'all'}")
+    ]
+    settings = [*_TRAINING.split(), f"steps={trial.size.student_steps}"]
     for arm, file in {"control": out / "control.jsonl", "method": out / "data" / DATA}.items():
         feed = f"--env={trial.test.env}", "--arg=split=all", f"{trial.feeds}={file}"
-        finish(out / arm, "train", "sft", f"--model={STUDENT}", *feed, settings=_TRAINING.split())
-        cells.append(_success(folder, trial.test, str(out / arm / "model"), out / f"{arm}-eval"))
+        finish(out / arm, "train", "sft", f"--model={STUDENT}", *feed, settings=settings)
+        cells.append(_success(folder, trial, str(out / arm / "model"), out / f"{arm}-eval"))
     return [*cells, success_gain(out / "control-eval", out / "method-eval").written("+.0%")]
 
 
-def _success(folder: Path, test: HeldOut, model: str, out: Path) -> str:
+def _success(folder: Path, trial: Trial, model: str, out: Path) -> str:
+    test = trial.test
     arguments = {"tasks": str(folder / test.tasks)} if test.tasks else {}
-    options: dict[str, Any] = {"episodes": _EPISODES, "max_new_tokens": test.max_new_tokens}
+    options: dict[str, Any] = {"episodes": trial.size.episodes, "max_new_tokens": test.max_new_tokens}
     result = evaluate(test.env, model, env_args=arguments, out=out, resume=True, **options)
     return result.success.written(".0%")
 
