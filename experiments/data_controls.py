@@ -26,7 +26,9 @@ from spicegym.runs.codec import read_records
 
 STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TRAINING = "tasks_per_step=4 group_size=1 eval_episodes=0"
-_SEED_PROBLEMS, _SEED_ARTICLES, _OPENING_PARAGRAPHS = 100, 24, 8
+_SEED_PROBLEMS, _SEED_ARTICLES = 100, 24
+_PARAGRAPHS = slice(8, 16)
+"""Of each article. How sure `rewire` must be of a sentence was chosen on the first eight."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ TRIALS = {
         "articles.json", f"limit=28 passage_words=80 weak={STUDENT} rounds=3 max_new_tokens=40",
         "--arg=tasks", _XQUAD, _first_proposals),
     "rewire": Trial(
-        "openings.json", "passage_words=70 raw_share=0.2 rewritten_share=0.2 max_new_tokens=160",
+        "excerpts.json", "passage_words=70 raw_share=0.2 rewritten_share=0.2 max_new_tokens=160",
         "--arg=corpus", _XQUAD, _best_raw, _FULL),
 }  # fmt: skip
 
@@ -137,14 +139,12 @@ def prepare(data: Path, folder: Path) -> None:
         json.loads((data / f"corpus/{name}.json").read_bytes())["data"]
         for name in ("xquad_en", "squad_dev_36")
     )
-    openings = [
-        own | {"paragraphs": own["paragraphs"][:_OPENING_PARAGRAPHS]} for own in whole[:_SEED_ARTICLES]
-    ]
+    excerpts = [own | {"paragraphs": own["paragraphs"][_PARAGRAPHS]} for own in whole[:_SEED_ARTICLES]]
     files = {
         "problems.jsonl": b"".join(problems[:_SEED_PROBLEMS]),
         "test_problems.jsonl": b"".join(problems[_SEED_PROBLEMS:]),
         "articles.json": json.dumps({"data": articles[:_SEED_ARTICLES]}).encode(),
-        "openings.json": json.dumps({"data": openings}).encode(),
+        "excerpts.json": json.dumps({"data": excerpts}).encode(),
         "test_articles.json": json.dumps({"data": articles[_SEED_ARTICLES:]}).encode(),
         "subjects.jsonl": (data / "math/math500_200.jsonl").read_bytes(),
     }

@@ -271,6 +271,19 @@ def test_by_default_models_judge_a_rewrites_sense_and_faithfulness(make):
     assert [record["text"] for record in data_rows(run)] == rewrites[:1] and stages(run) == ["unfaithful"] * 2
 
 
+def unsure_of_bread(draft, sentence):
+    return 0.9 if "bread" in sentence else 0.98
+
+
+def test_a_sentence_that_only_probably_follows_is_unfaithful(make):
+    rewriter = saying("Rewrite: This allows simpler valves.", "Rewrite: This allows simpler bread.")
+    options = {"per_input": 2, "raw_share": 0, "rewritten_share": 1, "similarity": 1}
+    options |= {"entailment": f"{__file__}:unsure_of_bread", "quality": lambda _, text: len(text)}
+    run = make("rewire", [{"text": "simpler valves"}], rewriter=rewriter, **options)
+    assert [record["text"] for record in data_rows(run)] == ["This allows simpler valves."]
+    assert stages(run) == ["unfaithful"]
+
+
 def opens_with(draft, sentence):
     return sentence.split()[0] in draft
 

@@ -30,6 +30,8 @@ _EXAMPLE = (
 _SHORTEST_SENTENCE, _FULL_LENGTH = 5, 60
 _DOUBTFUL, _SHARPNESS = 0.95, 10
 """In nats a byte. English prose takes about 0.6, and its words shuffled 1.4."""
+_BORNE_OUT = 0.95
+"""A sentence in its draft's words often gets 0.8 or 0.9 though it changes a fact."""
 _ENDS_WELL = re.compile(r"[.?!:][\"'”’)\]]*$")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
@@ -137,7 +139,7 @@ async def _invention(rewrite: str, draft: str, entailment: Entailment) -> str | 
     if invented := _numbers(rewrite) - _numbers(draft):
         return min(invented)
     for sentence in _sentences(rewrite):
-        if words(sentence) and (await entailment.infer(draft, sentence)).entailment < 0.5:
+        if words(sentence) and (await entailment.infer(draft, sentence)).entailment < _BORNE_OUT:
             return sentence
     return None
 
