@@ -1,6 +1,7 @@
 """Servers that fail, and what must never be sent to one."""
 
 import asyncio
+import contextlib
 import os
 import pickle
 import socket
@@ -294,6 +295,23 @@ def test_groups_are_spread_though_all_open_alike(serve, concurrency):
     chats = [[body["messages"] for body in server.bodies("completions")] for server in servers]
     tasks = [Counter(chat[-1]["content"] for chat in own if len(chat) > 2) for own in chats]
     assert [list(own.values()) for own in tasks] == [[3, 3], [3, 3]] and list(map(len, chats)) == [12, 12]
+
+
+@pytest.mark.parametrize(("waiting", "homes"), [(3, "baba"), (40, "bbbb")])
+def test_new_groups_pass_a_server_only_if_it_clearly_lags(waiting, homes):
+    def request(group):
+        return Request(in_turns("Hello."), Sampling(), 0, group=group)
+
+    def home_of(group):
+        with balancer.server_for(request(group)) as server:
+            return server
+
+    balancer = Balancer("ab")
+    with contextlib.ExitStack() as unanswered:
+        for _ in range(waiting):
+            unanswered.enter_context(balancer.server_for(request("slow")))
+        assert [home_of(group) for group in "1234"] == list(homes)
+        assert home_of("slow") == "a"
 
 
 def test_outside_a_group_conversations_are_spread_and_their_turns_follow():

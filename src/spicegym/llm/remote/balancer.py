@@ -9,10 +9,12 @@ from spicegym.model import Request, before_last_reply
 
 Server = TypeVar("Server")
 _REMEMBERED = 100_000
+# A server looks idle while its episodes are in their environments, so a small lead in requests is noise.
+_CLEAR_LEAD = 16
 
 
 class Balancer(Generic[Server]):
-    """A new group goes to the least busy server. Outside a group, equal conversations stay together."""
+    """New groups go round the servers, past any that lags. Outside a group, equal chats stay together."""
 
     def __init__(self, servers: Sequence[Server]) -> None:
         self.servers = servers
@@ -34,9 +36,9 @@ class Balancer(Generic[Server]):
         key, a_turn_ago = (hash(request.group or tuple(m["content"] for m in chat)) for chat in chats)
         home = self._homes.get(key, self._homes.get(a_turn_ago))
         if home is None:
-            # Ties go round, since a server whose episodes are all in their environments looks idle.
             places = [(self._next + step) % len(self.servers) for step in range(len(self.servers))]
-            home = min(places, key=self._busy.__getitem__)
+            lagging = min(self._busy) + _CLEAR_LEAD
+            home = next(place for place in places if self._busy[place] < lagging)
             self._next = home + 1
         self._homes[key] = home
         self._homes.move_to_end(key)
