@@ -11,6 +11,7 @@ from spicegym.rewards.judges.judge import Judge
 from spicegym.text import as_number, same_text
 
 _PROSE = re.compile(r"[^\W\d_]{2}[\w ,.'’-]*")
+_STATES_A_VALUE = re.compile(r"\b(?:is|are|equals) (?:\$[^$]+\$|\$?-?[\d.,]*\d)$")
 
 
 def asking(question: str) -> str:
@@ -55,8 +56,9 @@ def same(first: str, second: str) -> bool:
 async def is_reference(answer: str, record: Record, work: Work) -> bool:
     """By the rules, and by the judge where only the meaning of other words could make it so."""
     question, reference, boxed = record["question"], record["reference"], rf"\boxed{{{answer}}}"
-    if await Worker().call(lambda: same(reference, answer)):
-        return True
+    agrees = await Worker().call(lambda: compare(reference, answer))
+    if agrees or (agrees is False and _STATES_A_VALUE.search(reference)):
+        return agrees
     verdict = await Worker().call(lambda: make_question(question, [reference]).mark(boxed))
     if verdict.equivalent is not None:
         return verdict.equivalent

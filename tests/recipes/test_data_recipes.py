@@ -148,6 +148,25 @@ def test_where_natural_reasoning_drops_a_document(make, roles, stage):
     assert stages(make("natural-reasoning", limit=1, samples=2, **{"rater": rater} | roles)) == [stage]
 
 
+@pytest.mark.parametrize(
+    ("reference", "solved", "fallen"),
+    [
+        ("The ratio of the two is $2x$.", "2x", []),
+        ("The ratio of the two is $2x$.", "3x", ["disputed"]),
+        ("Her age is 27.", "28", ["disputed"]),
+        ("The gas is CO2.", "carbon dioxide", []),
+    ],
+)
+def test_a_judge_cannot_overrule_the_grader_on_a_value_in_a_sentence(make, reference, solved, fallen):
+    roles = {
+        "rater": saying("Completeness: 1\nDepth: 1\nCorrectness: 1\nReasoning: 1"),
+        "writer": saying(f"Question: What do we find?\nAnswer: {reference}"),
+        "solver": boxing(solved),
+        "judge": saying("[[RIGHT]]"),
+    }
+    assert stages(make("natural-reasoning", limit=1, **roles)) == fallen
+
+
 def test_natural_reasoning_keeps_the_solution_that_the_judge_trusts(make):
     roles = {
         "rater": saying("Completeness: 1\nDepth: 1\nCorrectness: 1\nReasoning: 1"),
