@@ -34,7 +34,7 @@ _EXAMPLE = (
     "Question: Who raised the money for the lighthouse on Skerra?\nAnswer: Ines Maro\n\n"
 )
 _FORMS = {
-    False: 'Reply with "Question:", then "Answer:" and a few words.',
+    False: 'Reply with two lines: "Question:" and "Answer:".',
     True: 'Reply with "Question:", "Answer:" and 2 to 15 criteria for marking a reply, one a line, each '
     'after its weight from -10 to +10, as in "+5 names the cause".',
 }
@@ -43,10 +43,12 @@ _HEADINGS = {"too_easy": "Too easy", "too_hard": "Too hard", "flawed": "Flawed"}
 
 def challenger_prompt(passage: str, advice: str, open_book: bool, with_rubric: bool) -> str:
     sight = "Both see the passage." if open_book else "Only the strong one sees the passage."
-    example = "" if with_rubric else _EXAMPLE
+    # Asked for a question alone, a small model leaves out the answer half of the time.
+    example, also = ("", "") if with_rubric else (_EXAMPLE, ", and its answer in a few words")
     return (
         f"Write a question that a strong solver gets right and a weak one gets wrong. {sight} {advice}\n\n"
-        f"{example}Passage: {passage}\n\nWrite one question that this passage answers. {_FORMS[with_rubric]}"
+        f"{example}Passage: {passage}\n\n"
+        f"Write one question that this passage answers{also}. {_FORMS[with_rubric]}"
     )
 
 
