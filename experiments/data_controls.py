@@ -2,10 +2,10 @@
 
     python -m experiments.data_controls DATA FOLDER [RECIPE...]
 
-DATA holds math/gsm8k_test_200.jsonl, math/math500_200.jsonl, corpus/xquad_en.json, corpus/squad_dev_36.json
-and corpus/calculus_made_easy/: 200 rows each of GSM8K's test set and of MATH-500, as published; XQuAD's
-English file; its articles whole and in the same order, from SQuAD's development set; and the book's chapters
-as 4.html to 9.html. Finished runs in FOLDER are skipped, and others resume.
+DATA holds math/gsm8k_test_200.jsonl, corpus/xquad_en.json, corpus/squad_dev_36.json and
+corpus/calculus_made_easy/: 200 rows of GSM8K's test set, as published; XQuAD's English file; its articles
+whole and in the same order, from SQuAD's development set; and the book's chapters as 4.html to 12.html.
+Finished runs in FOLDER are skipped, and others resume.
 """
 
 import argparse
@@ -24,23 +24,19 @@ from spicegym.agents.curation.work import Record
 from spicegym.benchmarks import evaluate
 from spicegym.runs.codec import read_records
 
-STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_TRAINING = "tasks_per_step=4 group_size=1 eval_episodes=0"
+WRITER, STUDENT = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-135M-Instruct"
+_VETTER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_TRAINING = "steps=25 tasks_per_step=4 group_size=1 eval_episodes=0"
 _SEED_PROBLEMS, _SEED_ARTICLES = 100, 24
 _PARAGRAPHS = slice(8, 16)
 """Of each article. How sure `rewire` must be of a sentence was chosen on the first eight."""
-
-
-@dataclass(frozen=True)
-class Size:
-    writer: str
-    student_steps: int
-    episodes: int | None
-
-
-_SMALL = Size("HuggingFaceTB/SmolLM2-360M-Instruct", student_steps=4, episodes=50)
-_FULL = Size("ibm-granite/granite-4.0-350m", student_steps=25, episodes=None)
-"""For the recipes of which two cores can make 100 records."""
+_TOPICS = """Linear equations, Linear inequalities, Straight lines, Parallel and perpendicular lines, Circles,
+Parabolas, Direct proportion, Inverse proportion, Tangent lines, Derivatives, Antiderivatives, Exponentials,
+Logarithms, Inverse functions, Composite functions, Domains of functions, Absolute values, Square roots,
+Arithmetic sequences, Geometric sequences, Perimeter and area, Volumes, Triangles, Uniform motion, Forces,
+Kinetic energy, Electric circuits, Gas laws, Temperature scales, Simple interest, Costs and budgets,
+Supply and demand, Percentages, Mixtures, Averages, Population growth"""
+"""Model-written, at a level that the writer can solve."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,8 @@ class Trial:
     test: HeldOut
     control: Callable[[list[Record]], list[Record]]
     """From all of the run's records, rows that the method had no part in. The first few are trained on."""
-    size: Size = _SMALL
+    columns: str = ""
+    """Where the data's are not the usual ones."""
 
 
 def _unfiltered(records: list[Record]) -> list[Record]:
@@ -83,7 +80,7 @@ def _whole_traces(records: list[Record]) -> list[Record]:
 def _first_proposals(records: list[Record]) -> list[Record]:
     firsts = ((r["source_text"], (r.get("refused") or [r])[0]) for r in records)
     return _shuffled(
-        {"passage": passage, "question": first["question"], "answer": first["answer"]}
+        {"source_text": passage, "question": first["question"], "answer": first["answer"]}
         for passage, first in firsts
         if "question" in first
     )
@@ -111,23 +108,23 @@ _OBJECTS = HeldOut("objects", "Principia-Math-v0", None, 64)
 _XQUAD = HeldOut("xquad", "SPICE-Corpus-v0", "test_articles.json", 16)
 TRIALS = {
     "cot-self-instruct": Trial(
-        "problems.jsonl", "limit=24 samples=3 max_new_tokens=144", "--arg=tasks", _GSM8K, _unfiltered),
+        "problems.jsonl", "per_input=4 samples=3 max_new_tokens=192", "--arg=tasks", _GSM8K, _unfiltered),
     "natural-reasoning": Trial(
-        "calculus", "limit=20 passage_words=100 samples=2 checks=2 max_new_tokens=96", "--set=traces",
+        "calculus", "per_input=2 passage_words=100 samples=2 checks=2 max_new_tokens=160", "--set=traces",
         _OBJECTS, _first_solutions),
     "principia": Trial(
-        "subjects.jsonl",
-        "per_input=4 types=equation,inequality samples=3 temperature=0.5 max_new_tokens=160",
+        "topics.txt",
+        f"per_input=20 types=equation,inequality judge={_VETTER} samples=3 max_new_tokens=192",
         "--arg=tasks", _OBJECTS, _first_votes),
     "natural-thoughts": Trial(
         "problems.jsonl", f"per_input=6 student={STUDENT} max_new_tokens=192", "--set=traces", _GSM8K,
-        _whole_traces, _FULL),
+        _whole_traces),
     "autodata": Trial(
-        "articles.json", f"limit=28 passage_words=80 weak={STUDENT} rounds=3 max_new_tokens=40",
-        "--arg=tasks", _XQUAD, _first_proposals),
+        "excerpts.json", "limit=400 passage_words=70 rounds=2 max_new_tokens=64", "--arg=tasks", _XQUAD,
+        _first_proposals, "passage=source_text"),
     "rewire": Trial(
         "excerpts.json", "passage_words=70 raw_share=0.2 rewritten_share=0.2 max_new_tokens=160",
-        "--arg=corpus", _XQUAD, _best_raw, _FULL),
+        "--arg=corpus", _XQUAD, _best_raw),
 }  # fmt: skip
 
 
@@ -143,13 +140,12 @@ def prepare(data: Path, folder: Path) -> None:
     files = {
         "problems.jsonl": b"".join(problems[:_SEED_PROBLEMS]),
         "test_problems.jsonl": b"".join(problems[_SEED_PROBLEMS:]),
-        "articles.json": json.dumps({"data": articles[:_SEED_ARTICLES]}).encode(),
         "excerpts.json": json.dumps({"data": excerpts}).encode(),
         "test_articles.json": json.dumps({"data": articles[_SEED_ARTICLES:]}).encode(),
-        "subjects.jsonl": (data / "math/math500_200.jsonl").read_bytes(),
+        "topics.txt": _TOPICS.replace(",\n", ", ").replace(", ", "\n").encode(),
     }
     # The first three chapters have hardly a calculation.
-    chapters = (data / f"corpus/calculus_made_easy/{number}.html" for number in range(4, 10))
+    chapters = (data / f"corpus/calculus_made_easy/{number}.html" for number in range(4, 13))
     for name, content in (files | {f"calculus/{path.name}": path.read_bytes() for path in chapters}).items():
         (folder / name).write_bytes(content)
 
@@ -158,7 +154,7 @@ def make(folder: Path, recipe: str) -> dict[str, Any]:
     """Run the recipe, and return its funnel."""
     trial, out = TRIALS[recipe], folder / recipe / "data"
     tests = [f"--set=decontaminate={folder / trial.test.tasks}"] if trial.test.tasks else []
-    command = "data", recipe, f"--model={trial.size.writer}", f"--input={folder / trial.input}", *tests
+    command = "data", recipe, f"--model={WRITER}", f"--input={folder / trial.input}", *tests
     finish(out, *command, settings=trial.settings.split(), last_file=FUNNEL)
     return dict(json.loads((out / FUNNEL).read_text()))
 
@@ -169,21 +165,18 @@ def against_control(folder: Path, recipe: str, kept: int) -> list[str]:
     records = [record for name in (DATA, REJECTED) for record, _ in read_records(out / "data" / name)]
     rows = trial.control(sorted(records, key=lambda record: record["id"]))[:kept]
     (out / "control.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    cells = [
-        _success(folder, trial, STUDENT, folder / f"start-{trial.test.name}-{trial.size.episodes or 'all'}")
-    ]
-    settings = [*_TRAINING.split(), f"steps={trial.size.student_steps}"]
+    cells = [_success(folder, trial.test, STUDENT, folder / f"start-{trial.test.name}")]
+    columns = [f"--arg=columns={trial.columns}"] if trial.columns else []
     for arm, file in {"control": out / "control.jsonl", "method": out / "data" / DATA}.items():
-        feed = f"--env={trial.test.env}", "--arg=split=all", f"{trial.feeds}={file}"
-        finish(out / arm, "train", "sft", f"--model={STUDENT}", *feed, settings=settings)
-        cells.append(_success(folder, trial, str(out / arm / "model"), out / f"{arm}-eval"))
+        feed = f"--env={trial.test.env}", "--arg=split=all", f"{trial.feeds}={file}", *columns
+        finish(out / arm, "train", "sft", f"--model={STUDENT}", *feed, settings=_TRAINING.split())
+        cells.append(_success(folder, trial.test, str(out / arm / "model"), out / f"{arm}-eval"))
     return [*cells, success_gain(out / "control-eval", out / "method-eval").written("+.0%")]
 
 
-def _success(folder: Path, trial: Trial, model: str, out: Path) -> str:
-    test = trial.test
+def _success(folder: Path, test: HeldOut, model: str, out: Path) -> str:
     arguments = {"tasks": str(folder / test.tasks)} if test.tasks else {}
-    options: dict[str, Any] = {"episodes": trial.size.episodes, "max_new_tokens": test.max_new_tokens}
+    options: dict[str, Any] = {"episodes": None, "max_new_tokens": test.max_new_tokens}
     result = evaluate(test.env, model, env_args=arguments, out=out, resume=True, **options)
     return result.success.written(".0%")
 
