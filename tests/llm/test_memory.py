@@ -49,7 +49,7 @@ def test_any_mix_of_kernels_attends_as_the_dense_mask_does(sequences, window, sh
     )
     query, key, value = inputs = heads(len(asking), len(tree), len(tree), dtype=torch.float64)
     with (
-        mock.patch.dict(KERNELS, cpu=Kernels(3, shortest_causal, 2)),
+        mock.patch.dict(KERNELS, cpu=Kernels(3, shortest_causal, 2, data.draw(st.sampled_from([0, 16, 99])))),
         mock.patch.object(network, "KEYS_HELD", held),
     ):
         ours = TreeLayout(tree, CPU, asking).attend(0, query, key, value, 0.3, window)
@@ -78,8 +78,19 @@ def test_on_another_device_both_kernels_find_their_tensors_there(monkeypatch):
     tree = PrefixTree([prompt + reply for prompt, reply in random_group(300, [900, 800, 5, 5])])
     layout, inputs = TreeLayout(tree, torch.device("meta")), heads(*[len(tree)] * 3, device="meta")
     layout.attend(0, *inputs, None, None).sum().backward()
-    assert {piece.is_causal for piece in layout._pieces[None]} == {True, False}
+    assert {piece.sequences > 0 for piece in layout._pieces[None]} == {True, False}
     assert all(each.grad.is_meta and each.grad.shape == each.shape for each in inputs)
+
+
+@pytest.mark.parametrize(("prompt", "reply"), [(896, 128), (64, 960)])
+def test_a_gpu_attends_to_many_branches_in_one_call(monkeypatch, prompt, reply):
+    monkeypatch.setitem(KERNELS, "meta", KERNELS["cuda"])
+    groups = (random_group(prompt, [reply] * 8, seed) for seed in range(16))
+    tree = PrefixTree([sum(pair, ()) for group in groups for pair in group])
+    layout, inputs = TreeLayout(tree, torch.device("meta")), heads(*[len(tree)] * 3, device="meta")
+    with mock.patch.object(network, "_kernel", wraps=network._kernel) as kernel:
+        layout.attend(0, *inputs, None, None)
+    assert [call.args[0].shape[::2] for call in kernel.call_args_list] == [(16, 1024)] * 8
 
 
 @pytest.mark.parametrize("architecture", ["bloom", "lfm2"])

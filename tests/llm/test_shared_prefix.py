@@ -72,7 +72,7 @@ def test_a_partition_keeps_groups_whole_when_it_can():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_logprobs_and_gradients_equal_the_plain_computation(tiny, architecture, monkeypatch):
-    monkeypatch.setitem(KERNELS, "cpu", Kernels(8, 16, 3.0))
+    monkeypatch.setitem(KERNELS, "cpu", Kernels(8, 16, 3.0, 999))
     monkeypatch.setattr(scoring, "LOGITS_AT_ONCE", 260 * 7)
     network, plain = (
         llm.load(tiny(architecture), precision="fp32").network,

@@ -6,7 +6,7 @@ it needs nothing else but positions.
 
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Protocol
@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -43,9 +43,11 @@ class Kernels:
     """The shortest sequence that is worth a call of the causal kernel."""
     masked_cost: float
     """The time for a query and a key under a mask, over that in the causal kernel."""
+    causal_tokens: int = 0
+    """How many tokens of several branches may share a call. On a GPU, a call costs more than a short one."""
 
 
-KERNELS = {"cpu": Kernels(128, 2560, 1.6), "cuda": Kernels(1024, 256, 3.0)}
+KERNELS = {"cpu": Kernels(128, 2560, 1.6), "cuda": Kernels(1024, 256, 3.0, 16_384)}
 # Elsewhere the causal kernel may keep every score.
 _ONLY_MASKED = Kernels(128, np.inf, 1.0)
 
@@ -183,17 +185,19 @@ class _Piece:
 
     nodes: Tensor
     seen: Tensor
-    is_causal: bool
-    """Whether `seen` is one sequence, which ends in `nodes`."""
+    sequences: int = 0
+    """For the causal kernel: how many whole sequences `seen` is, all padded to one length."""
+    places: Tensor | None = None
+    """Where `nodes` stand in those."""
     mask: Tensor | None = None
 
 
 class TreeLayout:
     """Each node of a prefix tree sees its ancestors, in memory that is linear in the nodes.
 
-    A long branch that shares little goes to the causal kernel, as the plain sequence that it ends. Other
-    nodes are taken in blocks, under a mask. In depth-first order, a block needs only itself and the
-    ancestors of its first node, so the cost does not grow with the rest of the tree.
+    A long branch that shares little goes to the causal kernel, as the plain sequence that it ends, in a
+    batch with its neighbours. Other nodes are taken in blocks, under a mask. In depth-first order, a block
+    needs only itself and its first node's ancestors, so the cost does not grow with the rest of the tree.
     """
 
     def __init__(self, tree: PrefixTree, device: torch.device, asking: np.ndarray | None = None) -> None:
@@ -218,15 +222,13 @@ class TreeLayout:
                 value.index_select(1, piece.seen),
                 piece.mask,
             )
-            if piece.is_causal:
-                above = len(piece.seen) - len(piece.nodes)
-                queries = pad(queries, (0, 0, above, 0))
-                return _kernel(queries[None], keys[None], values[None], None, scale)[0, :, above:]
+            if piece.places is not None:
+                return _attend_causally(queries, keys, values, piece.sequences, piece.places, scale)
             mask = self._mask(piece, window, queries.dtype) if mask is None else mask
             return _kernel(queries[None], keys[None], values[None], mask, scale)[0]
 
         def attend_sparingly(piece: _Piece, *inputs: Tensor) -> Tensor:
-            if piece.is_causal and 4 * len(piece.seen) <= 5 * len(piece.nodes):
+            if piece.sequences and 4 * len(piece.seen) <= 5 * len(piece.nodes):
                 return attend_to(piece, *inputs)
             return _recomputed(functools.partial(attend_to, piece), *inputs)
 
@@ -241,17 +243,14 @@ class TreeLayout:
 
     def _cut(self, window: int | None, dtype: torch.dtype, can_fuse: bool) -> list[_Piece]:
         longest_causal = (window or np.inf) if can_fuse else 0
-        pieces = [
-            _Piece(self._tensor(nodes), self._tensor(self._seen_by(nodes, window)), is_causal)
-            for nodes, is_causal in self._branches_and_blocks(longest_causal)
-        ]
-        masked = [piece for piece in pieces if not piece.is_causal]
+        pieces = list(self._branches_and_blocks(window, longest_causal))
+        masked = [piece for piece in pieces if not piece.sequences]
         if sum(len(piece.nodes) * len(piece.seen) for piece in masked) <= KEYS_HELD * len(self._asking):
             for piece in masked:
                 piece.mask = self._mask(piece, window, dtype)
         return pieces
 
-    def _branches_and_blocks(self, longest_causal: float) -> Iterator[tuple[np.ndarray, bool]]:
+    def _branches_and_blocks(self, window: int | None, longest_causal: float) -> Iterator[_Piece]:
         nodes, positions, kernels = self._asking, self._tree.positions, self._kernels
 
         def suits_causal(branch: np.ndarray) -> bool:
@@ -261,11 +260,32 @@ class TreeLayout:
 
         forks = np.flatnonzero((np.diff(nodes) != 1) | (np.diff(positions[nodes]) != 1)) + 1
         for is_causal, alike in groupby(np.split(nodes, forks), suits_causal):
-            parts: Sequence[np.ndarray] = list(alike)
-            if not is_causal:
-                rest = np.concatenate(parts)
-                parts = np.split(rest, range(kernels.block_nodes, len(rest), kernels.block_nodes))
-            yield from ((part, is_causal) for part in parts)
+            if is_causal:
+                yield from map(self._side_by_side, self._batches(alike))
+                continue
+            rest = np.concatenate(list(alike))
+            for block in np.split(rest, range(kernels.block_nodes, len(rest), kernels.block_nodes)):
+                yield _Piece(self._tensor(block), self._tensor(self._seen_by(block, window)))
+
+    def _batches(self, branches: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+        """Each is at most half padding, and takes no more memory than one branch of this tree could."""
+        most, batch = min(self._kernels.causal_tokens, len(self._tree)), list[np.ndarray]()
+        for branch in branches:
+            lengths = [self._tree.positions[each[-1]] + 1 for each in (*batch, branch)]
+            if batch and len(lengths) * max(lengths) > min(most, 2 * sum(lengths)):
+                yield batch
+                batch = []
+            batch.append(branch)
+        yield batch
+
+    def _side_by_side(self, branches: Sequence[np.ndarray]) -> _Piece:
+        sequences = [self._seen_by(branch, None) for branch in branches]
+        width = max(map(len, sequences))
+        # Padding comes last, where no node sees it, so any keys will do.
+        seen = np.concatenate([np.resize(sequence, width) for sequence in sequences])
+        places = np.concatenate([row * width + self._tree.positions[own] for row, own in enumerate(branches)])
+        nodes = np.concatenate(branches)
+        return _Piece(self._tensor(nodes), self._tensor(seen), len(branches), self._tensor(places))
 
     def _seen_by(self, nodes: np.ndarray, window: int | None) -> np.ndarray:
         ends, positions = self._tree.ends, self._tree.positions
@@ -279,6 +299,18 @@ class TreeLayout:
         if window:
             visible &= self._positions[nodes] - window < self._positions[seen]
         return additive_mask(visible, dtype)
+
+
+def _attend_causally(
+    query: Tensor, key: Tensor, value: Tensor, sequences: int, places: Tensor, scale: float | None
+) -> Tensor:
+    padded = query.new_zeros(len(query), *key.shape[1:])
+    padded[:, places] = query
+    query, key, value = (
+        torch.unflatten(each, 1, (sequences, -1)).transpose(0, 1) for each in (padded, key, value)
+    )
+    attended = _kernel(query, key, value, None, scale).transpose(0, 1).flatten(1, 2)
+    return attended.index_select(1, places)
 
 
 def _recomputed(attend: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
