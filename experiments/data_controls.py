@@ -28,7 +28,7 @@ WRITER, STUDENT = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-135M-In
 _VETTER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _TRAINING = "steps=25 tasks_per_step=4 group_size=1 eval_episodes=0"
 _SEED_PROBLEMS, _SEED_ARTICLES = 100, 24
-_PARAGRAPHS = slice(8, 16)
+_PARAGRAPHS, _MORE_PARAGRAPHS = slice(8, 16), slice(16, 24)
 """Of each article. How sure `rewire` must be of a sentence was chosen on the first eight."""
 _TOPICS = """Linear equations, Linear inequalities, Straight lines, Parallel and perpendicular lines, Circles,
 Parabolas, Direct proportion, Inverse proportion, Tangent lines, Derivatives, Antiderivatives, Exponentials,
@@ -120,7 +120,7 @@ TRIALS = {
         "problems.jsonl", f"per_input=6 student={STUDENT} max_new_tokens=192", "--set=traces", _GSM8K,
         _whole_traces),
     "autodata": Trial(
-        "excerpts.json", "limit=400 passage_words=70 rounds=2 max_new_tokens=64", "--arg=tasks", _XQUAD,
+        "more_excerpts.json", "limit=600 passage_words=70 rounds=2 max_new_tokens=64", "--arg=tasks", _XQUAD,
         _first_proposals, "passage=source_text"),
     "rewire": Trial(
         "excerpts.json", "passage_words=70 raw_share=0.2 rewritten_share=0.2 max_new_tokens=160",
@@ -136,11 +136,16 @@ def prepare(data: Path, folder: Path) -> None:
         json.loads((data / f"corpus/{name}.json").read_bytes())["data"]
         for name in ("xquad_en", "squad_dev_36")
     )
-    excerpts = [own | {"paragraphs": own["paragraphs"][_PARAGRAPHS]} for own in whole[:_SEED_ARTICLES]]
+    excerpts, more = (
+        [own | {"paragraphs": own["paragraphs"][part]} for own in whole[:_SEED_ARTICLES]]
+        for part in (_PARAGRAPHS, _MORE_PARAGRAPHS)
+    )
+    more = [own | {"title": f"{own['title']}, continued"} for own in more]
     files = {
         "problems.jsonl": b"".join(problems[:_SEED_PROBLEMS]),
         "test_problems.jsonl": b"".join(problems[_SEED_PROBLEMS:]),
         "excerpts.json": json.dumps({"data": excerpts}).encode(),
+        "more_excerpts.json": json.dumps({"data": excerpts + more}).encode(),
         "test_articles.json": json.dumps({"data": articles[_SEED_ARTICLES:]}).encode(),
         "topics.txt": _TOPICS.replace(",\n", ", ").replace(", ", "\n").encode(),
     }
