@@ -124,23 +124,12 @@ _ADAPTERS = {
     "igsp-pruned": "prune_below=0.3",
 }
 EXPERIMENTS = {
+    # A step of DPO samples 16 continuations and trains on 2, which costs about 7 of the control's.
     "self-improving": Experiment(
         "self-improving-pretraining",
-        {
-            _CONTROL: "method=next-token",
-            "best": "method=best",
-            "dpo": "",
-            "dpo-rollouts": "suffix=false rewriter=",
-        },
+        {_CONTROL: "method=next-token steps=210", "next-token-short": "method=next-token", "dpo": ""},
         self_improving_rows,
-        "group_size=4 suffix=true rewriter=HuggingFaceTB/SmolLM2-135M-Instruct",
-    ),
-    # A step of DPO samples 16 continuations and trains on 2, which costs about 7 of the control's.
-    "trial-self-improving": Experiment(
-        "self-improving-pretraining",
-        {_CONTROL: "method=next-token steps=840", "next-token-short": "method=next-token", "dpo": ""},
-        self_improving_rows,
-        "steps=120 tasks_per_step=8 learning_rate=1e-5",
+        "steps=30 tasks_per_step=8",
     ),
     "thinking": Experiment(
         "thinking-midtraining", {_CONTROL: "method=next-token sft_steps=2350", "thinking": ""}, thinking_rows
