@@ -124,10 +124,10 @@ _ADAPTERS = {
     "igsp-pruned": "prune_below=0.3",
 }
 EXPERIMENTS = {
-    # A step of DPO samples 16 continuations and trains on 2, which costs about 7 of the control's.
+    # A step of DPO samples 16 continuations and trains on 2, which takes as long as 13 of the control's.
     "self-improving": Experiment(
         "self-improving-pretraining",
-        {_CONTROL: "method=next-token steps=210", "next-token-short": "method=next-token", "dpo": ""},
+        {_CONTROL: "method=next-token steps=390", "next-token-short": "method=next-token", "dpo": ""},
         self_improving_rows,
         "steps=30 tasks_per_step=8",
     ),
