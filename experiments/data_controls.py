@@ -181,8 +181,9 @@ def against_control(folder: Path, recipe: str, kept: int) -> list[str]:
 
 def _success(folder: Path, test: HeldOut, model: str, out: Path) -> str:
     arguments = {"tasks": str(folder / test.tasks)} if test.tasks else {}
-    options: dict[str, Any] = {"episodes": None, "max_new_tokens": test.max_new_tokens}
-    result = evaluate(test.env, model, env_args=arguments, out=out, resume=True, **options)
+    result = evaluate(
+        test.env, model, env_args=arguments, out=out, resume=True, max_new_tokens=test.max_new_tokens
+    )
     return result.success.written(".0%")
 
 
