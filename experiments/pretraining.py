@@ -2,8 +2,9 @@
 
     python -m experiments.pretraining EXPERIMENT
 
-Each `trial-` is a longer one, in which the method has what it rests on. Finished runs are skipped, and
-others resume.
+Each `trial-` is a longer one, in which the method has what it rests on. `trial-cocomix` reads 1,920
+passages, so give it a `--corpus` with as many: a student would learn the bundled 308 by heart.
+Finished runs are skipped, and others resume.
 """
 
 import argparse
@@ -83,7 +84,8 @@ def thinking_rows(runs: Runs) -> Rows:
 
 def cocomix_rows(runs: Runs) -> Rows:
     """Each model is paired with the next-token one, passage by passage."""
-    held_out, bits = spread(passages(None, None, "test", 120), 200), {}
+    corpus = read_config(runs[_CONTROL] / CONFIG).get("env_args", {}).get("corpus")
+    held_out, bits = spread(passages(corpus, None, "test", 120), 200), {}
     yield "Method", "Parameters", "Tokens", "Bits per byte", "Less next-token's"
     for arm, out in runs.items():
         module = open_module(str(out / "model"), "fp32")
@@ -146,18 +148,13 @@ EXPERIMENTS = {
         },
         cocomix_rows,
     ),
-    # The paper's teacher, which knows far more than these students can learn from the text alone.
+    # As in the paper, the teacher knows far more than these students can learn from the text alone.
     "trial-cocomix": Experiment(
         "cocomix",
-        {
-            _CONTROL: "method=next-token width=160",  # It has more parameters than cocomix.
-            "cocomix": "",
-            "distillation": "method=distillation",
-            "shuffled": "method=shuffled autoencoder={cocomix}",
-        },
+        {_CONTROL: "method=next-token width=144", "cocomix": ""},  # The control has more parameters.
         cocomix_rows,
-        "teacher=openai-community/gpt2 width=128 layers=4 concept_layer=2 learning_rate=3e-3 "
-        "concepts=4096 active_concepts=32 autoencoder_steps=1000",
+        "teacher=distilbert/distilgpt2 steps=240 width=128 layers=4 concept_layer=2 learning_rate=3e-3 "
+        "concepts=2048 active_concepts=32 eval_episodes=32",
     ),
     "igsp": Experiment("igsp", _ADAPTERS, igsp_rows),
     # Routers need steps to settle, and only a task that comes again has experts to reuse.
@@ -180,14 +177,20 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("experiment", choices=EXPERIMENTS)
     parser.add_argument("--out", type=Path, default=Path("runs/pretraining"))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--corpus", type=Path, help="For cocomix, in place of the bundled articles.")
     add_overrides(parser)
     given = parser.parse_args(arguments)
     experiment = EXPERIMENTS[given.experiment]
+    command = ["train", *experiment.command.split()]
+    if given.corpus:
+        if experiment.rows is not cocomix_rows:
+            parser.error("Only the cocomix experiments take --corpus.")
+        command.append(f"--arg=corpus={given.corpus.absolute()}")
     runs = {arm: given.out.absolute() / f"{given.experiment}-{given.seed}" / arm for arm in experiment.arms}
     for arm, out in runs.items():
         own = (pair.format(**runs) for pair in f"{experiment.shared} {experiment.arms[arm]}".split())
         settings = dict(pair.split("=", 1) for pair in (*own, f"seed={given.seed}", *given.set))
-        finish(out, "train", *experiment.command.split(), settings=map("=".join, settings.items()))
+        finish(out, *command, settings=map("=".join, settings.items()))
     print_table(experiment.rows(runs))
 
 
