@@ -19,8 +19,12 @@ class Flaw(StrEnum):
     REPEATED = "repeated"
 
 
+MAX_QUESTION_LENGTH = 1000
+MAX_ANSWER_LENGTH = 200
+_MAX_ANSWER_WORDS = 8
 FEEDBACK = {
-    Flaw.MALFORMED: "Write one short answer and one whole question, with four distinct options or none.",
+    Flaw.MALFORMED: "Write one whole question, with four distinct options or none, and an answer of at most "
+    f"{_MAX_ANSWER_WORDS} words.",
     Flaw.GARBLED: "That does not read as a question.",
     Flaw.SELF_ANSWERING: "The question gives its answer away.",
     Flaw.COIN_FLIP: "A guess would often be right, or more than one answer fits.",
@@ -28,10 +32,6 @@ FEEDBACK = {
     Flaw.NEEDS_PASSAGE: "The question points at a passage that its reader will not see.",
     Flaw.REPEATED: "That question has been asked before.",
 }
-
-MAX_QUESTION_LENGTH = 1000
-MAX_ANSWER_LENGTH = 200
-_MAX_ANSWER_WORDS = 8
 _FEWEST_CLUES, _MOST_NEW_WORDS = 3, 1
 _TWO_VALUED = re.compile(
     r"(?:yes|no|true|false|odd|even|heads|tails|left|right|more|less|higher|lower|before|after|positive|"

@@ -219,3 +219,10 @@ def test_a_judge_with_no_verdict_and_a_solver_that_is_down_are_no_reward(make):
 def test_bad_arguments_are_refused(make, bad):
     with pytest.raises(spicegym.InputError):
         make(**bad)
+
+
+def test_a_long_answer_is_refused_with_the_limit_that_it_passed(make):
+    env = make(weak=recording("No idea."), strong=recording("1931"))
+    asked = "Question: What did the town do after the storm?\nAnswer: "
+    feedback, reward, *_ = env.step(asked + "The town then bought itself a new lightship from Sweden")
+    assert reward == 0 and "at most 8 words" in feedback
