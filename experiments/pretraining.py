@@ -8,6 +8,7 @@ Finished runs are skipped, and others resume.
 """
 
 import argparse
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +18,20 @@ from typing import Any
 
 import torch
 
-from experiments.commands import add_overrides, evaluations_of, finish, mean_of, metrics_of, summary_of
+from experiments.commands import (
+    add_overrides,
+    evaluations_of,
+    finish,
+    mean_of,
+    metrics_of,
+    success_gain,
+    summary_of,
+)
 from experiments.tables import Rows, print_table
 from spicegym.agents import Runner
 from spicegym.agents.learners.turns import encoded, requests_of
 from spicegym.agents.pretraining.text import Text, spread
+from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation import play_tasks
 from spicegym.envs.spice.sources import passages
 from spicegym.episode import Episode
@@ -76,10 +86,23 @@ def self_improving_rows(runs: Runs) -> Rows:
 
 
 def thinking_rows(runs: Runs) -> Rows:
-    yield "Method", "Tokens imitated", "Success after SFT", "After GRPO"
-    for arm, out in runs.items():
-        _, *later = (result.success.written(".0%") for result in evaluations_of(out).values())
-        yield arm, f"{_trained_tokens(out, 'sft'):,}", *[*later, ""][:2]
+    """Greedy play of each run's last model, paired with the next-token one."""
+    yield "Method", "Tokens imitated", "Split", "Success", "Less next-token's"
+    for split, (arm, out) in itertools.product(("test", "unseen"), runs.items()):
+        config = read_config(out / CONFIG)
+        result = evaluate(
+            config["env"],
+            out / "model",
+            env_args={"criterion": "prediction", "instruct": False},
+            split=split,
+            episodes=config["settings"]["eval_episodes"],
+            max_new_tokens=config["settings"]["max_new_tokens"],
+            out=out.parent / split / arm,
+            resume=True,
+        )
+        played = (out.parent / split / name for name in (_CONTROL, arm))
+        gain = "" if arm == _CONTROL else success_gain(*played).written("+.1%")
+        yield arm, f"{_trained_tokens(out, 'sft'):,}", split, result.success.written(".1%"), gain
 
 
 def cocomix_rows(runs: Runs) -> Rows:
