@@ -34,6 +34,8 @@ def test_a_critic_is_marked_only_on_actions_that_answer_the_same_observations():
 
 @pytest.mark.usefixtures("tiny")
 def test_each_arm_is_trained_and_then_measured_on_held_out_tasks(tmp_path, capsys, monkeypatch):
+    steps_as_long = iter([2, 3])  # Or the machine's load would decide which arms there are.
+    monkeypatch.setattr(early_experience, "steps_in", lambda *_: next(steps_as_long))
     monkeypatch.setattr("spicegym.benchmarks.report.page.draw_charts", lambda runs: [])
     trained = []
     monkeypatch.setattr(
@@ -49,6 +51,7 @@ def test_each_arm_is_trained_and_then_measured_on_held_out_tasks(tmp_path, capsy
         *(f"--set={s}" for s in settings.split()),
     ]
     early_experience.main(command)
-    assert trained == ["world-model", "reflection", "imitation", "imitation-as-long"]
+    early_experience.main([*command, "--set=method=reflection"])
+    assert trained == ["world-model", "imitation", "reflection", "imitation-as-long-as-reflection"]
     assert capsys.readouterr().out.count("| imitation/model |") == 2
     assert 'split = "test"' in (tmp_path / "imitation/model-on-test/config.toml").read_text()
