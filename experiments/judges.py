@@ -27,7 +27,8 @@ from experiments.commands import (
 )
 from experiments.tables import Rows, print_table
 from spicegym.benchmarks import Evaluation, evaluate
-from spicegym.episode import Episode, clusters_of
+from spicegym.benchmarks.evaluation.summary import figures_of
+from spicegym.episode import Episode, clusters_of, scored
 from spicegym.intervals import Estimate, paired_difference
 
 _MIX = "Mix-v0", {"envs": "Principia-Math-v0,SPICE-Corpus-v0,SPICE-Corpus-v0"}
@@ -204,8 +205,9 @@ def j1_rows(bench: Bench) -> Rows:
     options["max_new_tokens"] = _JUDGE_TOKENS
     method = bench.play("j1", "pairs", "Judge-v0", **options)[1]
     for name in ("j1-warm-up", "j1-control", "j1"):
-        result, out = bench.play(name, "pairs", "Judge-v0", **options)
-        cells = (result.figures[figure].written(".1%") for figure in figures)
+        out = bench.play(name, "pairs", "Judge-v0", **options)[1]
+        found = figures_of(scored(episodes_of(out)))  # A mix's result has them only for each of its parts.
+        cells = (found[figure].written(".1%") for figure in figures)
         yield name, *cells, "" if name == "j1" else _gain(out, method)
 
 
