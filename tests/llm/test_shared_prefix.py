@@ -11,9 +11,10 @@ from transformers import AutoModelForCausalLM
 from spicegym import Outcome, llm
 from spicegym.agents import GRPO, SFT, Runner
 from spicegym.concurrency import gather, run_sync
-from spicegym.llm.local import layers, scoring
+from spicegym.llm.local import kv_cache, layers, scoring
 from spicegym.llm.local.network import KERNELS, Kernels, Network
 from spicegym.llm.local.prefix_tree import PrefixTree, partition
+from spicegym.llm.local.sampler import Decoder, Draft, sample
 from spicegym.model import Request, Sampling, Tokens
 from support import ARCHITECTURES, Letters, save_tiny_model
 
@@ -243,6 +244,34 @@ def test_later_turns_are_sampled_without_reading_earlier_ones_again(tiny, archit
                 tokens.logprobs, abs=1e-4
             )
         SFT(model, learning_rate=0.01).step(groups)
+
+
+@pytest.mark.parametrize(("batches_held", "most_read_again"), [(8, 0), (3.5, 0.6), (0.5, 1)])
+def test_more_conversations_than_fit_still_reuse_their_earlier_turns(
+    tiny, monkeypatch, batches_held, most_read_again
+):
+    monkeypatch.setattr(kv_cache, "_MAX_IDLE_BYTES", 0)
+    network, rng, widths = llm.load(tiny(), precision="fp32").network, random.Random(0), []
+    hidden = network.hidden
+    monkeypatch.setattr(network, "hidden", lambda ids, *rest: widths.append(len(ids)) or hidden(ids, *rest))
+    # Four batches of 128, in which each turn adds one token.
+    conversations = [tuple(rng.choices(range(200), k=34)) for _ in range(512)]
+    budget = kv_cache.KVBudget(int(4 * batches_held * 128 * 34))
+    turns = kv_cache.EarlierTurns(budget)
+
+    def take_turn(length, turns):
+        drafts = [Draft(own[:length], 0, 0, 1, lambda _: False, own[: length - 1]) for own in conversations]
+        for _ in sample(Decoder(network), drafts, turns, budget):
+            assert turns.tokens <= budget.for_earlier_turns
+        return [draft.logprobs[0] for draft in drafts]
+
+    take_turn(31, turns)
+    widths.clear()
+    *_, last = (take_turn(length, turns) for length in (32, 33, 34))
+    assert sum(widths) <= 3 * 512 * (1 + 33 * most_read_again)
+    assert last == pytest.approx(take_turn(34, kv_cache.EarlierTurns(budget)), abs=1e-4)
+    turns.expect([])
+    assert turns.tokens == 0
 
 
 def test_gradient_checkpointing_changes_no_gradient_and_keeps_fewer_tensors(tiny):

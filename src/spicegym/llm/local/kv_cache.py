@@ -5,7 +5,7 @@
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +16,8 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from spicegym.llm.local.network import Network, TreeLayout, additive_mask
 from spicegym.llm.local.prefix_tree import Ids, PrefixTree, shared_length
 
-_MAX_BYTES = 2**30
+# Nothing says when a conversation has ended, so what no request is waiting for is kept only up to this.
+_MAX_IDLE_BYTES = 2**30
 
 MAX_SEATS = 8
 _STEPS_AHEAD, _STEPS_A_SHAPE = 16, 96
@@ -40,7 +41,7 @@ def with_spare(slots: int, seats: int) -> int:
     return slots + max(_STEPS_AHEAD * seats, slots // 8)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Kept:
     """One batch's prompts."""
 
@@ -93,6 +94,7 @@ class EarlierTurns:
     def __init__(self, budget: KVBudget) -> None:
         self._budget = budget
         self._kept: list[_Kept] = []
+        self._awaited: set[Ids] = set()
 
     @property
     def tokens(self) -> int:
@@ -101,18 +103,25 @@ class EarlierTurns:
     def clear(self) -> None:
         self._kept = []
 
+    def expect(self, earlier: Iterable[Ids]) -> None:
+        """The next batches will extend these prompts, so none of them gives way to another.
+
+        Conversations take turns, so the oldest prompt is needed soonest. To drop it first would lose all.
+        """
+        self._awaited = set(earlier)
+        idle = self._idle()
+        while sum(kept.size for kept in idle) > _MAX_IDLE_BYTES:
+            self._kept.remove(idle.pop(0))
+
     def prefill(self, prompts: Sequence[Ids], earlier: Sequence[Ids], device: torch.device) -> Prefill:
         """`earlier` has each prompt's forerunner, which is empty on a first turn.
 
         A batch of first turns is not kept, so that this costs one-turn tasks nothing.
         """
         tree = PrefixTree(prompts)
-        room = self._budget.for_earlier_turns - len(tree)
-        if not any(earlier) or room < 0:
+        if not any(earlier):
             return Prefill(tree, device)
-        while self.tokens > room:
-            del self._kept[0]
-        sources = []
+        has_room, sources = self._free(len(tree)), []
         for kept in self._kept:
             there, here = [], []
             for prompt, path, before in zip(prompts, tree.paths, earlier, strict=True):
@@ -126,14 +135,25 @@ class EarlierTurns:
             for before in earlier:
                 kept.paths.pop(before, None)
         self._kept = [kept for kept in self._kept if kept.paths]
-        while sum(kept.size for kept in self._kept) > _MAX_BYTES:
-            del self._kept[0]
-        return Prefill(tree, device, sources, _Kept(dict(zip(prompts, tree.paths, strict=True)), len(tree)))
+        keep = _Kept(dict(zip(prompts, tree.paths, strict=True)), len(tree)) if has_room else None
+        return Prefill(tree, device, sources, keep)
 
     def keep(self, prefill: Prefill) -> None:
         """Call this once the pass has run to its end."""
         if prefill.kept:
             self._kept.append(prefill.kept)
+
+    def _idle(self) -> list[_Kept]:
+        return [kept for kept in self._kept if self._awaited.isdisjoint(kept.paths)]
+
+    def _free(self, tokens: int) -> bool:
+        """Make room for so many, if dropping idle batches can."""
+        idle, room = self._idle(), self._budget.for_earlier_turns - tokens
+        if self.tokens - sum(kept.tokens for kept in idle) > room:
+            return False
+        while self.tokens > room:
+            self._kept.remove(idle.pop(0))
+        return True
 
 
 class LaneCache:

@@ -214,6 +214,7 @@ def sample(
     """Fill in `drafts`, yielding after each token the indices of those that it finished."""
     network = decoder.network
     while waiting := {index: draft for index, draft in enumerate(drafts) if not draft.finished}:
+        turns.expect(draft.earlier_prompt for draft in waiting.values() if not draft.ids)
         has_turns = turns.tokens or any(draft.earlier_prompt for draft in drafts)
         room = budget.tokens - (budget.for_earlier_turns if has_turns else 0)
         for batch in _batches(waiting, network, room):
