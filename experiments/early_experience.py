@@ -15,7 +15,8 @@ from experiments.tables import print_table
 def main(arguments: Sequence[str]) -> None:
     arms = Arms.parse(arguments, __doc__, "early-experience", "Shop-v0", 400, level=2)
     name = arms.settings.get("method", "world-model")
-    runs = [method := arms.trained(name), brief := arms.trained("imitation", method="imitation")]
+    method, brief = arms.trained(name), arms.trained("imitation", method="imitation")
+    runs = [method, brief]
     if (steps := steps_in(seconds_of(method), brief, "imitation")) > settings_of(brief)["steps"]:
         runs.append(arms.trained(f"imitation-as-long-as-{name}", method="imitation", steps=steps))
     print_table(arms.rows([run / "model" for run in runs]))

@@ -121,7 +121,8 @@ class EarlierTurns:
         tree = PrefixTree(prompts)
         if not any(earlier):
             return Prefill(tree, device)
-        has_room, sources = self._free(len(tree)), []
+        has_room = self._free(len(tree))
+        sources = []
         for kept in self._kept:
             there, here = [], []
             for prompt, path, before in zip(prompts, tree.paths, earlier, strict=True):
