@@ -80,6 +80,26 @@ def _run_beside_this_loop(coroutine: Coroutine[Any, Any, T]) -> T:
             raise
 
 
+def interrupt_on_sigterm() -> None:
+    """Treat SIGTERM as Ctrl-C, in this process alone.
+
+    A forked child can miss a signal that Python handles, and then a pool that stops it waits for ever. So
+    the signal is held back during a fork, until the child has the default again.
+    """
+
+    def release() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+    def in_child() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        release()
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(os, "register_at_fork"):
+        hold = functools.partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGTERM])
+        os.register_at_fork(before=hold, after_in_parent=release, after_in_child=in_child)
+
+
 @contextlib.contextmanager
 def interrupting_between_tasks() -> Iterator[None]:
     """Raised inside a task that nothing awaits, a signal's KeyboardInterrupt is printed as a failure."""

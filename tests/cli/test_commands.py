@@ -1,6 +1,7 @@
 import io
 import json
 import logging
+import signal
 import sys
 
 import pytest
@@ -27,7 +28,9 @@ def cli(monkeypatch, capsys, tmp_path):
             main()
         return exit.value.code, *capsys.readouterr()
 
-    return run
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def test_list(cli):

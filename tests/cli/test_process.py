@@ -1,5 +1,6 @@
 import os
 import platform
+import signal
 import subprocess
 import sys
 
@@ -8,6 +9,19 @@ import pytest
 RECIPE = """
 import os, sys
 print("tunables:", os.environ.get("GLIBC_TUNABLES"), flush=True)
+os._exit(0)
+"""
+FORKING_ENV = """
+import multiprocessing, os, signal, time
+ends = set()
+for _ in range(20):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(5,))
+    child.start()
+    child.terminate()
+    child.join()
+    ends.add(child.exitcode)
+print(ends, flush=True)
+signal.raise_signal(signal.SIGTERM)
 os._exit(0)
 """
 
@@ -26,3 +40,10 @@ def test_training_starts_with_our_allocator_setting_unless_the_user_has_one(tmp_
     command = [sys.executable, "-m", "spicegym.cli", "train", "tell.py:recipe", "--out", "run"]
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=200)
     assert done.stdout == f"tunables: {expected}\n", done.stderr
+
+
+def test_sigterm_interrupts_the_command_and_ends_what_an_environment_forks(tmp_path):
+    (tmp_path / "forking.py").write_text(FORKING_ENV)
+    command = [sys.executable, "-m", "spicegym.cli", "play", "forking.py:Env"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert (done.stdout, done.returncode) == (f"{{{-signal.SIGTERM}}}\n", 130), done.stderr

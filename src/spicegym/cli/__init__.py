@@ -4,7 +4,6 @@ import logging
 import os
 import platform
 import re
-import signal
 import sys
 from pathlib import Path
 from typing import Any, TextIO
@@ -39,13 +38,14 @@ def main() -> None:
     if not sys.stderr.isatty():
         sys.stderr = _WithoutColours(sys.stderr)
     from spicegym.cli.commands import app
+    from spicegym.concurrency import interrupt_on_sigterm
     from spicegym.progress import is_follower
 
     log = logging.getLogger("spicegym")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.ERROR if is_follower() else logging.INFO)
     # A scheduler's stop signal, like Ctrl-C, must let a run stop its servers and drop its files.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_sigterm()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append("")  # So that `module:Class` finds a module in this directory, as `python -m` does.
