@@ -5,20 +5,23 @@ import contextlib
 import json
 import subprocess
 import sys
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from experiments.tables import Rows
 from spicegym.benchmarks.evaluation import Evaluation, compare
 from spicegym.benchmarks.evaluation.saved import SavedRun
 from spicegym.episode import Episode
 from spicegym.errors import InputError, SpicegymError, unknown_name
-from spicegym.intervals import Estimate, interval
+from spicegym.intervals import Estimate, interval, paired_difference
 from spicegym.runs.codec import read_records
 from spicegym.runs.folder import METRICS, SUMMARY
 
 SPICEGYM = (sys.executable, "-m", "spicegym.cli")
+Measures = dict[str, list[float]]
+"""Each measure's value on each held-out episode."""
 
 
 def add_names(parser: argparse.ArgumentParser, noun: str, known: Collection[str]) -> None:
@@ -77,3 +80,13 @@ def mean_of(values: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
 def success_gain(control: Path, method: Path) -> Estimate:
     gain = compare(control, method).success
     return Estimate(gain.difference, gain.ci95)
+
+
+def paired_rows(title: str, arms: Mapping[str, Measures], method: str, clusters: Sequence[Hashable]) -> Rows:
+    """Each measure's mean in each arm, and the lead of the arm `method` on each of the others."""
+    others = [arm for arm in arms if arm != method]
+    yield title, *arms, *(f"{method} - {arm}" for arm in others)
+    for name, own in arms[method].items():
+        means = (mean_of(measures[name], clusters).written(".3f") for measures in arms.values())
+        leads = (paired_difference(arms[arm][name], own, clusters).written("+.3f") for arm in others)
+        yield name, *means, *leads

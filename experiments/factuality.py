@@ -8,22 +8,20 @@ question does not give, how many are in the article and how many are not.
 """
 
 import argparse
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from experiments.commands import add_overrides, episodes_of, finish, mean_of
-from experiments.tables import Rows, print_table
+from experiments.commands import Measures, add_overrides, episodes_of, finish, paired_rows
+from experiments.tables import print_table
 from spicegym.benchmarks import evaluate
 from spicegym.corpus import Passage, open_corpus
 from spicegym.envs.factuality.claims import names_and_numbers
 from spicegym.envs.spice.english import stems
 from spicegym.envs.spice.sources import ARTICLES
 from spicegym.episode import Episode, clusters_of
-from spicegym.intervals import paired_difference
 from spicegym.runs.config import read_config
 from spicegym.runs.folder import CONFIG
 
-Measures = dict[str, list[float]]
 _TRIAL = (
     "steps=100 tasks_per_step=8 group_size=4 max_new_tokens=128 temperature=1 lora_rank=16 eval_episodes=0"
 )
@@ -41,16 +39,6 @@ def measured(episodes: Sequence[Episode], passages: Sequence[Passage]) -> Measur
             | {"names in the article": len(named & article), "names not in it": len(named - article)}
         )
     return {name: [float(row[name]) for row in rows] for name in rows[0]}
-
-
-def table(arms: dict[str, Measures], pairs: Sequence[tuple[str, str]], clusters: Sequence[Hashable]) -> Rows:
-    yield "", *arms, *(f"{second} - {first}" for first, second in pairs)
-    for name in next(iter(arms.values())):
-        values = {arm: measures[name] for arm, measures in arms.items()}
-        cells = [mean_of(v, clusters).written(".2f") for v in values.values()]
-        for first, second in ((values[a], values[b]) for a, b in pairs):
-            cells.append(paired_difference(first, second, clusters).written("+.2f"))
-        yield name, *cells
 
 
 def main() -> None:
@@ -76,7 +64,7 @@ def main() -> None:
         evaluate("Factuality-v0", model, env_args=checkers, out=out / arm, resume=True, max_new_tokens=limit)
         episodes = episodes_of(out / arm)
         arms[arm] = measured(episodes, passages)
-    print_table(table(arms, [("start", "full"), ("control", "full")], clusters_of(episodes)))
+    print_table(paired_rows("", arms, "full", clusters_of(episodes)))
 
 
 if __name__ == "__main__":

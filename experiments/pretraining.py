@@ -33,6 +33,7 @@ from spicegym.agents.learners.turns import encoded, requests_of
 from spicegym.agents.pretraining.text import Text, spread
 from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation import play_tasks
+from spicegym.benchmarks.evaluation.continual import drop, over_tasks
 from spicegym.envs.spice.sources import passages
 from spicegym.episode import Episode
 from spicegym.intervals import Estimate, paired_difference, unbounded_interval
@@ -42,7 +43,8 @@ from spicegym.llm.local.scoring import score_all
 from spicegym.llm.local.scratch import BARE_TEMPLATE
 from spicegym.llm.settings import TrainableSettings
 from spicegym.runs.config import read_config
-from spicegym.runs.folder import CONFIG
+from spicegym.runs.folder import CONFIG, RunFolder
+from spicegym.training.checkpoint import load_position
 
 Runs = Mapping[str, Path]
 _CONTROL, _READER = "next-token", "openai-community/gpt2"
@@ -123,12 +125,21 @@ def cocomix_rows(runs: Runs) -> Rows:
 
 
 def igsp_rows(runs: Runs) -> Rows:
-    yield "Method", "Accuracy", "With the task given", "Forgetting", "Expert parameters", "Router parameters"
+    """Each run is paired with that of an adapter a task, after the last task."""
+    last = {arm: load_position(RunFolder(out)).memory["outcomes"]["after"] for arm, out in runs.items()}
+    counted = ("Expert parameters", "Router parameters")
+    yield "Method", "Accuracy", "Less separate's", "With the task given", "Forgetting", *counted
     for arm, out in runs.items():
         figures = {name: Estimate(**figure) for name, figure in summary_of(out)["figures"].items()}
-        given = evaluations_of(out)["after, task given"].success
-        shares = (share.written(".0%") for share in (figures["last accuracy"], given, figures["forgetting"]))
-        yield arm, *shares, *(f"{figures[f'{kind} parameters'].mean:,}" for kind in ("expert", "router"))
+        lead = over_tasks([drop(*pair) for pair in zip(last[arm], last["separate"], strict=True)])
+        yield (
+            arm,
+            figures["last accuracy"].written(".0%"),
+            "" if arm == "separate" else lead.written("+.1%"),
+            evaluations_of(out)["after, task given"].success.written(".0%"),
+            figures["forgetting"].written(".0%"),
+            *(f"{figures[name.lower()].mean:,}" for name in counted),
+        )
 
 
 @dataclass(frozen=True)
@@ -142,6 +153,7 @@ class Experiment:
 
 
 _TEACHER = "teacher={cocomix}/teacher_model"
+_ON_IMAGES = "igsp --env=drawn --model=facebook/dinov2-small"
 _ADAPTERS = {
     "shared": "method=shared",
     "separate": "method=separate",
@@ -180,14 +192,14 @@ EXPERIMENTS = {
         "concepts=2048 active_concepts=32 eval_episodes=32",
     ),
     "igsp": Experiment("igsp", _ADAPTERS, igsp_rows),
-    # Routers need steps to settle, and only a task that comes again has experts to reuse.
+    # The paper's tasks are images. Routers need steps to settle, and the control has both candidates' rank.
     "trial-igsp": Experiment(
-        "igsp --env=Principia-Math-v0,SPICE-Corpus-v0,Shop-v0,Shop-v0 --arg=4.level=2",
-        {arm: _ADAPTERS[arm] for arm in ("shared", "separate", "igsp")},
+        _ON_IMAGES,
+        {"shared": "method=shared rank=8", "separate": "method=separate rank=8", "igsp": ""},
         igsp_rows,
-        "steps=120 eval_episodes=200 max_new_tokens=48",
+        "steps=120 eval_episodes=200",
     ),
-    "igsp-images": Experiment("igsp --env=drawn --model=facebook/dinov2-small", _ADAPTERS, igsp_rows),
+    "igsp-images": Experiment(_ON_IMAGES, _ADAPTERS, igsp_rows),
 }
 
 

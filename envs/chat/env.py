@@ -10,7 +10,7 @@ from typing import Any
 from spicegym.arguments import check_columns, check_flag
 from spicegym.env import Cheat, Outcome, TextEnv, default_split
 from spicegym.envs.chat.exchanges import Exchange, Masker, read_exchanges
-from spicegym.envs.chat.simulated import Taste, simulated_exchanges
+from spicegym.envs.chat.simulated import Taste, is_in_form, simulated_exchanges
 from spicegym.envs.chat.users import notes_on
 from spicegym.envs.factuality.checker import Reader
 from spicegym.envs.factuality.claims import claims_in
@@ -106,7 +106,10 @@ class ChatEnv(TextEnv):
     async def respond(self, action: str) -> Outcome:
         score, logged = await self._judged(action), await self._judged(self._exchange.reply)
         info = {"logged_score": logged, "user": str(self._exchange.user), "figures_from": "Chat-v0"}
-        success = score == 1 if isinstance(self._judge, Taste) else score > logged
+        if isinstance(self._judge, Taste):
+            success, info["in_form"] = score == 1, is_in_form(self._exchange, without_thinking(action))
+        else:
+            success = score > logged
         return Outcome(score, "Noted.", success=success, info=asdict(self._notes) | info)
 
     def cheats(self) -> Iterator[Cheat]:

@@ -73,6 +73,12 @@ def simulated_exchanges(split: str) -> Sequence[Exchange]:
     return [exchange for exchange in exchanges_of(log, "all") if exchange.earlier]
 
 
+def is_in_form(exchange: Exchange, reply: str) -> bool:
+    """A list for a user who likes lists, and prose for one who does not."""
+    likes_lists = exchange.conversation.user.startswith("list")
+    return bool(reply.strip()) and bool(_ITEM.search(reply)) == likes_lists
+
+
 class Taste:
     """A user's form is a rule. Whether a reply says true things on the topic is for `reader` to find."""
 
@@ -82,7 +88,7 @@ class Taste:
     async def score(self, exchange: Exchange, reply: str) -> float:
         """In the user's form, 1 if half of its claims count, and less in proportion."""
         conversation, passages = exchange.conversation, self._checker.library.passages
-        if bool(_ITEM.search(reply)) != conversation.user.startswith("list"):
+        if not is_in_form(exchange, reply):
             return 0.0
         topic = frozenset(
             n for n, each in enumerate(passages) if title_of(each.document) == conversation.where

@@ -91,7 +91,7 @@ def test_the_simulated_users_complain_of_just_what_they_dislike():
     for task, exchange in enumerate(env.exchanges):
         env.reset(options={"task": task, "rewrite": True})
         _, reward, _, _, info = env.step(exchange.reply)
-        assert info["persona"] and info["is_feedback"] == (not reward)
+        assert info["persona"] and info["is_feedback"] == (not reward) == (not info["in_form"])
 
 
 @pytest.fixture
@@ -169,6 +169,15 @@ def test_a_simulated_user_likes_true_statements_and_not_their_words(task):
     assert earned(fact) == 1 > earned(fact, other, "Pirates sank it twice.") > 0
     assert earned(other) == earned(f"It is a myth that {fact}") == earned(" ".join(sorted(fact.split()))) == 0
     assert earned() == 0
+
+
+@pytest.mark.parametrize(("task", "liked"), [(0, "- Pirates sank it."), (2, "Pirates sank it.")])
+def test_a_false_reply_can_be_in_the_users_form_and_an_empty_one_cannot(task, liked):
+    env = ChatEnv()
+    for reply in ("- Pirates sank it.", "Pirates sank it.", " "):
+        env.reset(options={"task": task})
+        _, reward, _, _, info = env.step(reply)
+        assert (reward, info["in_form"]) == (0, reply == liked)
 
 
 def test_a_log_is_not_scored_without_a_reward_model(tmp_path):
