@@ -30,10 +30,11 @@ from experiments.commands import (
 from experiments.tables import Rows, print_table
 from spicegym.agents import Runner
 from spicegym.agents.learners.turns import encoded, requests_of
+from spicegym.agents.pretraining.images import DRAWN, drawn_task
+from spicegym.agents.pretraining.routed_classifier import RoutedClassifier
 from spicegym.agents.pretraining.text import Text, spread
 from spicegym.benchmarks import evaluate
 from spicegym.benchmarks.evaluation import play_tasks
-from spicegym.benchmarks.evaluation.continual import drop, over_tasks
 from spicegym.envs.spice.sources import passages
 from spicegym.episode import Episode
 from spicegym.intervals import Estimate, paired_difference, unbounded_interval
@@ -43,8 +44,7 @@ from spicegym.llm.local.scoring import score_all
 from spicegym.llm.local.scratch import BARE_TEMPLATE
 from spicegym.llm.settings import TrainableSettings
 from spicegym.runs.config import read_config
-from spicegym.runs.folder import CONFIG, RunFolder
-from spicegym.training.checkpoint import load_position
+from spicegym.runs.folder import CONFIG
 
 Runs = Mapping[str, Path]
 _CONTROL, _READER = "next-token", "openai-community/gpt2"
@@ -125,21 +125,26 @@ def cocomix_rows(runs: Runs) -> Rows:
 
 
 def igsp_rows(runs: Runs) -> Rows:
-    """Each run is paired with that of an adapter a task, after the last task."""
-    last = {arm: load_position(RunFolder(out)).memory["outcomes"]["after"] for arm, out in runs.items()}
-    counted = ("Expert parameters", "Router parameters")
-    yield "Method", "Accuracy", "Less separate's", "With the task given", "Forgetting", *counted
+    yield "Method", "Accuracy", "With the task given", "Forgetting", "Expert parameters", "Router parameters"
     for arm, out in runs.items():
         figures = {name: Estimate(**figure) for name, figure in summary_of(out)["figures"].items()}
-        lead = over_tasks([drop(*pair) for pair in zip(last[arm], last["separate"], strict=True)])
-        yield (
-            arm,
-            figures["last accuracy"].written(".0%"),
-            "" if arm == "separate" else lead.written("+.1%"),
-            evaluations_of(out)["after, task given"].success.written(".0%"),
-            figures["forgetting"].written(".0%"),
-            *(f"{figures[name.lower()].mean:,}" for name in counted),
-        )
+        given = evaluations_of(out)["after, task given"].success
+        shares = (share.written(".0%") for share in (figures["last accuracy"], given, figures["forgetting"]))
+        yield arm, *shares, *(f"{figures[f'{kind} parameters'].mean:,}" for kind in ("expert", "router"))
+
+
+def igsp_image_rows(runs: Runs) -> Rows:
+    """With a last column, paired image by image, in which the model is not told the task."""
+    examples = [example for kind in DRAWN for example in drawn_task(kind).test]
+    images, right = [example.open() for example in examples], {}
+    for arm, out in runs.items():
+        answers = RoutedClassifier(out / "model").classify(images)
+        right[arm] = [float(answer == own.label) for answer, own in zip(answers, examples, strict=True)]
+    heading, *rows = igsp_rows(runs)
+    yield *heading, "Less separate's"
+    for arm, row in zip(runs, rows, strict=True):
+        lead = paired_difference(right["separate"], right[arm], range(len(images)))
+        yield *row, "" if arm == "separate" else lead.written("+.1%")
 
 
 @dataclass(frozen=True)
@@ -153,7 +158,6 @@ class Experiment:
 
 
 _TEACHER = "teacher={cocomix}/teacher_model"
-_ON_IMAGES = "igsp --env=drawn --model=facebook/dinov2-small"
 _ADAPTERS = {
     "shared": "method=shared",
     "separate": "method=separate",
@@ -192,14 +196,13 @@ EXPERIMENTS = {
         "concepts=2048 active_concepts=32 eval_episodes=32",
     ),
     "igsp": Experiment("igsp", _ADAPTERS, igsp_rows),
-    # The paper's tasks are images. Routers need steps to settle, and the control has both candidates' rank.
+    # Routers need steps to settle. The control has the rank of both candidates, and takes as long.
     "trial-igsp": Experiment(
-        _ON_IMAGES,
-        {"shared": "method=shared rank=8", "separate": "method=separate rank=8", "igsp": ""},
-        igsp_rows,
+        "igsp --env=drawn --model=facebook/dinov2-small",
+        {"separate": "method=separate rank=8 steps=152", "igsp": ""},
+        igsp_image_rows,
         "steps=120 eval_episodes=200",
     ),
-    "igsp-images": Experiment(_ON_IMAGES, _ADAPTERS, igsp_rows),
 }
 
 

@@ -30,7 +30,7 @@ def defaults(setup: Setup) -> dict[str, Any]:
     if not is_images(tasks):
         return {}
     size = {"image_size": 56} if all(is_drawn(str(task)) for task in tasks) else {}  # Digits need no more.
-    return {"steps": 30, "tasks_per_step": 16, "eval_episodes": 100, **size}
+    return {"steps": 30, "tasks_per_step": 16, "learning_rate": 1e-3, "eval_episodes": 100, **size}
 
 
 def start(
