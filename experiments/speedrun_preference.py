@@ -2,8 +2,9 @@
 
     python -m experiments.speedrun preference FOLDER --model MODEL
 
-On each task, every edit in a pool is run and piloted once, and the model is asked each question once.
-Searches are then replayed from those records. Intervals are over the tasks.
+It first prints the premise, which a search would stop on. Then, on each task, every edit in a pool is run and
+piloted once, and the model is asked each question once. Searches are replayed from those records.
+Intervals are over the tasks.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from pydantic import FiniteFloat, TypeAdapter
 
 from experiments.commands import mean_of
 from experiments.tables import markdown
-from spicegym.agents.search.preference import Ask, Candidate, accuracy, knockout
+from spicegym.agents.search.preference import Ask, Candidate, accuracy, knockout, known_pairs
 from spicegym.concurrency import run_sync
 from spicegym.envs.speedrun.env import SpeedrunEnv
 from spicegym.errors import InputError
@@ -79,6 +80,10 @@ def best_for_budget(scores: Sequence[float], choose: Chooser, cost: float, budge
 
 def preference_table(out: Path, model: str, max_new_tokens: int, split: str = "all") -> str:
     env, judge = SpeedrunEnv(split=split), load(model)
+    with (folder := RunFolder(out / "premise")).locked():
+        ask = _remembering(folder, _read(folder.path / _FILE), judge, max_new_tokens)
+        right = accuracy(ask, "", known_pairs(""))
+    print(f"It prefers a change that runs to one that crashes in {right.written('.0%')}.", flush=True)
     results = [
         _on_task(RunFolder(out / f"{split}-{task}"), env, task, judge, max_new_tokens)
         for task in range(len(env.tasks))
@@ -116,16 +121,20 @@ def _on_task(folder: RunFolder, env: SpeedrunEnv, task: int, judge: Model, max_n
             env.reset(options={"task": task})
             records.edits.append(Edit(name, script, env.pilot(script, _PILOT_SHARE), env.step(script)[1]))
             folder.write_json(_FILE, asdict(records))
-        replies = records.replies.setdefault(f"{judge.name}, {max_new_tokens} tokens", {})
+        return _compare(start, records.edits, _remembering(folder, records, judge, max_new_tokens))
 
-        def ask(*turns: str) -> str:
-            if (said := "\n\n".join(turns)) not in replies:
-                request = Request(in_turns(*turns), Sampling(max_new_tokens, 0), 0)
-                replies[said] = run_sync(judge.reply(request)).text
-                folder.write_json(_FILE, asdict(records))
-            return replies[said]
 
-        return _compare(start, records.edits, ask)
+def _remembering(folder: RunFolder, records: _Records, judge: Model, max_new_tokens: int) -> Ask:
+    replies = records.replies.setdefault(f"{judge.name}, {max_new_tokens} tokens", {})
+
+    def ask(*turns: str) -> str:
+        if (said := "\n\n".join(turns)) not in replies:
+            request = Request(in_turns(*turns), Sampling(max_new_tokens, 0), 0)
+            replies[said] = run_sync(judge.reply(request)).text
+            folder.write_json(_FILE, asdict(records))
+        return replies[said]
+
+    return ask
 
 
 def _compare(start: str, edits: Sequence[Edit], ask: Ask) -> _Result:

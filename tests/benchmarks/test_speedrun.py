@@ -103,7 +103,7 @@ def test_a_replay_finds_the_one_good_edit_as_often_as_it_should(cost, budget, ex
     assert best.mean() == pytest.approx(expected, abs=0.04)
 
 
-def test_the_comparison_runs_and_asks_nothing_twice(started, tmp_path, monkeypatch):
+def test_the_comparison_runs_and_asks_nothing_twice(started, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(speedrun_preference, "_REPLAYS", 5)
     asked = []
 
@@ -113,6 +113,7 @@ def test_the_comparison_runs_and_asks_nothing_twice(started, tmp_path, monkeypat
 
     table, runs = preference_table(tmp_path, judge, 8, "test"), len(started)
     assert "| Reasoning | 50% (" in table and "| Oracle |  | " in table
+    assert "to one that crashes in 50% (" in capsys.readouterr().out
     questions = len(asked)
     assert preference_table(tmp_path, judge, 8, "test") == table
     assert len(asked) == questions and len(started) == runs
