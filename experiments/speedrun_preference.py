@@ -63,9 +63,11 @@ class _Records:
     format: int = 1
 
 
-def best_for_budget(scores: Sequence[float], choose: Chooser, cost: float, budget: float) -> np.ndarray:
+def best_for_budget(
+    scores: Sequence[float], choose: Chooser, cost: float, budget: float, seed: int = 0
+) -> np.ndarray:
     """The best score of each replay. A node draws a few untried edits, and runs the chosen one for `cost`."""
-    best, random = np.zeros(_REPLAYS), np.random.default_rng(0)
+    best, random = np.zeros(_REPLAYS), np.random.default_rng(seed)
     for replay in range(_REPLAYS):
         untried = list(range(len(scores)))
         chosen_nodes, rest = divmod(budget, cost)
@@ -96,7 +98,8 @@ def preference_table(out: Path, model: str, max_new_tokens: int, split: str = "a
         row = [name, mean_of(shares, range(len(shares))).written(".0%") if shares else ""]
         for budget in _BUDGETS:
             random, own = ([best[way][budget] for best in bests] for way in ("Random", name))
-            row.append(f"{np.mean(own):.2f}, {paired_difference(random, own, tasks).written('+.2f')}")
+            gain = "" if name == "Random" else f", {paired_difference(random, own, tasks).written('+.3f')}"
+            row.append(f"{np.mean(own):.2f}{gain}")
         rows.append(row)
     return markdown(rows)
 
@@ -121,7 +124,7 @@ def _on_task(folder: RunFolder, env: SpeedrunEnv, task: int, judge: Model, max_n
             env.reset(options={"task": task})
             records.edits.append(Edit(name, script, env.pilot(script, _PILOT_SHARE), env.step(script)[1]))
             folder.write_json(_FILE, asdict(records))
-        return _compare(start, records.edits, _remembering(folder, records, judge, max_new_tokens))
+        return _compare(task, start, records.edits, _remembering(folder, records, judge, max_new_tokens))
 
 
 def _remembering(folder: RunFolder, records: _Records, judge: Model, max_new_tokens: int) -> Ask:
@@ -137,7 +140,9 @@ def _remembering(folder: RunFolder, records: _Records, judge: Model, max_new_tok
     return ask
 
 
-def _compare(start: str, edits: Sequence[Edit], ask: Ask) -> _Result:
+def _compare(task: int, start: str, edits: Sequence[Edit], ask: Ask) -> _Result:
+    """Each task has a seed of its own, or the luck of the replays would look like a gain on all of them."""
+
     def by_model(candidates: list[Candidate]) -> Chooser:
         return lambda drawn, random: drawn[
             knockout(ask, start, [candidates[i] for i in drawn], random).winner
@@ -155,7 +160,7 @@ def _compare(start: str, edits: Sequence[Edit], ask: Ask) -> _Result:
         "Oracle": (lambda drawn, _: max(drawn, key=scores.__getitem__), 1),
     }
     bests = {
-        name: {budget: float(best_for_budget(scores, *way, budget).mean()) for budget in _BUDGETS}
+        name: {budget: float(best_for_budget(scores, *way, budget, task).mean()) for budget in _BUDGETS}
         for name, way in ways.items()
     }
     apart = [(a, b) for a, b in itertools.permutations(range(len(edits)), 2) if scores[a] > scores[b]]
