@@ -114,7 +114,7 @@ TRIALS = {
         _OBJECTS, _first_solutions),
     "principia": Trial(
         "topics.txt",
-        f"per_input=2 types=equation,inequality judge={_VETTER} samples=3 max_new_tokens=192",
+        f"per_input=36 types=equation,inequality judge={_VETTER} samples=3 max_new_tokens=192",
         "--arg=tasks", _OBJECTS, _first_votes),
     "natural-thoughts": Trial(
         "problems.jsonl", f"per_input=6 student={STUDENT} max_new_tokens=192", "--set=traces", _GSM8K,
