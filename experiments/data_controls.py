@@ -110,7 +110,7 @@ TRIALS = {
     "cot-self-instruct": Trial(
         "problems.jsonl", "per_input=4 samples=3 max_new_tokens=192", "--arg=tasks", _GSM8K, _unfiltered),
     "natural-reasoning": Trial(
-        "calculus", "per_input=2 passage_words=100 samples=2 checks=2 max_new_tokens=160", "--set=traces",
+        "calculus", "per_input=3 passage_words=100 samples=2 checks=2 max_new_tokens=160", "--set=traces",
         _OBJECTS, _first_solutions),
     "principia": Trial(
         "topics.txt",
